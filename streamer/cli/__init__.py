@@ -1,0 +1,44 @@
+"""The `streamer` command. Each module parses arguments and calls the library.
+
+Commands import the library inside their functions, so that `--help` does not wait for Numba.
+"""
+
+import os
+import sys
+
+import typer
+
+from streamer.errors import StreamerError
+
+app = typer.Typer(
+    help="Learns ad click-through rates from Kafka and keeps scorers supplied with fresh models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_EXTRAS = {"duckdb": "replay", "pyarrow": "replay", "py7zr": "replay", "jgo": "broker"}
+
+
+@app.callback()
+def _start() -> None:
+    from streamer.logs import configure_logging
+
+    configure_logging()
+
+
+def main() -> None:
+    try:
+        app(prog_name="streamer")
+    except StreamerError as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+            raise
+        sys.exit(f"error: this command needs {error.name}. Install Streamer with its [{extra}] extra.")
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        sys.exit(f"error: {error}")

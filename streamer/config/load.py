@@ -1,0 +1,88 @@
+"""Reads a configuration, and words what is wrong with it."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamer.config.schema import Config
+from streamer.config.values import Duration, Section
+from streamer.errors import ConfigError
+
+ENVIRONMENT_PREFIX = "STREAMER_KAFKA_"
+
+
+def load_config(path: str | Path = "streamer.toml") -> Config:
+    """Read a TOML file. `STREAMER_KAFKA_SASL_PASSWORD` and the like override its `[kafka]` table."""
+    path = Path(path)
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return parse_config(settings, folder=path.parent)
+    except FileNotFoundError:
+        raise ConfigError(f"{path}: no such configuration file. Name one with -c FILE.") from None
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, ConfigError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_config(settings: Mapping[str, Any], folder: Path = Path()) -> Config:
+    """Build a configuration from the tables of a TOML file. `state_dir` is relative to `folder`."""
+    _check_keys(settings, Config, "")
+    if "features" not in settings:
+        raise ConfigError('[features] is missing. List some fields, like categorical = ["ad_id"].')
+    try:
+        config = msgspec.convert(settings, Config, dec_hook=_convert)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        problem = re.sub(r"`| \| null", "", problem)
+        raise ConfigError(f"{where.rstrip('`')}: {problem}" if where else problem) from None
+    overrides = {
+        name.removeprefix(ENVIRONMENT_PREFIX).lower().replace("_", "."): value
+        for name, value in os.environ.items()
+        if name.startswith(ENVIRONMENT_PREFIX)
+    }
+    return msgspec.structs.replace(
+        config,
+        kafka={"bootstrap.servers": "127.0.0.1:9092", **dict(_flatten(config.kafka)), **overrides},
+        state_dir=(folder / config.state_dir.expanduser()).absolute(),
+    )
+
+
+def _convert(kind: type, value: object) -> object:
+    if kind is Duration:
+        return Duration.parse(value)
+    if not isinstance(value, str | Path):
+        raise ValueError(f"expected a path, got {value!r}")
+    return Path(value)
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `bootstrap.servers` as a table in a table; librdkafka wants the dots."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, ",".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _known_keys(section: type[Section], prefix: str = "") -> Iterator[str]:
+    for known in msgspec.structs.fields(section):
+        yield prefix + known.name
+        if isinstance(known.type, type) and issubclass(known.type, Section):
+            yield from _known_keys(known.type, f"{known.name}.")
+
+
+def _check_keys(table: Mapping[str, Any], section: type[Section], prefix: str) -> None:
+    types = {known.name: known.type for known in msgspec.structs.fields(section)}
+    for key, value in table.items():
+        if key not in types:
+            nearest = [prefix + name for name in difflib.get_close_matches(key.lower(), types, 1)]
+            nearest += [name for name in _known_keys(Config) if name.rpartition(".")[2] == key]
+            advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Known here: {', '.join(types)}."
+            raise ConfigError(f"unknown key {prefix + key!r}. {advice}")
+        if isinstance(value, Mapping) and isinstance(types[key], type) and issubclass(types[key], Section):
+            _check_keys(value, types[key], f"{key}.")

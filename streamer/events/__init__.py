@@ -1,0 +1,1 @@
+"""Users' events as bytes: checking them, finding their fields, and reading ids and times."""

@@ -1,0 +1,1 @@
+"""From the bytes of an event to hashed features. Learner, evaluation and scorer share this path."""

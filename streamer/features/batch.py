@@ -1,0 +1,20 @@
+"""The features of many events."""
+
+from typing import NamedTuple
+
+from streamer.kernels import F32, I64, U16, U64
+
+
+class Features(NamedTuple):
+    """Event `i` has the features `bounds[i]:bounds[i + 1]` of the other arrays, ordered by group.
+
+    Every group gives at least one feature, since "missing" is a value too. There is no bias
+    feature. A feature's slot in a model is the low `bits` of its hash.
+    """
+
+    bounds: I64
+    hashes: U64
+    #: Indexes into `FeatureSpec.groups`.
+    groups: U16
+    #: Where a number lies on the log scale: log2 of its size. NaN for zero, and for all other features.
+    magnitudes: F32

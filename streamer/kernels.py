@@ -1,0 +1,66 @@
+"""The decorator and array types shared by all compiled code."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+U8 = NDArray[np.uint8]
+U16 = NDArray[np.uint16]
+U32 = NDArray[np.uint32]
+U64 = NDArray[np.uint64]
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+F32 = NDArray[np.float32]
+F64 = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(rb"^from streamer\.([\w.]+) import", re.MULTILINE)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that works on arrays which its caller allocated. It releases the GIL.
+
+    A kernel cannot allocate. In return it does no reference counting, which otherwise costs
+    more than the work whenever an array is passed to a helper.
+    """
+    return _compile(function, nogil=True)
+
+
+def brief_kernel(function: _Function) -> _Function:
+    """A kernel that keeps the GIL: winning it back from a busy thread takes longer than the work."""
+    return _compile(function, nogil=False)
+
+
+def inline(function: _Function) -> _Function:
+    """A helper that is compiled into the kernels that call it."""
+    return cast(_Function, numba.njit(error_model="numpy", _nrt=False, forceinline=True)(function))
+
+
+def _compile(function: _Function, nogil: bool) -> _Function:
+    compiled = numba.njit(cache=True, nogil=nogil, error_model="numpy", _nrt=False)(function)
+    if not numba.config.DISABLE_JIT:
+        # Numba checks only a kernel's own file, so after an upgrade it would run stale helpers.
+        stamp = _stamp(Path(function.__code__.co_filename))
+        compiled._cache._cache_file._source_stamp = (stamp, numba.config.BOUNDSCHECK)
+    return cast(_Function, compiled)
+
+
+@functools.cache
+def _stamp(source: Path) -> str:
+    """A digest of a source file and of every Streamer module that it imports from."""
+    text = source.read_bytes()
+    digest = hashlib.sha256(text)
+    for name in _IMPORT.findall(text):
+        imported = _PACKAGE.joinpath(*name.decode().split(".")).with_suffix(".py")
+        if imported.exists():
+            digest.update(_stamp(imported).encode())
+    return digest.hexdigest()
