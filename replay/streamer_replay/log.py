@@ -13,8 +13,21 @@ class Rows:
 
     #: What each impression carries. Never the label, nor the time of the click.
     fields: pa.RecordBatch
+    #: Text or integers; for a compound id, a struct with one member a part.
     ids: pa.Array
     time_ms: I64
     labels: U8
     #: Meaningful only where the label is 1.
     click_time_ms: I64
+
+    def __len__(self) -> int:
+        return len(self.time_ms)
+
+
+@dataclass(frozen=True)
+class Events:
+    """Consecutive impressions, or consecutive clicks, of a log without labels, in time order."""
+
+    fields: pa.RecordBatch | None
+    ids: pa.Array
+    time_ms: I64

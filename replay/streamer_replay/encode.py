@@ -1,0 +1,73 @@
+"""Rows of a log as the events that a user's own systems would have written."""
+
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from streamer.config import Config, Source
+from streamer.events.batch import Batch
+from streamer.events.examples import Examples
+from streamer.kernels import I64
+from streamer_replay.log import Rows
+from streamer_replay.packing import pack, pack_maps
+
+#: Columns by name. A value is an Arrow array, or such a dictionary for a nested map.
+_Tree = dict[str, Any]
+
+
+def to_examples(rows: Rows, config: Config) -> Examples:
+    """The impressions that replay would send, as msgpack, with the rows' own labels."""
+    return Examples(
+        to_events(rows.fields, rows.ids, rows.time_ms, config.impressions), rows.time_ms, rows.labels
+    )
+
+
+def to_events(fields: pa.RecordBatch | None, ids: pa.Array, time_ms: I64, source: Source) -> Batch:
+    """Msgpack maps of the fields, with id and time where `source` expects them. "a.b" is nested."""
+    tree: _Tree = {}
+    if fields is not None:
+        for name, column in sorted(zip(fields.schema.names, fields.columns, strict=True), key=_depth):
+            _place(tree, name, column)
+    parts = id_parts(ids)
+    for index, path in enumerate(source.id_paths):
+        if index < len(parts):
+            _place(tree, path, parts[index])
+        elif fields is None or path not in fields.schema.names:
+            _place(tree, path, parts[0])
+    _place(tree, source.time, pa.array(time_ms))
+    return _pack_tree(tree, len(ids))
+
+
+def to_json(events: Batch) -> Batch:
+    """The same events as JSON texts."""
+    listed = b"\xdd" + len(events).to_bytes(4) + events.used.tobytes()
+    return Batch.of(msgspec.json.Encoder().encode_lines(msgspec.msgpack.decode(listed)).splitlines())
+
+
+def id_parts(ids: pa.Array) -> list[pa.Array]:
+    return list(ids.flatten()) if pa.types.is_struct(ids.type) else [ids]
+
+
+def _depth(named: tuple[str, pa.Array]) -> int:
+    return named[0].count(".")
+
+
+def _place(tree: _Tree, path: str, column: pa.Array) -> None:
+    head, dot, rest = path.partition(".")
+    branch = tree.get(head, {})
+    if dot and isinstance(branch, pa.StructArray):
+        branch = dict(zip(branch.type.names, branch.flatten(), strict=True))
+    if dot and isinstance(branch, dict):
+        tree[head] = branch
+        _place(branch, rest, column)
+    else:
+        tree[path] = column
+
+
+def _pack_tree(tree: _Tree, rows: int) -> Batch:
+    columns = {
+        name: _pack_tree(branch, rows) if isinstance(branch, dict) else pack(branch)
+        for name, branch in tree.items()
+    }
+    return pack_maps(columns, rows)
