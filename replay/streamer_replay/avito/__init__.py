@@ -1,0 +1,15 @@
+"""The Avito Context Ad Clicks data (Kaggle, 2015) as a labelled log, and a synthetic stand-in for it."""
+
+from streamer_replay.avito.generator import generate
+from streamer_replay.avito.reader import AvitoLog, AvitoRows, open_avito
+from streamer_replay.avito.ready import load_or_write_config, ready_config, ready_config_text
+
+__all__ = [
+    "AvitoLog",
+    "AvitoRows",
+    "generate",
+    "load_or_write_config",
+    "open_avito",
+    "ready_config",
+    "ready_config_text",
+]
