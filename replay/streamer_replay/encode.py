@@ -35,7 +35,8 @@ def to_events(fields: pa.RecordBatch | None, ids: pa.Array, time_ms: I64, source
             _place(tree, path, parts[index])
         elif fields is None or path not in fields.schema.names:
             _place(tree, path, parts[0])
-    _place(tree, source.time, pa.array(time_ms))
+    # A reader tells epoch units apart by size, and would take the milliseconds of 1970 for seconds.
+    _place(tree, source.time, pa.array(time_ms / 1000 if (time_ms < 10**11).any() else time_ms))
     return _pack_tree(tree, len(ids))
 
 

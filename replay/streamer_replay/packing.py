@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamer.events.batch import Batch
+from streamer.events.encoding import from_json
 from streamer.intrinsics import copy_bytes
 from streamer.kernels import I64, U8, U64, Mask, inline, kernel
 
@@ -75,8 +76,7 @@ def text_bytes(array: pa.Array) -> Batch:
 
 
 def _pack_json(texts: pa.Array) -> Batch:
-    decode, encode = msgspec.json.Decoder().decode, msgspec.msgpack.Encoder().encode
-    return Batch.of([b"" if text is None else encode(decode(text)) for text in texts.to_pylist()])
+    return Batch.of(from_json(texts.cast(pa.binary()).fill_null(b"").to_pylist()))
 
 
 @inline

@@ -53,7 +53,10 @@ class Records:
     def slice(self, start: int, stop: int) -> Self:
         rows = slice(start, stop)
         return type(self)(
-            self.keys.slice(start, stop), self.values.slice(start, stop), self.time_ms[rows], self.is_click[rows]
+            self.keys.slice(start, stop),
+            self.values.slice(start, stop),
+            self.time_ms[rows],
+            self.is_click[rows],
         )
 
     def split(self, time_ms: int) -> tuple[Self, Self]:
