@@ -1,0 +1,1 @@
+"""A real one-node Apache Kafka on loopback, for the demo, the tests and trying things out."""

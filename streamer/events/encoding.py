@@ -1,0 +1,80 @@
+"""Brings JSON and Python values to msgpack, so that all events take one path."""
+
+import json
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgpack
+import msgspec
+import numpy as np
+
+from streamer.errors import EventError
+from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, Problem
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise EventError(f"an event cannot hold a value of type {type(value).__name__}")
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+_decode_json = msgspec.json.Decoder().decode
+
+# A message that cannot be transcoded is replaced by msgpack with the same fault, which the scanner names.
+_MALFORMED = b"\xc1"
+_TOO_DEEP = b"\x81\xc0" * (MAX_DEPTH + 1) + b"\xc0"
+
+
+def from_python(event: object) -> bytes:
+    try:
+        try:
+            return _encode(event)
+        except (OverflowError, UnicodeEncodeError):
+            return _encode(_encodable(event))
+    except RecursionError:
+        raise EventError(Problem.TOO_DEEP.detail) from None
+
+
+def _encodable(value: object) -> object:
+    """Integers beyond 64 bits become their text, which is the same id and category."""
+    if isinstance(value, Mapping):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_encodable(item) for item in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
+
+
+def from_json(messages: Sequence[bytes]) -> list[bytes]:
+    if max(map(len, messages), default=0) <= MAX_EVENT_BYTES:
+        try:
+            return list(map(_encode, map(_decode_json, messages)))
+        except (ValueError, OverflowError, RecursionError):
+            pass
+    return list(map(_from_odd_json, messages))
+
+
+def _from_odd_json(message: bytes) -> bytes:
+    """Slower, but takes the NaN and Infinity that Python's and Java's writers emit."""
+    if not 0 < len(message) <= MAX_EVENT_BYTES:
+        return message
+    try:
+        return from_python(json.loads(message))
+    except (RecursionError, EventError):
+        return _TOO_DEEP
+    except ValueError:
+        return _MALFORMED
+
+
+def to_python(event: bytes) -> Any:
+    """Decode an event that the scanner has accepted."""
+    return msgpack.unpackb(event, strict_map_key=False, unicode_errors="replace")

@@ -1,0 +1,138 @@
+"""An event's time, in whichever way it is written, as milliseconds since 1970."""
+
+import math
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from streamer.events.values import is_digit, read_number
+from streamer.events.wire import BOOL, EXTENSION, SIGNED, TEXT, UNSIGNED, big_endian, read_signed
+from streamer.kernels import U8, inline, kernel
+
+INVALID = -1
+_YEAR_10000_MS = 253_402_300_800_000
+_DAYS_BEFORE_MONTH = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+_TIMESTAMP_TYPE = 0xFF
+_ZERO, _DASH, _PLUS, _COLON, _POINT, _COMMA, _SPACE, _T, _Z = b"0-+:., tz"
+_LOWER_CASE = 0x20
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_ms(moment: datetime) -> int:
+    """A time without a zone is UTC."""
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
+
+
+def to_iso(time_ms: int) -> str:
+    return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+@kernel
+def read_time_ms(data: U8, kind: int, at: int, size: int) -> int:
+    """A scalar as a time from 1970 to 9999, or INVALID."""
+    if kind in (UNSIGNED, SIGNED):
+        negative = data[at] >= 0x80 and (kind == SIGNED or size == 8)
+        time_ms = INVALID if negative else _from_epoch(np.int64(big_endian(data, at, size)).item())
+    elif kind == EXTENSION:
+        time_ms = _from_timestamp(data, at + 1, size - 1) if data[at] == _TIMESTAMP_TYPE else INVALID
+    elif kind == BOOL:
+        time_ms = INVALID
+    else:
+        number = read_number(data, kind, at, size)
+        time_ms = (
+            _from_iso(data, at, at + size) if kind == TEXT and math.isnan(number) else _from_real(number)
+        )
+    return time_ms if 0 <= time_ms < _YEAR_10000_MS else INVALID
+
+
+@inline
+def _from_epoch(count: int) -> int:
+    if count < 10**11:
+        return count * 1000
+    if count < 10**14:
+        return count
+    return count // 1000 if count < 10**17 else count // 10**6
+
+
+@inline
+def _from_real(count: float) -> int:
+    if not 0 <= count < 2.0**63:
+        return INVALID
+    # Seconds go through microseconds, since a float for 1.001 s may lie just below it.
+    return round(count * 1e6) // 1000 if count < 1e11 else _from_epoch(int(count))
+
+
+@inline
+def _from_timestamp(data: U8, at: int, size: int) -> int:
+    if size == 4:
+        seconds, nanoseconds = np.int64(big_endian(data, at, 4)), np.int64(0)
+    elif size == 8:
+        word = big_endian(data, at, 8)
+        seconds, nanoseconds = np.int64(word & np.uint64(2**34 - 1)), np.int64(word >> np.uint64(34))
+    elif size == 12:
+        seconds, nanoseconds = read_signed(data, at + 4, 8), np.int64(big_endian(data, at, 4))
+    else:
+        return INVALID
+    return int(seconds * 1000 + nanoseconds // 10**6) if 0 <= seconds < 2**40 else INVALID
+
+
+@inline
+def _digits(data: U8, at: int, end: int, count: int, separator: int) -> tuple[int, int]:
+    """The number after an optional separator and where it ends, or INVALID and `at`."""
+    start = at + 1 if at < end and data[at] == separator else at
+    number = 0
+    for i in range(start, start + count):
+        if not is_digit(data, i, end):
+            return INVALID, at
+        number = number * 10 + data[i] - _ZERO
+    return number, start + count
+
+
+@kernel
+def _day_number(year: int, month: int, day: int) -> int:
+    if year < 1 or not 1 <= month <= 12:
+        return INVALID
+    leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+    first = _DAYS_BEFORE_MONTH[month - 1] + (leap and month > 2)
+    if not 1 <= day <= _DAYS_BEFORE_MONTH[month] + (leap and month >= 2) - first:
+        return INVALID
+    years = year - 1
+    return int(years * 365 + years // 4 - years // 100 + years // 400 + first + day - 1)
+
+
+@kernel
+def _from_iso(data: U8, at: int, end: int) -> int:
+    year, at = _digits(data, at, end, 4, _SPACE)
+    month, at = _digits(data, at, end, 2, _DASH)
+    day, at = _digits(data, at, end, 2, _DASH)
+    days = _day_number(year, month, day)
+    if days == INVALID:
+        return INVALID
+    time_ms = (days - _day_number(1970, 1, 1)) * 86_400_000
+    if at == end:
+        return time_ms
+    if data[at] != _SPACE and data[at] | _LOWER_CASE != _T:
+        return INVALID
+    hour, at = _digits(data, at + 1, end, 2, _SPACE)
+    minute, at = _digits(data, at, end, 2, _COLON)
+    second, at = _digits(data, at, end, 2, _COLON)
+    if not (0 <= hour <= 23 and minute <= 59 and second <= 60):
+        return INVALID
+    time_ms += ((hour * 60 + max(minute, 0)) * 60 + max(second, 0)) * 1000
+    if second != INVALID and is_digit(data, at + 1, end) and data[at] in (_POINT, _COMMA):
+        at, weight = at + 1, 100
+        while is_digit(data, at, end):
+            time_ms += (data[at] - _ZERO) * weight
+            at, weight = at + 1, weight // 10
+    if at + 1 < end and data[at] == _SPACE:
+        at += 1
+    if at == end or (at + 1 == end and data[at] | _LOWER_CASE == _Z):
+        return time_ms
+    if data[at] not in (_PLUS, _DASH):
+        return INVALID
+    sign = 1 if data[at] == _PLUS else -1
+    hour, at = _digits(data, at + 1, end, 2, _SPACE)
+    minute, at = _digits(data, at, end, 2, _COLON)
+    if at < end or not (0 <= hour <= 23 and minute <= 59):
+        return INVALID
+    return time_ms - sign * (hour * 60 + max(minute, 0)) * 60_000

@@ -1,0 +1,152 @@
+"""What a scalar means as a category, an id or a number, however it was encoded."""
+
+import math
+
+import numpy as np
+
+from streamer.events.hashing import combine, hash_bytes
+from streamer.events.wire import (
+    BOOL,
+    EXTENSION,
+    FLOAT,
+    SIGNED,
+    TEXT,
+    UNSIGNED,
+    big_endian,
+    read_float,
+    read_signed,
+)
+from streamer.kernels import U8, inline, kernel
+
+MISSING = np.uint64(0)
+#: `spell` writes into a scratch array, backwards from this index.
+SPELLING_END = 32
+
+_WORDS = np.frombuffer(b"falsetrue", np.uint8)
+_POWERS = np.array([float(10**power) for power in range(23)])
+_TEN = np.uint64(10)
+_ZERO, _POINT, _MINUS, _PLUS, _SPACE, _E = b"0.-+ e"
+
+
+@inline
+def _spell_decimal(digits: np.uint64, places: int, negative: bool, scratch: U8) -> int:
+    at = SPELLING_END
+    for _ in range(places):
+        at -= 1
+        scratch[at] = np.uint64(_ZERO) + digits % _TEN
+        digits //= _TEN
+    if places:
+        at -= 1
+        scratch[at] = _POINT
+    while True:
+        at -= 1
+        scratch[at] = np.uint64(_ZERO) + digits % _TEN
+        digits //= _TEN
+        if not digits:
+            break
+    if negative:
+        at -= 1
+        scratch[at] = _MINUS
+    return at
+
+
+@kernel
+def _spell_float(number: float, scratch: U8) -> int:
+    size = abs(number)
+    if size < 2.0**64 and size == np.floor(size):
+        return _spell_decimal(np.uint64(size), 0, number < 0, scratch)
+    for places in range(1, 16):
+        digits = np.floor(size * _POWERS[places] + 0.5)
+        if digits < 1e15 and digits / _POWERS[places] == size:
+            return _spell_decimal(np.uint64(digits), places, number < 0, scratch)
+    return SPELLING_END
+
+
+@kernel
+def spell(data: U8, kind: int, at: int, size: int, scratch: U8) -> int:
+    """Write a number or boolean as text; returns where it starts. Other values give empty text."""
+    if kind == UNSIGNED:
+        return _spell_decimal(big_endian(data, at, size), 0, False, scratch)
+    if kind == SIGNED:
+        number = read_signed(data, at, size)
+        return _spell_decimal(np.uint64(abs(number)), 0, bool(number < 0), scratch)
+    if kind == FLOAT:
+        return _spell_float(read_float(data, at, size), scratch)
+    if kind == BOOL:
+        first, length = (5, 4) if data[at - 1] & 1 else (0, 5)
+        for i in range(length):
+            scratch[SPELLING_END - length + i] = _WORDS[first + i]
+        return SPELLING_END - length
+    return SPELLING_END
+
+
+@inline
+def hash_value(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uint64:
+    """The hash of a scalar's text, so that 7, 7.0 and "7" are one value. Lists and maps are MISSING."""
+    if kind in (TEXT, EXTENSION):
+        return hash_bytes(data, at, size) if size else MISSING
+    start = spell(data, kind, at, size, scratch)
+    if start < SPELLING_END:
+        return hash_bytes(scratch, start, SPELLING_END - start)
+    if kind == FLOAT and not math.isnan(read_float(data, at, size)):
+        return combine(MISSING, np.float64(read_float(data, at, size)).view(np.uint64))
+    return MISSING
+
+
+@inline
+def is_digit(data: U8, at: int, end: int) -> bool:
+    return at < end and bool(_ZERO <= data[at] <= _ZERO + 9)
+
+
+@inline
+def _sign(data: U8, at: int, end: int) -> tuple[int, int]:
+    if at < end and data[at] in (_MINUS, _PLUS):
+        return (-1 if data[at] == _MINUS else 1), at + 1
+    return 1, at
+
+
+@kernel
+def parse_number(data: U8, at: int, end: int) -> float:
+    """Decimal text such as "-1.5e3" as a number, or NaN."""
+    while at < end and data[at] == _SPACE:
+        at += 1
+    while at < end and data[end - 1] == _SPACE:
+        end -= 1
+    sign, at = _sign(data, at, end)
+    digits, power, any_digit, in_fraction = 0, 0, False, False
+    while is_digit(data, at, end) or (at < end and data[at] == _POINT and not in_fraction):
+        if data[at] == _POINT:
+            in_fraction = True
+        else:
+            any_digit = True
+            power -= in_fraction
+            if digits < 10**17:
+                digits = digits * 10 + data[at] - _ZERO
+            else:
+                power += 1
+        at += 1
+    if at < end and data[at] | 0x20 == _E:
+        exponent_sign, at = _sign(data, at + 1, end)
+        exponent, any_digit = 0, any_digit and is_digit(data, at, end)
+        while is_digit(data, at, end):
+            exponent = min(exponent * 10 + data[at] - _ZERO, 1_000_000)
+            at += 1
+        power += exponent_sign * exponent
+    if at < end or not any_digit:
+        return math.nan
+    scale = _POWERS[abs(power)] if abs(power) < len(_POWERS) else math.pow(10.0, abs(power))
+    return float(sign * (digits * scale if power > 0 and digits else digits / scale))
+
+
+@inline
+def read_number(data: U8, kind: int, at: int, size: int) -> float:
+    """A number, numeric text or boolean as a float; anything else is NaN."""
+    if kind == UNSIGNED:
+        return np.float64(big_endian(data, at, size))
+    if kind == SIGNED:
+        return np.float64(read_signed(data, at, size))
+    if kind == FLOAT:
+        return read_float(data, at, size)
+    if kind == TEXT:
+        return parse_number(data, at, at + size)
+    return np.float64(data[at - 1] & 1) if kind == BOOL else math.nan

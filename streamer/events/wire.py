@@ -1,0 +1,93 @@
+"""Reads single msgpack values in place."""
+
+import numpy as np
+
+from streamer.kernels import U8, inline
+
+NIL, BOOL, UNSIGNED, SIGNED, FLOAT, TEXT, EXTENSION, LIST, MAP, BROKEN = range(10)
+
+
+def _formats() -> U8:
+    """For each first byte: the kind, the width of its length field, and the size besides that length."""
+    formats = np.zeros((256, 3), np.uint8)
+    formats[:, 0] = BROKEN
+    formats[0xC0] = NIL, 0, 0
+    formats[0xC2:0xC4] = BOOL, 0, 0
+    formats[0xCA], formats[0xCB] = (FLOAT, 0, 4), (FLOAT, 0, 8)
+    for i in range(16):
+        formats[0x80 + i], formats[0x90 + i] = (MAP, 0, i), (LIST, 0, i)
+    for i in range(5):
+        formats[0xD4 + i] = EXTENSION, 0, 1 + 2**i
+    for i in range(4):
+        formats[0xCC + i], formats[0xD0 + i] = (UNSIGNED, 0, 2**i), (SIGNED, 0, 2**i)
+    for i in range(3):
+        formats[0xC4 + i] = formats[0xD9 + i] = TEXT, 2**i, 0
+        formats[0xC7 + i] = EXTENSION, 2**i, 1
+    for i in range(2):
+        formats[0xDC + i], formats[0xDE + i] = (LIST, 2 << i, 0), (MAP, 2 << i, 0)
+    return formats
+
+
+_FORMATS = _formats()
+
+
+@inline
+def big_endian(data: U8, at: int, size: int) -> np.uint64:
+    word = np.uint64(0)
+    for i in range(size):
+        word = (word << np.uint64(8)) | np.uint64(data[at + i])
+    return word
+
+
+@inline
+def header(data: U8, at: int, end: int) -> tuple[int, int, int]:
+    """The kind of the value at `at`, where its content starts, and its size in bytes or items.
+
+    Binary strings count as TEXT. The content of an extension starts with its type byte. The kind
+    is BROKEN unless the header, and all of a scalar, lie before `end`.
+    """
+    if at >= end:
+        return BROKEN, at, 0
+    first = np.int64(data[at]).item()
+    if first < 0x80:
+        return UNSIGNED, at, 1
+    if first >= 0xE0:
+        return SIGNED, at, 1
+    if 0xA0 <= first < 0xC0:
+        return (TEXT if at + (first & 31) < end else BROKEN), at + 1, first & 31
+    kind, width, size = _FORMATS[first, 0] + 0, _FORMATS[first, 1] + 0, _FORMATS[first, 2] + 0
+    content = at + 1 + width
+    if content > end:
+        return BROKEN, at, 0
+    size += np.int64(big_endian(data, at + 1, width))
+    if kind < LIST and content + size > end:
+        return BROKEN, at, 0
+    return kind, content, size
+
+
+@inline
+def skip(data: U8, at: int, end: int) -> int:
+    """Where the value at `at` ends. The event must have been checked."""
+    values = 1
+    while values:
+        kind, at, size = header(data, at, end)
+        values -= 1
+        if kind < LIST:
+            at += size
+        else:
+            values += size if kind == LIST else 2 * size
+    return at
+
+
+@inline
+def read_signed(data: U8, at: int, size: int) -> np.int64:
+    unused = np.uint64(64 - 8 * size)
+    return np.int64(big_endian(data, at, size) << unused) >> np.int64(unused)
+
+
+@inline
+def read_float(data: U8, at: int, size: int) -> float:
+    word = big_endian(data, at, size)
+    if size == 4:
+        return np.float64(np.uint32(word).view(np.float32))
+    return np.uint64(word).view(np.float64)

@@ -1,0 +1,113 @@
+"""Cuts text into case-folded words, and Chinese and Japanese into pairs of characters."""
+
+import functools
+import json
+from importlib import resources
+
+import numpy as np
+
+from streamer.events.hashing import hash_bytes
+from streamer.events.values import SPELLING_END
+from streamer.kernels import I32, U8, U64, inline, kernel
+
+_SEPARATOR, _LETTER, _IDEOGRAPH, _SYMBOL = range(4)
+_CODE_POINTS = 0x40000
+_MAX_WORD_CHARACTERS = 64
+#: A word is put together in the scratch array, behind the part that numbers are spelled in.
+_WORD = SPELLING_END
+SCRATCH_BYTES = _WORD + _MAX_WORD_CHARACTERS * 3 * 4
+
+
+@functools.cache
+def character_table() -> I32:
+    """For each code point, its class and the up to three code points that it folds to (none: itself).
+
+    The table is pinned in a file, because Python's own follows the Unicode version of the day, and a
+    scorer must cut words exactly as its learner does.
+    """
+    pinned = json.loads(resources.files(__package__).joinpath("characters.json").read_bytes())
+    table = np.zeros((_CODE_POINTS, 4), np.int32)
+    for name, kind in (("letter", _LETTER), ("ideograph", _IDEOGRAPH), ("symbol", _SYMBOL)):
+        for first, last in pinned[name]:
+            table[first : last + 1, 0] = kind
+    for code, *folded in pinned["fold"]:
+        table[code, 1 : 1 + len(folded)] = folded
+    return table
+
+
+@inline
+def _decode(data: U8, at: int, end: int) -> tuple[int, int]:
+    """The code point at `at` and its width. A byte that is not valid UTF-8 reads as NUL."""
+    first = np.int64(data[at]).item()
+    if first < 0x80:
+        return first, 1
+    width = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+    if not 0xC2 <= first <= 0xF4 or at + width > end:
+        return 0, 1
+    code = first & (0x7F >> width)
+    for i in range(at + 1, at + width):
+        if data[i] & 0xC0 != 0x80:
+            return 0, 1
+        code = code << 6 | data[i] & 0x3F
+    return (code, width) if code >= (0, 0, 0x80, 0x800, 0x10000)[width] else (0, 1)
+
+
+@inline
+def _encode(code: int, out: U8, at: int) -> int:
+    if code < 0x80:
+        out[at] = code
+        return at + 1
+    width = 2 if code < 0x800 else 3 if code < 0x10000 else 4
+    out[at] = (0xF00 >> width) & 0xFF | code >> 6 * (width - 1)
+    for i in range(1, width):
+        out[at + i] = 0x80 | (code >> 6 * (width - 1 - i)) & 0x3F
+    return at + width
+
+
+@inline
+def _fold(code: int, table: I32, out: U8, at: int) -> int:
+    if not table[code, 1]:
+        return _encode(code, out, at)
+    for i in range(1, 4):
+        if table[code, i]:
+            at = _encode(table[code, i], out, at)
+    return at
+
+
+@inline
+def _next(data: U8, at: int, end: int, table: I32) -> tuple[int, int, int]:
+    if at >= end:
+        return _SEPARATOR, 0, 0
+    code, width = _decode(data, at, end)
+    return (table[code, 0] if code < _CODE_POINTS else _SEPARATOR), code, width
+
+
+@kernel
+def hash_words(data: U8, at: int, end: int, table: I32, scratch: U8, out: U64, count: int) -> int:
+    """Append each word's hash to `out[:count]` until it is full; returns the new count."""
+    previous = _SEPARATOR
+    while at < end and count < len(out):
+        kind, code, width = _next(data, at, end, table)
+        if kind == _LETTER:
+            word_end, characters, following = _WORD, 0, kind
+            while following == _LETTER:
+                if characters < _MAX_WORD_CHARACTERS:
+                    word_end = _fold(code, table, scratch, word_end)
+                at, characters = at + width, characters + 1
+                following, code, width = _next(data, at, end, table)
+            out[count] = hash_bytes(scratch, _WORD, word_end - _WORD)
+            count += 1
+        else:
+            size = width if kind == _SYMBOL else 0
+            if kind == _IDEOGRAPH:
+                following, _, following_width = _next(data, at + width, end, table)
+                if following == _IDEOGRAPH:
+                    size = width + following_width
+                elif previous != _IDEOGRAPH:
+                    size = width
+            if size:
+                out[count] = hash_bytes(data, at, size)
+                count += 1
+            at += width
+        previous = kind
+    return count

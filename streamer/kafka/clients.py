@@ -1,0 +1,132 @@
+"""Kafka clients with Streamer's defaults, and their errors in words."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from streamer.errors import ConfigError, StreamerError
+from streamer.logs import get_logger
+
+Properties = Mapping[str, Any]
+REQUEST_TIMEOUT_S = 10.0
+
+_Client = TypeVar("_Client")
+_COMPLAINT_INTERVAL_S = 30.0
+log = get_logger(__name__)
+
+
+class BrokerError(StreamerError):
+    """The cluster cannot be reached, or refuses a request."""
+
+
+class _Complaints:
+    """librdkafka reports every failed reconnect. This logs now and then, and keeps the last cause."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self.last: KafkaError | None = None
+        self._next_log_s = float("inf") if quiet else 0.0
+
+    def __call__(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN or self.last is None:
+            self.last = error
+        if time.monotonic() >= self._next_log_s:
+            self._next_log_s = time.monotonic() + _COMPLAINT_INTERVAL_S
+            log.warning("trouble with Kafka; retrying", cause=error.str())
+
+
+def _create(
+    kind: Callable[[dict[str, Any]], _Client],
+    defaults: Properties,
+    properties: Properties,
+    required: Properties,
+) -> _Client:
+    # Errors reach the log through error_cb; librdkafka's own lines would break a JSON log.
+    shared = {
+        "client.id": "streamer",
+        "log_level": 0,
+        "error_cb": _Complaints(),
+        "reconnect.backoff.max.ms": 2000,
+    }
+    try:
+        return kind({**shared, **defaults, **properties, **required})
+    except KafkaException as error:
+        raise ConfigError(f"[kafka]: {describe(error)}") from None
+
+
+def _dotted(overrides: Properties) -> dict[str, Any]:
+    return {key.replace("_", "."): value for key, value in overrides.items()}
+
+
+def producer(properties: Properties, **overrides: Any) -> Producer:
+    """`overrides` are librdkafka properties, with `_` for `.`, that the user's cannot change."""
+    defaults = {"compression.type": "lz4", "enable.idempotence": True}
+    return _create(Producer, defaults, properties, _dotted(overrides))
+
+
+def consumer(
+    properties: Properties, group: str, tuning: Properties | None = None, **overrides: Any
+) -> Consumer:
+    """A consumer that reads committed records only, and never picks or commits an offset by itself.
+
+    `tuning` holds defaults that the user's properties may change.
+    """
+    defaults = {
+        "fetch.wait.max.ms": 100,
+        "fetch.queue.backoff.ms": 10,
+        "session.timeout.ms": 10_000,
+        "heartbeat.interval.ms": 1000,
+        "check.crcs": True,
+        **(tuning or {}),
+    }
+    if properties.get("group.protocol") == "consumer":
+        # Under that protocol these are the broker's settings, and the client refuses them.
+        del defaults["session.timeout.ms"], defaults["heartbeat.interval.ms"]
+    required = {
+        "group.id": group,
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "error",
+        "allow.auto.create.topics": False,
+        **_dotted(overrides),
+    }
+    return _create(Consumer, defaults, properties, required)
+
+
+def admin(properties: Properties, complaints: Callable[[KafkaError], None] | None = None) -> AdminClient:
+    # Without this, asking about a missing topic would create it.
+    required = {"allow.auto.create.topics": False, "error_cb": complaints or _Complaints()}
+    return _create(AdminClient, {}, properties, required)
+
+
+def connect(properties: Properties, timeout_s: float = REQUEST_TIMEOUT_S) -> AdminClient:
+    """An admin client, once the cluster has answered."""
+    complaints = _Complaints(quiet=True)
+    client = admin(properties, complaints)
+    deadline_s = time.monotonic() + timeout_s
+    while True:
+        try:
+            client.list_topics(timeout=min(1.0, timeout_s))
+            return client
+        except KafkaException as error:
+            client.poll(0)
+            cause = complaints.last or error.args[0]
+        servers = properties.get("bootstrap.servers")
+        if cause.code() == KafkaError._AUTHENTICATION:
+            raise BrokerError(
+                f"Kafka at {servers} refused the login: {cause.str()}. Check sasl.username and sasl.password."
+            )
+        if time.monotonic() >= deadline_s:
+            raise BrokerError(
+                f"cannot reach Kafka at {servers}: {cause.str()}. "
+                "Check bootstrap.servers and security.protocol under [kafka], or start `streamer broker`."
+            )
+
+
+def describe(error: KafkaException) -> str:
+    cause = error.args[0]
+    return cause.str() if isinstance(cause, KafkaError) else str(cause)

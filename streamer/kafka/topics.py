@@ -1,0 +1,153 @@
+"""Looks at topics, and creates Streamer's own. An existing topic is never altered."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+
+from streamer.config import Config
+from streamer.errors import ConfigError
+from streamer.kafka.clients import REQUEST_TIMEOUT_S, BrokerError, describe
+
+_SEGMENT_BYTES = 64 << 20
+
+
+class MissingTopic(BrokerError):
+    pass
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    #: Differs after the topic is deleted and created again, when old offsets mean nothing.
+    id: str
+    partitions: range
+
+    def at(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
+        return [TopicPartition(self.name, partition, offset) for partition, offset in offsets.items()]
+
+
+def look_up(admin: AdminClient, name: str, timeout_s: float = REQUEST_TIMEOUT_S) -> Topic:
+    try:
+        found = admin.describe_topics(TopicCollection([name]), request_timeout=timeout_s)[name].result()
+    except KafkaException as error:
+        code = error.args[0].code()
+        if code == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            raise MissingTopic(f"the topic {name!r} does not exist. Check its name, or create it.") from None
+        if code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise BrokerError(
+                f"this Kafka user may not describe the topic {name!r}. Grant it access."
+            ) from None
+        raise
+    return Topic(name, str(found.topic_id), range(len(found.partitions)))
+
+
+def _offsets(
+    admin: AdminClient, topic: Topic, spec: OffsetSpec, committed: bool, timeout_s: float
+) -> dict[int, int]:
+    answers = admin.list_offsets(
+        {TopicPartition(topic.name, partition): spec for partition in topic.partitions},
+        isolation_level=IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED,
+        request_timeout=timeout_s,
+    )
+    return {asked.partition: answer.result().offset for asked, answer in answers.items()}
+
+
+def first_offsets(admin: AdminClient, topic: Topic, timeout_s: float = REQUEST_TIMEOUT_S) -> dict[int, int]:
+    return _offsets(admin, topic, OffsetSpec.earliest(), False, timeout_s)
+
+
+def end_offsets(
+    admin: AdminClient, topic: Topic, committed: bool = False, timeout_s: float = REQUEST_TIMEOUT_S
+) -> dict[int, int]:
+    """The high watermarks or, with `committed`, the offsets before which no transaction is open."""
+    return _offsets(admin, topic, OffsetSpec.latest(), committed, timeout_s)
+
+
+def offsets_at(admin: AdminClient, topic: Topic, arrival_ms: int) -> dict[int, int]:
+    """Each partition's first record stamped at or after a time, or else its end."""
+    ends = end_offsets(admin, topic, committed=True)
+    spec = OffsetSpec.for_timestamp(max(arrival_ms, 0))
+    found = _offsets(admin, topic, spec, True, REQUEST_TIMEOUT_S)
+    return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
+
+
+def settings_of(admin: AdminClient, name: str) -> dict[str, str]:
+    (answer,) = admin.describe_configs(
+        [ConfigResource(ResourceType.TOPIC, name)], request_timeout=REQUEST_TIMEOUT_S
+    ).values()
+    return {key: entry.value for key, entry in answer.result().items()}
+
+
+def create_topic(
+    admin: AdminClient, name: str, partitions: int, settings: Mapping[str, object] = {}
+) -> Topic:
+    """The topic, created if it is missing, with up to three replicas as the cluster's size allows."""
+    try:
+        return look_up(admin, name)
+    except MissingTopic:
+        pass
+    replicas = min(len(admin.describe_cluster(request_timeout=REQUEST_TIMEOUT_S).result().nodes), 3)
+    config = {
+        key: str(value) for key, value in {"min.insync.replicas": max(replicas - 1, 1), **settings}.items()
+    }
+    try:
+        wanted = NewTopic(name, partitions, replicas, config=config)
+        admin.create_topics([wanted], request_timeout=REQUEST_TIMEOUT_S)[name].result()
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise BrokerError(
+                f"cannot create the topic {name!r}: {describe(error)} "
+                f"An administrator can create it with {partitions} partition(s) and {config}."
+            ) from None
+    return _await_leaders(admin, name)
+
+
+def _await_leaders(admin: AdminClient, name: str) -> Topic:
+    deadline_s = time.monotonic() + REQUEST_TIMEOUT_S
+    while True:
+        try:
+            topic = look_up(admin, name)
+            end_offsets(admin, topic)
+            return topic
+        except (MissingTopic, KafkaException):
+            if time.monotonic() > deadline_s:
+                raise
+            time.sleep(0.05)
+
+
+def own_topic_settings(config: Config) -> dict[str, dict[str, object]]:
+    """The settings of the topics that Streamer writes. Each has one partition."""
+    shared = {"cleanup.policy": "delete", "max.message.bytes": 1_048_588}
+    # Models are trimmed behind a newer one. By age, Kafka would delete the only model of a stopped learner.
+    kept = {**shared, "retention.ms": -1, "retention.bytes": -1, "segment.bytes": _SEGMENT_BYTES}
+    return {
+        config.topic("examples"): {
+            **shared,
+            "retention.ms": int(config.examples.retention),
+            "retention.bytes": -1,
+        },
+        config.topic("rejects"): {
+            **shared,
+            "retention.ms": int(config.examples.retention),
+            "retention.bytes": 16 * _SEGMENT_BYTES,
+            "segment.bytes": _SEGMENT_BYTES,
+        },
+        config.topic("snapshots"): kept,
+        config.topic("checkpoints"): kept,
+    }
+
+
+def create_own_topics(admin: AdminClient, config: Config, names: Iterable[str] | None = None) -> None:
+    wanted = own_topic_settings(config)
+    for name in names or wanted:
+        topic = create_topic(admin, name, 1, wanted[name])
+        if name == config.topic("rejects"):
+            continue
+        if len(topic.partitions) != 1:
+            raise ConfigError(
+                f"the topic {name!r} has {len(topic.partitions)} partitions, but its order matters. "
+                "Create it again with one, or choose another `name`."
+            )

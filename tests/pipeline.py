@@ -1,0 +1,119 @@
+"""One test's own topics, configuration and processes on a real broker."""
+
+import json
+import subprocess
+import sys
+import time
+
+import msgpack
+from confluent_kafka import KafkaError, TopicPartition
+
+from streamer.config import load_config
+from streamer.kafka import clients, topics
+
+
+def until(condition, timeout_s=60):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.1)
+    return value
+
+
+def to_toml(settings):
+    lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items() if not isinstance(value, dict)]
+    for name, table in settings.items():
+        if isinstance(table, dict):
+            lines += [
+                f"[{name}]",
+                *(f"{json.dumps(k)} = {json.dumps(v, ensure_ascii=False)}" for k, v in table.items()),
+            ]
+    return "\n".join(lines) + "\n"
+
+
+class Pipeline:
+    def __init__(self, address, folder, name):
+        self.folder = folder
+        self.path = folder / "streamer.toml"
+        self.processes = []
+        self.settings = {
+            "name": name,
+            "kafka": {"bootstrap.servers": address},
+            "impressions": {"topic": f"{name}-impressions"},
+            "clicks": {"topic": f"{name}-clicks"},
+            "features": {"categorical": ["ad"], "bits": 16},
+        }
+        self.configure()
+        self.admin = clients.connect(self.config.kafka)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    def configure(self, **changes):
+        """Merge keys and tables into streamer.toml. [features] is replaced whole."""
+        for key, value in changes.items():
+            merge = isinstance(value, dict) and key != "features"
+            self.settings[key] = {**self.settings.get(key, {}), **value} if merge else value
+        self.path.write_text(to_toml(self.settings), encoding="utf-8")
+        self.config = load_config(self.path)
+        return self.config
+
+    def create_topics(self, impressions=2, clicks=2):
+        topics.create_topic(self.admin, self.config.impressions.topic, impressions)
+        topics.create_topic(self.admin, self.config.clicks.topic, clicks)
+
+    def send(self, source, events, **where):
+        """Produce to "impressions" or "clicks". Dicts are encoded and keyed by id; bytes and None go as they are."""
+        source = getattr(self.config, source)
+        encode = msgpack.packb if source.format == "msgpack" else json.dumps
+        producer = clients.producer(self.config.kafka)
+        for event in events:
+            if isinstance(event, dict):
+                producer.produce(source.topic, encode(event), str(event.get("id")), **where)
+            else:
+                producer.produce(source.topic, event, **where)
+            if len(producer) > 50_000:
+                producer.flush()
+        assert producer.flush(60) == 0
+
+    def messages(self, topic):
+        """Every committed message of a topic."""
+        first = topics.first_offsets(self.admin, topics.look_up(self.admin, topic))
+        consumer = clients.consumer(self.config.kafka, "tests")
+        consumer.assign([TopicPartition(topic, partition, offset) for partition, offset in first.items()])
+        found, reading = [], set(first)
+        while reading:
+            for message in consumer.consume(10_000, 0.05):
+                if message.error():
+                    assert message.error().code() == KafkaError._PARTITION_EOF, message.error()
+                    reading.discard(message.partition())
+                else:
+                    found.append(message)
+        consumer.close()
+        return found
+
+    def run(self, *arguments, ok=True, input=None):
+        """Run a `streamer` command in this pipeline's folder."""
+        command = [sys.executable, "-m", "streamer", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=self.folder, input=input, capture_output=True, text=True, timeout=280
+        )
+        assert (done.returncode == 0) == ok, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def start(self, *arguments, env=None):
+        """Start a `streamer` command; its log goes to `process.log`."""
+        log = self.folder / f"process-{len(self.processes)}.log"
+        with log.open("w") as output:
+            command = [sys.executable, "-m", "streamer", *map(str, arguments)]
+            process = subprocess.Popen(command, cwd=self.folder, stderr=output, stdout=output, env=env)
+        process.log = log
+        self.processes.append(process)
+        return process
