@@ -8,6 +8,9 @@ import sys
 
 import typer
 
+from streamer.cli.avito import generate
+from streamer.cli.init import init
+from streamer.cli.replay import replay
 from streamer.errors import StreamerError
 
 app = typer.Typer(
@@ -16,6 +19,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(init)
+app.add_typer(replay, name="replay")
+app.add_typer(generate, name="generate")
 
 _EXTRAS = {"duckdb": "replay", "pyarrow": "replay", "py7zr": "replay", "jgo": "broker"}
 

@@ -7,6 +7,7 @@ and by time to sort. A part has a fixed size, so more data means more parts and 
 import math
 from collections import Counter
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -145,7 +146,7 @@ def _plan(engine: Engine) -> list[tuple[int, int]]:
     firsts = engine.sql.execute("SELECT min(key) FROM blocks WHERE part > 0 GROUP BY part").fetchall()
     # The outer ranges are open, so that stream rows of unknown searches are counted too.
     edges = [-(2**31), *sorted(block << 8 for (block,) in firsts), 2**31]
-    return [(low, high - 1) for low, high in zip(edges, edges[1:], strict=False)]
+    return [(low, high - 1) for low, high in pairwise(edges)]
 
 
 def _keep_lookups(engine: Engine) -> None:

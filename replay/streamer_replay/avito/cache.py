@@ -104,7 +104,7 @@ def _build(sources: Mapping[files.Table, Path], truth: Path | None, path: Path) 
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise StreamerError(
             f"could not build the cache in {path.parent}: {str(error).splitlines()[0]}. "
-            "If the disk is full, name a folder on another with --cache."
+            "Make room, or name another folder with --cache."
         ) from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

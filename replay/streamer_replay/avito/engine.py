@@ -42,7 +42,7 @@ class Engine:
         """Make one part of a pile a view, and delete it after use."""
         folder = self.scratch / name / f"part={part}"
         # The file of no rows gives an empty part its columns.
-        self.view(name, self.scratch / f"{name}.parquet", *folder.glob("*.parquet"))
+        self.view(name, *(list(folder.glob("*.parquet")) or [self.scratch / f"{name}.parquet"]))
         yield
         if folder.exists():
             shutil.rmtree(folder)
@@ -54,12 +54,16 @@ def open_engine(scratch: Path) -> Iterator[Engine]:
         "memory_limit": MEMORY_LIMIT,
         "threads": min(MAX_THREADS, os.cpu_count() or 1),
         "temp_directory": str(scratch / "spill"),
+        # Our joins have their small side on the right. DuckDB's guess from Parquet files is often worse.
+        "disabled_optimizers": "join_order,build_side_probe_side",
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
     }
     with duckdb.connect(config=settings) as sql:
         sql.execute("SET enable_progress_bar = false")
+        # The full set has 113 parts. With fewer files open, each would be written in thousands of pieces.
+        sql.execute("SET partitioned_write_max_open_files = 160")
         yield Engine(sql, scratch)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamer.config import FeatureSpec
 from streamer.errors import StreamerError
 from streamer.kernels import F64, I64, Mask
 from streamer_replay.avito.cache import Cache, damaged, open_cache
@@ -56,6 +57,20 @@ class AvitoLog:
         the IDs of a submission, and its labels are unknown and given as 0.
         """
         return replace(self, which=which)
+
+    def check(self, features: FeatureSpec) -> None:
+        """Refuse a selection of no rows, and features that name a field which the rows lack."""
+        first = next(iter(self), None)
+        if first is None:
+            raise StreamerError(
+                f"none of the {self.cache.counts['impressions']:,} impressions is in the chosen times and "
+                "share of users. The contest's data runs from 2015-04-25 to 2015-05-20."
+            )
+        if absent := [name for name in features.fields if name not in first.fields.schema.names]:
+            raise StreamerError(
+                f"[features] lists {', '.join(absent)}, but Avito's events have "
+                f"{', '.join(first.fields.schema.names)}. To get a ready configuration, give -c a new file."
+            )
 
     def __len__(self) -> int:
         return self._length

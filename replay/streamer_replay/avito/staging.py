@@ -14,6 +14,12 @@ from streamer_replay.avito.engine import Engine, exactly
 from streamer_replay.avito.files import CONTEXT, TRAIN, Table
 
 _ADVICE = "The file must be as Kaggle ships it; if it is a download, fetch it again."
+_EXPECTED = {
+    "INTEGER": "a whole number below 2^31",
+    "UTINYINT": "a small whole number",
+    "DOUBLE": "a number like 0.5",
+    "TIMESTAMP": "a time like 2015-05-01 18:30:00.0",
+}
 
 
 def stage(engine: Engine, table: Table, source: Path | None) -> int:
@@ -25,7 +31,6 @@ def stage(engine: Engine, table: Table, source: Path | None) -> int:
     with _unpacked(source, engine.scratch) as text:
         rows = _copy(engine, table, text, source)
     engine.view(table.name, staged_path(engine, table))
-    _check(engine, table, source)
     return rows
 
 
@@ -54,60 +59,69 @@ def _unpacked(source: Path, scratch: Path) -> Iterator[Path]:
         yield Path(folder, names[0])
 
 
-def _header(table: Table, text: Path, source: Path) -> dict[str, str]:
-    """The file's columns as it spells them, each with the contest's name for it."""
+def _header(table: Table, text: Path, source: Path) -> list[str]:
+    """The file's columns, in its own order and the contest's spelling."""
     with text.open(encoding="utf-8-sig", errors="replace") as lines:
         line = lines.readline(1000).rstrip("\n")
     names = {name.casefold(): name for name in table.columns}
-    found = line.split("\t")
-    if sorted(name.strip().casefold() for name in found) != sorted(names):
+    found = [name.strip().casefold() for name in line.split("\t")]
+    if sorted(found) != sorted(names):
         raise StreamerError(
             f"{source}: line 1 must be the header, in UTF-8 with tabs between {', '.join(table.columns)}, "
             f"but it is {line[:120]!r}. {_ADVICE}"
         )
-    return {name: names[name.strip().casefold()] for name in found}
+    return [names[name] for name in found]
 
 
 def _copy(engine: Engine, table: Table, text: Path, source: Path) -> int:
     header = _header(table, text, source)
-    kinds = {name: table.columns[name] for name in header.values()}
-    texts = [name for name, kind in kinds.items() if kind == "VARCHAR"]
-    # Outside text columns a column's name reads as null, which makes a repeated header an empty row.
+    typed = [f"try_cast(line.{name} AS {kind}) AS {name}" for name, kind in table.columns.items()]
+    row = " || ' | ' || ".join(f"coalesce(line.{name}, '')" for name in header)
+    checks = [
+        f"WHEN {condition} THEN error('in the row \"' || left({row}, 120) || '\", {fault}')"
+        for condition, fault in _faults(table).items()
+    ]
+    key = table.keys.split()[0]
+    # Nothing is quoted: a quotation mark in a title is just a character.
     query = f"""
-        SELECT {", ".join(f"nullif({name}, '') AS {name}" if name in texts else name for name in kinds)}
-        FROM read_csv(
-            $source, columns = {kinds}, nullstr = $nulls, {f"force_not_null = {texts}," if texts else ""}
-            header = true, delim = '\t', quote = '', escape = '',
-            auto_detect = false, hive_partitioning = false
+        SELECT * EXCLUDE line FROM (
+            SELECT line, {", ".join(typed)} FROM read_csv(
+                $source, columns = {dict.fromkeys(header, "VARCHAR")}, header = true, delim = '\t',
+                quote = '', escape = '', auto_detect = false, hive_partitioning = false
+            ) AS line
         )
-        WHERE {" OR ".join(f"{name} IS NOT NULL" for name in kinds if name not in texts)}
+        WHERE CASE
+            WHEN {key} IS NULL AND (line.{key} ILIKE '%{key}' OR concat(line.{", line.".join(header)}) = '')
+                THEN false -- a repeated header, or an empty row
+            {" ".join(checks)}
+            ELSE true
+        END
     """
     try:
-        return engine.write(query, staged_path(engine, table), source=exactly(text), nulls=["", *header])
-    except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
+        return engine.write(query, staged_path(engine, table), source=exactly(text))
+    except duckdb.InvalidInputException as error:
         raise StreamerError(f"{source}: {_problem(error)} {_ADVICE}") from None
+
+
+def _faults(table: Table) -> dict[str, str]:
+    """What can be wrong with a row: a condition on its typed columns and its text `line`, and the words."""
+    faults = {}
+    for name, kind in table.columns.items():
+        if kind != "VARCHAR":
+            faults[f"{name} IS NULL AND line.{name} IS NOT NULL"] = f"{name} is not {_EXPECTED[kind]}"
+        if kind == "TIMESTAMP":
+            faults[f"{name} NOT BETWEEN '2000-01-01' AND '2100-01-01'"] = f"{name} is not in this century"
+    faults |= {f"{key} IS NULL": f"{key} is empty" for key in table.keys.split()}
+    if "HistCTR" in table.columns:
+        faults["ObjectType NOT IN (1, 2, 3)"] = "ObjectType is not 1, 2 or 3"
+        faults["HistCTR NOT BETWEEN 0 AND 1"] = "HistCTR is not between 0 and 1"
+    if table == TRAIN:
+        faults[f"ObjectType = {CONTEXT} AND coalesce(IsClick, 2) > 1"] = "IsClick is neither 0 nor 1"
+    return faults
 
 
 def _problem(error: duckdb.Error) -> str:
     """DuckDB's account of a bad line, without its advice on options that our users cannot set."""
-    account = re.split(r"\n\s*(?:Possible|Column \w+ is being|file =)", str(error))[0]
+    account = re.split(r"\n\s*(?:Possible|file =)", str(error))[0]
     account = re.sub(r"^.*?Error: (CSV Error on )?", "", account)
-    return "; ".join(line.strip()[:200].rstrip(".") for line in account.splitlines() if line.strip()) + "."
-
-
-def _check(engine: Engine, table: Table, source: Path) -> None:
-    faults = {f"{key} IS NULL": f"has no {key}" for key in table.keys.split()}
-    for name, kind in table.columns.items():
-        if kind == "TIMESTAMP":
-            faults[f"{name} NOT BETWEEN '2000-01-01' AND '2100-01-01'"] = f"has an impossible {name}"
-    if "HistCTR" in table.columns:
-        faults["ObjectType NOT IN (1, 2, 3)"] = "has an ObjectType other than 1, 2 or 3"
-        faults["HistCTR NOT BETWEEN 0 AND 1"] = "has a HistCTR that is not between 0 and 1"
-    if table == TRAIN:
-        unlabelled = f"ObjectType = {CONTEXT} AND coalesce(IsClick, 2) > 1"
-        faults[unlabelled] = "is a context ad whose IsClick is neither 0 nor 1"
-    cases = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(faults))
-    query = f"SELECT CASE {cases} END AS fault, * FROM {table.name} WHERE fault IS NOT NULL LIMIT 1"
-    for number, *values in engine.sql.execute(query).fetchall():
-        row = "\t".join("" if value is None else str(value) for value in values)
-        raise StreamerError(f"{source}: the row {row[:200]!r} {list(faults.values())[number]}. {_ADVICE}")
+    return "; ".join(line.strip()[:250].rstrip(".") for line in account.splitlines() if line.strip()) + "."
