@@ -1,0 +1,171 @@
+"""Any source of labelled impressions, as the examples that the service would learn from it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.config import Config, load_config
+from streamer.errors import StreamerError
+from streamer.events.examples import Examples
+from streamer.events.keys import KeyReader
+from streamer.join.blocks import Block
+from streamer.join.joiner import keeps_negative
+from streamer.kernels import F64, I64
+from streamer_replay.avito import AvitoLog, AvitoRows, open_avito, ready_config
+from streamer_replay.encode import to_examples
+from streamer_replay.log import Rows
+from streamer_replay.pairs import open_pair
+from streamer_replay.table_options import TableOptions
+from streamer_replay.tables import as_joined, open_table
+
+_BATCH_EXAMPLES = 16_384
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    table: TableOptions = field(default_factory=TableOptions)
+    #: A log of clicks that goes with a log of impressions.
+    clicks: Path | None = None
+    #: These four are for an Avito folder: see `open_avito`.
+    cache: Path | None = None
+    start: str | None = None
+    stop: str | None = None
+    user_share: float = 1.0
+
+
+class Part(NamedTuple):
+    """Consecutive examples. Only synthetic data knows the chance with which each click was drawn."""
+
+    examples: Examples
+    true_probability: F64 | None = None
+
+    def take(self, indexes: I64) -> "Part":
+        truth = self.true_probability
+        return Part(self.examples.take(indexes), None if truth is None else truth[indexes])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Yields `Examples` in order and in bounded memory, any number of times."""
+
+    name: str
+    parts: Callable[[], Iterator[Part]]
+    #: How many examples there are, where that is known without reading them.
+    count: int | None = None
+    #: The fields of a table; unknown for other sources.
+    columns: tuple[str, ...] | None = None
+    real_times: bool = True
+    avito: AvitoLog | None = None
+
+    @property
+    def synthetic(self) -> bool:
+        return self.avito is not None and self.avito.synthetic
+
+    def __iter__(self) -> Iterator[Examples]:
+        return (part.examples for part in self.parts())
+
+
+def config_for(path: Path | None, config_file: Path) -> Config:
+    """The configuration file or, for an Avito folder when there is no `streamer.toml`, the ready one."""
+    if path and path.is_dir() and config_file == Path("streamer.toml") and not config_file.exists():
+        return ready_config()
+    return load_config(config_file)
+
+
+@contextmanager
+def open_source(path: Path | None, config: Config, options: SourceOptions | None = None) -> Iterator[Source]:
+    """Open a table, a log with `options.clicks`, an Avito folder or, with no path, the examples topic."""
+    options = options or SourceOptions()
+    _check_options(path, options)
+    with ExitStack() as stack:
+        if path is None:
+            yield Source(name=config.topic("examples"), parts=lambda: _topic_parts(config))
+        elif path.is_dir():
+            log = open_avito(
+                path,
+                options.cache,
+                start=options.start,
+                stop=options.stop,
+                user_share=options.user_share,
+                seed=options.table.seed,
+                window_ms=config.join.window,
+            )
+            log.check(config.features)
+            yield Source(
+                name=path.resolve().name,
+                parts=lambda: log_parts(log, config),
+                count=len(log) if config.examples.negatives == 1 else None,
+                avito=log,
+            )
+        else:
+            table = (
+                stack.enter_context(open_pair(path, options.clicks, options.table, config))
+                if options.clicks
+                else stack.enter_context(open_table(path, options.table, config))
+            )
+            yield Source(
+                name=path.name,
+                parts=lambda: log_parts(table, config),
+                count=table.count if config.examples.negatives == 1 else None,
+                columns=table.columns,
+                real_times=table.real_times,
+            )
+
+
+def log_parts(log: Iterable[Rows], config: Config, sample: bool = True) -> Iterator[Part]:
+    """Label rows by the join's window, and keep the negatives that the joiner would keep."""
+    share, keys = config.examples.negatives, KeyReader(config.impressions)
+    for rows in log:
+        examples = to_examples(as_joined(rows, config), config)
+        part = Part(examples, rows.true_probability if isinstance(rows, AvitoRows) else None)
+        if sample and share < 1:
+            kept = (examples.labels != 0) | keeps_negative(keys.read(examples.events).ids, share)
+            part = part._replace(examples=replace(examples, negatives=share)).take(np.flatnonzero(kept))
+        if len(part.examples):
+            yield part
+
+
+def _topic_parts(config: Config) -> Iterator[Part]:
+    from streamer.service.examples import read_blocks
+
+    gathered: list[Examples] = []
+    count = 0
+    for examples in _without_repeats(read_blocks(config)):
+        if count >= _BATCH_EXAMPLES or (gathered and examples.negatives != gathered[0].negatives):
+            yield Part(Examples.concatenate(gathered))
+            gathered, count = [], 0
+        gathered.append(examples)
+        count += len(examples)
+    if gathered:
+        yield Part(Examples.concatenate(gathered))
+
+
+def _without_repeats(blocks: Iterable[Block]) -> Iterator[Examples]:
+    """As the learner does, pass over impressions that a joiner group labelled again after a reset."""
+    source_id, newest = "", dict[int, int]()
+    for block in blocks:
+        if block.source_id != source_id:
+            source_id, newest = block.source_id, {}
+        new = np.empty(len(block), np.bool_)
+        for partition in np.unique(block.partitions).tolist():
+            here = block.partitions == partition
+            highest = np.maximum.accumulate(np.append(newest.get(partition, -1), block.offsets[here]))
+            new[here], newest[partition] = np.diff(highest) > 0, int(highest[-1])
+        if new.any():
+            yield block.examples if new.all() else block.examples.take(np.flatnonzero(new))
+
+
+def _check_options(path: Path | None, options: SourceOptions) -> None:
+    """An option that does not apply would be ignored, and the result would not be the one asked for."""
+    if path and not path.exists():
+        raise StreamerError(f"{path}: no such file or folder.")
+    kind = "the examples topic" if path is None else "an Avito folder" if path.is_dir() else "a table"
+    if kind != "a table" and (options.clicks or replace(options.table, seed=0) != TableOptions()):
+        raise StreamerError(f"--label, --clicks and the other table options need a file, not {kind}.")
+    selects = options.cache or options.start or options.stop or options.user_share != 1
+    if kind != "an Avito folder" and selects:
+        raise StreamerError(f"--from, --to, --user-share and --cache need an Avito folder, not {kind}.")
