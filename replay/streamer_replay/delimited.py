@@ -39,8 +39,7 @@ def load_delimited(path: Path, copy: Path, scratch: Scratch, table: str, options
     def lines() -> Iterator[int]:
         with copy.open(encoding="utf-8") as text:
             bounded = (line[:100_000] for line in itertools.islice(text, start, None))
-            quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-            reader = csv.reader(bounded, delimiter=delimiter, quoting=quoting)
+            reader = csv.reader(bounded, delimiter=delimiter, quotechar='"' if quoted else None)
             yield from (start + reader.line_num for cells in reader if "".join(cells).strip())
 
     def locate(row: int) -> str:
@@ -82,7 +81,9 @@ def _find_header(rows: list[list[str]], width: int, label: str | None) -> tuple[
         at, row = full[0]
         if not is_data(row) or [cell for cell in row if cell] == [str(i) for i in range(max(width, 3))]:
             return at + 1, row
-    return next(at for at, row in enumerate(rows) if len(row) > 1 and is_data(row) or len(row) == width), None
+    return next(
+        at for at, row in enumerate(rows) if (len(row) > 1 and is_data(row)) or len(row) == width
+    ), None
 
 
 def _names(path: Path, header: list[str] | None, width: int, given: tuple[str, ...]) -> list[str]:

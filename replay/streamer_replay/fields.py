@@ -54,7 +54,7 @@ def impression_fields(
     missing = []
     for name in features:
         column = sheet.find(name)
-        if column in outcomes:
+        if column and column in outcomes:
             raise TableError(
                 f"[features] lists {name!r}, which is the {outcomes[column]}. An impression cannot know "
                 "whether it will be clicked: take it out of [features]."

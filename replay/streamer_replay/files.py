@@ -96,7 +96,8 @@ def _load_json(path: Path, copy: Path, scratch: Scratch, table: str) -> Sheet:
 
     leaves = dict(_json_leaves(structure, ()))
     pointers = ["".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) for keys in leaves]
-    columns, selected = {}, []
+    columns: dict[str, Column] = {}
+    selected = []
     for i, (keys, kind) in enumerate(leaves.items()):
         if kind in ("VARCHAR", "NULL"):
             column, sql = Column(f"c{i}", "typed"), f"v[{i + 1}] ->> '$'"
@@ -115,7 +116,7 @@ def _load_json(path: Path, copy: Path, scratch: Scratch, table: str) -> Sheet:
         f"FROM (SELECT json_extract(json, $1) AS v FROM {objects})",
         [pointers],
     )
-    return Sheet(path, scratch, table, columns, locate)
+    return Sheet(path, scratch, table, columns, locate, is_json=True)
 
 
 def _is_object(line: str) -> bool:

@@ -74,13 +74,14 @@ class Pair:
 
     def __iter__(self) -> Iterator[Rows]:
         ids = ", ".join(self._ids)
+        earliest_ms, latest_ms = -int(self._join.early), int(self._join.window)
         query = f"""
             WITH firsts AS (
                 SELECT {ids}, time_ms, position FROM ({self._shown})
                 QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY time_ms, position) = 1
             ), labelled AS (
                 SELECT firsts.position, min(clicked.time_ms) FILTER (
-                    clicked.time_ms - firsts.time_ms BETWEEN {-int(self._join.early)} AND {int(self._join.window)}
+                    clicked.time_ms - firsts.time_ms BETWEEN {earliest_ms} AND {latest_ms}
                 ) AS click_ms
                 FROM firsts LEFT JOIN ({self._clicked}) AS clicked USING ({ids}) GROUP BY ALL
             )

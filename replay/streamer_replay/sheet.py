@@ -40,7 +40,7 @@ class Scratch:
         self.db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def row(self, query: str, *parameters: object) -> Any:
-        return self.db.execute(query, parameters).fetchone()
+        return next(iter(self.db.execute(query, parameters).fetchall()), None)
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         try:
@@ -81,6 +81,7 @@ class Sheet:
     #: What separates the cells of a CSV or TSV file.
     delimiter: str | None = None
     has_header: bool = True
+    is_json: bool = False
     digest: str = ""
 
     def count(self, condition: str = "true") -> int:

@@ -70,12 +70,7 @@ def time_ms(sheet: Sheet, name: str, given: str | None, *, required: bool = True
         raise sheet.error(row, name, "Every row needs a time.")
     if (sample := sheet.first(f"{text} IS NOT NULL")) is None:
         return "NULL::BIGINT"
-    try:
-        for family in _time_spellings(text, given):
-            if found := {how: sql for how, sql in family.items() if sheet.value(sql, sample) is not None}:
-                break
-    except duckdb.Error as error:
-        raise TableError(f"--time-format {given!r}: {first_line(error)}.") from None
+    found = _spellings_of(sheet, text, sample, given)
     misfits = {how: sheet.first(f"{text} IS NOT NULL AND {sql} IS NULL") for how, sql in found.items()}
     fitting = [how for how, row in misfits.items() if row is None]
     if not fitting:
@@ -91,9 +86,28 @@ def time_ms(sheet: Sheet, name: str, given: str | None, *, required: bool = True
     return found[fitting[0]]
 
 
-def _time_spellings(text: str, given: str | None) -> list[dict[str, str]]:
-    """Families of spellings. The first that can read a column's first value is the only one tried on it."""
+def starts_with_time(sheet: Sheet, name: str, given: str | None) -> bool:
+    """Whether a column's first value can be read as a time since 1990."""
+    text = _unless(f"trim({sheet.columns[name].text})", _NO_NUMBER)
+    if (row := sheet.first(f"{text} IS NOT NULL")) is None:
+        return False
+    return any(
+        sheet.value(sql, row) > _YEAR_1990_MS for sql in _spellings_of(sheet, text, row, given).values()
+    )
 
+
+def _spellings_of(sheet: Sheet, text: str, row: int, given: str | None) -> dict[str, str]:
+    """The spellings that can read one row, from the first family that has any."""
+    try:
+        for family in _time_spellings(text, given):
+            if found := {how: sql for how, sql in family.items() if sheet.value(sql, row) is not None}:
+                return found
+    except duckdb.Error as error:
+        raise TableError(f"--time-format {given!r}: {first_line(error)}.") from None
+    return {}
+
+
+def _time_spellings(text: str, given: str | None) -> list[dict[str, str]]:
     def parsed(formats: list[str]) -> str:
         return _plausible(f"epoch_ms(try_strptime({text}, [{', '.join(map(literal, formats))}]))")
 
@@ -101,8 +115,10 @@ def _time_spellings(text: str, given: str | None) -> list[dict[str, str]]:
         return parsed([date + clock + zone for date in dates for zone in _ZONES for clock in _CLOCKS])
 
     number = f"try_cast({text} AS DECIMAL(38, 6))"
-    epoch = f"""(CASE WHEN {number} < 1e11 THEN floor({number} * 1000) WHEN {number} < 1e14 THEN floor({number})
-        WHEN {number} < 1e17 THEN {number}::HUGEINT // 1000 ELSE {number}::HUGEINT // 1000000 END)::BIGINT"""
+    epoch = f"""(CASE WHEN {number} < 1e11 THEN floor({number} * 1000)
+        WHEN {number} < 1e14 THEN floor({number})
+        WHEN {number} < 1e17 THEN {number}::HUGEINT // 1000
+        ELSE {number}::HUGEINT // 1000000 END)::BIGINT"""
     # Eight digits are a date far more often than a moment in 1970. Five with a fraction are Excel's days.
     epochs = r"\d{1,19}(\.\d+)?" if given == "epoch" else r"\d{9,19}(\.\d+)?|\d{1,7}"
     iso = rf"regexp_replace(replace({text}, ',', '.'), ' ([-+Z])', '\1')"

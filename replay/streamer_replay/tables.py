@@ -63,7 +63,7 @@ class Table:
         shown = sheet.require(options.time, "--time") if options.time else sheet.find(config.impressions.time)
         ids = id_columns(sheet, options.id, config.impressions)
         outcomes = {name: what for name, what in ((click_time, "click time"), (label, "label")) if name}
-        for name in {shown, *ids} & set(outcomes):
+        for name in filter([shown, *ids].count, outcomes):
             raise TableError(
                 f"{name!r} is the {outcomes[name]}, so it cannot be the impression's id or time."
             )
