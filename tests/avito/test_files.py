@@ -39,6 +39,7 @@ def test_parameter_keys_survive_unbalanced_quotes_and_commas(tmp_path):
     expected = {
         "{12:{to:900, from:100}, 7:['Седан', Купе'], 345:'L'Etoile', 6:''}": [12, 7, 345, 6],
         "{8:'Модели, 1:43', 9:'с 10:00'}": [8, 9],
+        " {3:'a',\xa04:'b'} ": [3, 4],
         "{}": [],
         "": None,
     }
@@ -120,8 +121,9 @@ def test_archives_give_the_same_events(small_folder, small_log, tmp_path):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.lower().rstrip("\n"),
         lambda text: "\n".join("\t".join(line.split("\t")[::-1]) for line in text.split("\n")),
+        lambda text: text.replace("\n", "\tnote\t\n"),
     ],
-    ids=["windows", "lower case", "column order"],
+    ids=["windows", "lower case", "column order", "extra columns"],
 )
 def test_a_resaved_file_gives_the_same_events(folder, change):
     expected = events(open_avito(folder))
@@ -139,6 +141,7 @@ def test_a_resaved_file_gives_the_same_events(folder, change):
         ("trainSearchStream", b"2\tnine\t7\t3\t0.1\t0\n", "nine.*AdID is not a whole number"),
         ("trainSearchStream", b"2\t9\t7\t4\t\t\n", "ObjectType is not 1, 2 or 3"),
         ("trainSearchStream", b"\t9\t7\t3\t0.1\t0\n", "SearchID is empty"),
+        ("trainSearchStream", b"2\t9\t7\t3\t0.1\t0\r\n1\t9\t7\t3\t0.1\t0\n", "line endings"),
         ("trainSearchStream", b"\0" * 100, "Line: 4"),
         ("SearchInfo", b"3\t05/01/2015\t1\t1\t0\t\t1\t1\t\n", "05/01/2015.*SearchDate is not a time like"),
         ("SearchInfo", b"3\t0015-05-01 10:00:00.0\t1\t1\t0\t\t1\t1\t\n", "not in this century"),

@@ -27,7 +27,7 @@ _OUTPUT = "COMPRESSION zstd, ROW_GROUP_SIZE 65536"
 # or the end of a value and a comma.
 _MACROS = r"""
     CREATE MACRO param_keys(params) AS
-        regexp_extract_all(params, '(?:^\{|[''\]}], ?)(\d{1,9}):', 1)::INTEGER[];
+        regexp_extract_all(params, '(?:^[^{]*\{|[''\]}],\pZ*)(\d{1,9}):', 1)::INTEGER[];
     CREATE MACRO words(text) AS regexp_extract_all(lower(text), '[\pL\pN]+');
     CREATE MACRO seconds(date) AS epoch_ms(date) // 1000;
 """

@@ -63,7 +63,7 @@ def click_delays_ms(ids: Integers, seed: int, window_ms: int) -> I64:
     share_in_window = 1 / (1 + (_MEDIAN_DELAY_MS / window_ms) ** _DELAY_SHAPE)
     quantiles = uniform(ids, seed) * share_in_window
     delays_ms = _MEDIAN_DELAY_MS * (quantiles / (1 - quantiles)) ** (1 / _DELAY_SHAPE)
-    return np.minimum(delays_ms.astype(np.int64), window_ms)
+    return np.asarray(np.minimum(delays_ms, window_ms), np.int64)
 
 
 def uniform(ids: Integers, seed: int) -> F64:
@@ -71,4 +71,5 @@ def uniform(ids: Integers, seed: int) -> F64:
     mixed = ids.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+    shares: F64 = ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+    return shares

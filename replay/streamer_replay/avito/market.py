@@ -87,7 +87,8 @@ class Market:
         low = self._cumulative_weight[days * count + self._first_ad[categories]]
         high = self._cumulative_weight[days * count + self._first_ad[categories + 1]]
         points = low + rng.random(len(days)) * (high - low)
-        return (np.searchsorted(self._cumulative_weight, points, side="right") - 1) % count
+        ads: I64 = (np.searchsorted(self._cumulative_weight, points, side="right") - 1) % count
+        return ads
 
     def pick_ordinary_ad_ids(self, rng: np.random.Generator, size: int) -> I64:
         ids = rng.integers(1, self.last_ad_id + 1, size)

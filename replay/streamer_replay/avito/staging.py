@@ -65,12 +65,12 @@ def _header(table: Table, text: Path, source: Path) -> list[str]:
         line = lines.readline(1000).rstrip("\n")
     names = {name.casefold(): name for name in table.columns}
     found = [name.strip().casefold() for name in line.split("\t")]
-    if sorted(found) != sorted(names):
+    if any(found.count(name) != 1 for name in names):
         raise StreamerError(
             f"{source}: line 1 must be the header, in UTF-8 with tabs between {', '.join(table.columns)}, "
             f"but it is {line[:120]!r}. {_ADVICE}"
         )
-    return [names[name] for name in found]
+    return [names.get(name, f"unused{number}") for number, name in enumerate(found)]
 
 
 def _copy(engine: Engine, table: Table, text: Path, source: Path) -> int:
@@ -122,6 +122,8 @@ def _faults(table: Table) -> dict[str, str]:
 
 def _problem(error: duckdb.Error) -> str:
     """DuckDB's account of a bad line, without its advice on options that our users cannot set."""
+    if "state machine" in str(error):
+        return "it mixes different line endings, or has a stray carriage return."
     account = re.split(r"\n\s*(?:Possible|file =)", str(error))[0]
     account = re.sub(r"^.*?Error: (CSV Error on )?", "", account)
     return "; ".join(line.strip()[:250].rstrip(".") for line in account.splitlines() if line.strip()) + "."

@@ -170,4 +170,5 @@ class Calibration:
     def hist_ctr(self, impressions: Impressions) -> F64:
         # Log-normal with median 0.005 and a mean of 1.7 times the click rate.
         standard = (impressions.guess - self._guess_median) / self._guess_spread
-        return np.clip(0.005 * np.exp(1.2 * standard), 1e-5, 0.9)
+        hist_ctr: F64 = np.clip(0.005 * np.exp(1.2 * standard), 1e-5, 0.9)
+        return hist_ctr
