@@ -1,0 +1,163 @@
+"""Batch baselines. They are fitted once, on a sample of the examples before the first scored one."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import xgboost
+from sklearn.ensemble import RandomForestClassifier
+
+from streamer.config import FeatureSpec
+from streamer.errors import StreamerError
+from streamer.kernels import F32, F64, I64, U8, U16, U64, kernel
+from streamer_replay.evaluation.protocol import Step
+from streamer_replay.evaluation.references import NumberReader
+
+#: Of each label, a sample holds at most this many rows, and this many values.
+_ROWS, _VALUES = 300_000, 16_000_000
+_FEWEST_OF_EACH_LABEL = 10
+_PRIOR_CLICKS = 3.0
+
+
+class _Sample:
+    """Holds each label's rows with a chance that halves whenever there are too many."""
+
+    def __init__(self) -> None:
+        self._random = np.random.default_rng(0)
+        self._parts: list[tuple[F32, U8, F64]] = []
+        self._shares = np.ones(2)
+        self._counts = np.zeros(2, np.int64)
+        self._impressions = np.zeros(2)
+
+    def add(self, inputs: F32, step: Step) -> None:
+        labels = step.examples.labels
+        self._impressions += np.bincount(labels, step.weights, 2)
+        self._keep(inputs, labels, self._random.random(len(labels)) / step.weights)
+        while (crowded := self._counts > min(_ROWS, _VALUES // inputs.shape[1])).any():
+            self._shares[crowded] /= 2
+            parts, self._parts, self._counts = self._parts, [], np.zeros(2, np.int64)
+            for part in parts:
+                self._keep(*part)
+
+    def take(self) -> tuple[F32, U8, float]:
+        """The rows in order, and the factor that turns their odds of a click into the whole log's."""
+        if self._counts.min() < _FEWEST_OF_EACH_LABEL:
+            raise StreamerError(
+                f"--baselines need {_FEWEST_OF_EACH_LABEL} clicks and as many other examples before the "
+                f"scored rows, but there are {self._counts[1]:,} and {self._counts[0]:,}."
+            )
+        inputs, labels, _ = map(np.concatenate, zip(*self._parts, strict=True))
+        self._parts = []
+        others, clicks = self._impressions / self._counts
+        return inputs, labels, float(clicks / others)
+
+    def _keep(self, inputs: F32, labels: U8, draws: F64) -> None:
+        kept = draws < self._shares[labels]
+        self._parts.append((inputs[kept], labels[kept], draws[kept]))
+        self._counts += np.bincount(labels[kept], minlength=2)
+
+
+class Baseline(ABC):
+    def __init__(self) -> None:
+        self._sample = _Sample()
+        self._fitted: Any = None
+        self._odds_factor = 1.0
+
+    def study(self, step: Step) -> None:
+        self._sample.add(self._inputs(step, learns=True), step)
+
+    def predict(self, step: Step) -> F64:
+        if self._fitted is None:
+            inputs, labels, self._odds_factor = self._sample.take()
+            self._fitted = self._fit(inputs, labels)
+        p = self._fitted.predict_proba(self._inputs(step, learns=False))[:, 1].astype(np.float64)
+        corrected: F64 = p * self._odds_factor / (p * self._odds_factor + 1 - p)
+        return corrected
+
+    @abstractmethod
+    def _inputs(self, step: Step, learns: bool) -> F32: ...
+
+    @abstractmethod
+    def _fit(self, inputs: F32, labels: U8) -> Any: ...
+
+
+class Forest(Baseline):
+    """A random forest on an existing prediction, and on the position if the features have one."""
+
+    def __init__(self, given: str, spec: FeatureSpec) -> None:
+        super().__init__()
+        positions = [name for name in spec.fields if name.rpartition(".")[2].casefold() == "position"]
+        self._readers = [NumberReader(name) for name in (given, *positions)]
+
+    def _inputs(self, step: Step, learns: bool) -> F32:
+        columns = np.column_stack([reader.read(step.examples.events) for reader in self._readers])
+        return columns.clip(-1e30, 1e30).astype(np.float32)
+
+    def _fit(self, inputs: F32, labels: U8) -> Any:
+        # Leaves must be large: one without a click would predict 0.
+        rarer = int(np.bincount(labels).min())
+        leaf_rows = round(len(labels) * min(max(100 / rarer, 0.002), 0.25))
+        forest = RandomForestClassifier(50, min_samples_leaf=max(leaf_rows, 1), n_jobs=-1, random_state=0)
+        return forest.fit(inputs, labels)
+
+
+class Boosting(Baseline):
+    """XGBoost on each field's and cross's earlier impressions and click rate, and on the numbers."""
+
+    def __init__(self, spec: FeatureSpec) -> None:
+        super().__init__()
+        self._counts = np.zeros((1 << spec.bits, 2))
+        self._totals = np.array([3.0, 0.3])
+        self._groups = len(spec.groups)
+        self._numeric = [i for i, group in enumerate(spec.groups) if group.kind == "numeric"]
+
+    def _inputs(self, step: Step, learns: bool) -> F32:
+        features, size = step.features, len(step.examples)
+        out = np.zeros((size, self._groups, 2), np.float32)
+        arrays = features.bounds, features.hashes, features.groups
+        _count(self._counts, self._totals, arrays, step.examples.labels, step.weights, learns, out)
+        magnitudes = np.empty((size, self._groups), np.float32)
+        magnitudes[np.repeat(np.arange(size), np.diff(features.bounds)), features.groups] = (
+            features.magnitudes
+        )
+        return np.hstack([out.reshape(size, -1), magnitudes[:, self._numeric]])
+
+    def _fit(self, inputs: F32, labels: U8) -> Any:
+        # The latest tenth of each label says when to stop adding trees.
+        checked = np.zeros(len(labels), np.bool_)
+        for label in (0, 1):
+            rows = np.flatnonzero(labels == label)
+            checked[rows[len(rows) * 9 // 10 :]] = True
+        trees = xgboost.XGBClassifier(
+            n_estimators=400,
+            learning_rate=0.06,
+            max_depth=4,
+            min_child_weight=5,
+            colsample_bytree=0.5,
+            max_bin=64,
+            early_stopping_rounds=25,
+        )
+        held = [(inputs[checked], labels[checked])]
+        return trees.fit(inputs[~checked], labels[~checked], eval_set=held, verbose=False)
+
+
+@kernel
+def _count(
+    counts: F64, totals: F64, features: tuple[I64, U64, U16], labels: U8, weights: F64, learns: bool, out: F32
+) -> None:
+    """Only earlier examples count: with its own label in them, a tree would learn to read that off."""
+    bounds, hashes, groups = features
+    mask = len(counts) - 1
+    for i in range(len(out)):
+        rate = totals[1] / totals[0]
+        for j in range(bounds[i], bounds[i + 1]):
+            seen = counts[np.int64(hashes[j]) & mask]
+            out[i, groups[j], 0] += seen[0]
+            out[i, groups[j], 1] += np.log((seen[1] + _PRIOR_CLICKS) / (seen[0] * rate + _PRIOR_CLICKS))
+        if learns:
+            for j in range(bounds[i], bounds[i + 1]):
+                seen = counts[np.int64(hashes[j]) & mask]
+                seen[0] += weights[i]
+                seen[1] += labels[i]
+            totals[0] += weights[i]
+            totals[1] += labels[i]

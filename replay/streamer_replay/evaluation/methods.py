@@ -1,0 +1,52 @@
+"""Every method of the main table, run side by side."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamer.config import Config
+from streamer.kernels import F64
+from streamer.logs import get_logger
+from streamer.models import NAMES
+from streamer.models.model import Model
+from streamer_replay.evaluation.naive_bayes import NaiveBayes
+from streamer_replay.evaluation.plan import Plan
+from streamer_replay.evaluation.protocol import Step
+from streamer_replay.evaluation.references import Constant, Given
+
+if TYPE_CHECKING:
+    from streamer_replay.evaluation.baselines import Baseline
+
+_log = get_logger(__name__)
+
+
+class Methods:
+    def __init__(self, config: Config, plan: Plan) -> None:
+        self.model = Model(config)
+        self.given = Given(plan.given) if plan.given else None
+        self._constant, self._bayes = Constant(), NaiveBayes(config.features.bits)
+        self._baselines: dict[str, Baseline] = {}
+        if plan.baselines:
+            from streamer_replay.evaluation.baselines import Boosting, Forest
+
+            if plan.given:
+                self._baselines["random_forest"] = Forest(plan.given, config.features)
+            else:
+                _log.info("The random forest is left out, since it builds on a prediction. See --given.")
+            self._baselines["gradient_boosting"] = Boosting(config.features)
+
+    def run(self, step: Step) -> dict[str, F64]:
+        """Each method's predictions, the simplest first. They are complete only for a scored step."""
+        found = {"constant": self._constant.run(step)}
+        if self.given:
+            found["given"] = self.given.run(step, otherwise=found["constant"])
+        found["naive_bayes"] = self._bayes.run(step)
+        for name, baseline in self._baselines.items():
+            if step.scored:
+                found[name] = baseline.predict(step)
+            else:
+                baseline.study(step)
+        found.update(zip(NAMES, step.run(self.model, step.features).T, strict=True))
+        if step.true_probability is not None:
+            found["truth"] = np.asarray(step.true_probability)
+        return found

@@ -1,0 +1,108 @@
+"""What an evaluation is to measure, and the variants of the configuration that this takes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamer.config import Config, FeatureSpec
+from streamer.errors import StreamerError
+from streamer.models import NAMES
+
+POSITION_FACTOR = "PositionFactor"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    #: The learner that differences, slices and a submission are about.
+    model: str = "blend"
+    #: A field that holds an existing prediction. For Avito, HistCTR by default.
+    given: str | None = None
+    #: The share of examples that is learned but not scored. By default none, or 0.8 with `baselines`.
+    warm_up: float | None = None
+    #: Avito's protocol: learn all but the hold-out, then score that without learning.
+    contest: bool = False
+    baselines: bool = False
+    ablate: bool = False
+    #: Other configurations, by name.
+    compare: Mapping[str, Config] = field(default_factory=dict)
+    #: Fields to break the loss down by. None takes the categorical features that have few values.
+    slices: tuple[str, ...] | None = ()
+
+    def __post_init__(self) -> None:
+        if self.model not in NAMES:
+            raise StreamerError(f"--model is one of {', '.join(NAMES)}, not {self.model!r}.")
+        if self.warm_up is not None and not 0 <= self.warm_up < 1:
+            raise StreamerError(f"--warm-up is a share from 0 up to 1, like 0.5, not {self.warm_up}.")
+        if self.contest and self.warm_up is not None:
+            raise StreamerError("give --contest or --warm-up, not both: each chooses the rows to score.")
+        if self.baselines and self.warm_up == 0:
+            raise StreamerError("--baselines are fitted on the warm-up, so --warm-up must be above 0.")
+        if "" in (self.given, *(self.slices or ())):
+            raise StreamerError("--given and --slice need the name of a field.")
+
+    @property
+    def warm_up_share(self) -> float:
+        if self.warm_up is None:
+            return 0.8 if self.baselines and not self.contest else 0.0
+        return self.warm_up
+
+
+class Variant(NamedTuple):
+    #: The part of the result that it belongs to: "ablation", "comparisons" or "ladder".
+    section: str
+    name: str
+    config: Config
+
+
+def reading_config(config: Config, plan: Plan) -> Config:
+    """The configuration to open a source with: it lists every field that the evaluation will read."""
+    for name, other in plan.compare.items():
+        for key, (ours, theirs) in {
+            "join.window": (config.join.window, other.join.window),
+            "join.early": (config.join.early, other.join.early),
+            "examples.negatives": (config.examples.negatives, other.examples.negatives),
+        }.items():
+            if ours != theirs:
+                raise StreamerError(
+                    f"{name} has {key} = {theirs}, not {ours}. That gives other examples, so the "
+                    "losses cannot be paired. Make them equal, or evaluate it by itself."
+                )
+    specs = [config.features, *(other.features for other in plan.compare.values())]
+    numeric = {name for spec in specs for name in spec.numeric} | ({plan.given} if plan.given else set())
+    others = {name for spec in specs for name in spec.fields} | set(plan.slices or ())
+    wanted = FeatureSpec(categorical=tuple(sorted(others - numeric)), numeric=tuple(sorted(numeric)))
+    return replace(config, features=wanted, examples=replace(config.examples, drop=()))
+
+
+def variants(config: Config, plan: Plan) -> Iterator[Variant]:
+    spec = config.features
+    for name, other in plan.compare.items():
+        yield Variant("comparisons", name, other)
+    if plan.contest and POSITION_FACTOR not in spec.fields:
+        added = replace(spec, categorical=(*spec.categorical, POSITION_FACTOR))
+        yield Variant("ladder", "with", replace(config, features=added))
+    elif plan.contest and (rest := _without_field(spec, POSITION_FACTOR)):
+        yield Variant("ladder", "without", replace(config, features=rest))
+    if not plan.ablate:
+        return
+    for name in spec.fields:
+        if rest := _without_field(spec, name):
+            yield Variant("ablation", name, replace(config, features=rest))
+    for cross in spec.crosses if len(spec.groups) > 1 else ():
+        rest = replace(spec, crosses=tuple(other for other in spec.crosses if other != cross))
+        yield Variant("ablation", " × ".join(cross), replace(config, features=rest))
+
+
+def _without_field(spec: FeatureSpec, name: str) -> FeatureSpec | None:
+    """Its crosses go too, or they would stand in for it. None if that leaves nothing."""
+    if all(name in group.fields for group in spec.groups):
+        return None
+    return replace(
+        spec,
+        categorical=tuple(other for other in spec.categorical if other != name),
+        numeric=tuple(other for other in spec.numeric if other != name),
+        text=tuple(other for other in spec.text if other != name),
+        crosses=tuple(cross for cross in spec.crosses if name not in cross),
+    )

@@ -1,0 +1,104 @@
+"""Predictions as a scorer would have made them, from a model that gets each label one window late."""
+
+import tempfile
+from collections import deque
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from streamer.config import Config
+from streamer.events.batch import Batch
+from streamer.events.examples import Examples
+from streamer.features.batch import Features
+from streamer.features.extractor import Extractor
+from streamer.kernels import F64, I64
+from streamer.models import NAMES
+from streamer.models.model import Model
+
+#: The model moves on this many times a window, as if by snapshots.
+TICKS_PER_WINDOW = 15
+_MEMORY_BYTES = 64 << 20
+
+
+class Served:
+    def __init__(self, config: Config) -> None:
+        self._model, self._extractor = Model(config), Extractor(config.features)
+        self._window_ms = int(config.join.window)
+        self._tick_ms = max(self._window_ms // TICKS_PER_WINDOW, 1)
+        self._now_ms = -(1 << 62)
+        self._waiting = _Queue()
+        #: The oldest waiting examples, their features, when each is due, and how many are learned.
+        self._head: tuple[Examples, Features, I64] | None = None
+        self._done = 0
+        self._has_learned = False
+
+    def run(self, examples: Examples, features: Features) -> F64:
+        """NaN for examples that come before the first label, when a scorer has no model."""
+        clock_ms = np.maximum.accumulate(np.maximum(examples.time_ms, self._now_ms))
+        self._now_ms = int(clock_ms[-1])
+        self._waiting.push(examples, clock_ms + self._window_ms)
+        out = np.full((len(examples), len(NAMES)), np.nan)
+        ticks = clock_ms // self._tick_ms
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(ticks)) + 1).tolist(), len(ticks)]):
+            self._learn_until(int(ticks[start]) * self._tick_ms)
+            if self._has_learned:
+                out[start:stop] = self._model.predict(_slice(features, start, stop))
+        return out
+
+    def close(self) -> None:
+        self._waiting.close()
+
+    def _learn_until(self, now_ms: int) -> None:
+        # The example being predicted is in the queue and is not due, so the queue never runs out.
+        while True:
+            if self._head is None:
+                examples, due_ms = self._waiting.pop()
+                self._head, self._done = (examples, self._extractor.extract(examples.events)[0], due_ms), 0
+            examples, features, due_ms = self._head
+            start, stop = self._done, int(due_ms.searchsorted(now_ms, "right"))
+            if start < stop:
+                self._model.learn(_slice(features, start, stop), examples.slice(start, stop))
+                self._done, self._has_learned = stop, True
+            if stop < len(examples):
+                return
+            self._head = None
+
+
+def _slice(features: Features, start: int, stop: int) -> Features:
+    return Features(features.bounds[start : stop + 1], *features[1:])
+
+
+class _Queue:
+    """A window of busy traffic does not fit in memory, so all but its start waits on disk."""
+
+    def __init__(self) -> None:
+        self._items: deque[tuple[Examples, I64] | Path] = deque()
+        self._bytes = self._pushed = 0
+        self._folder = tempfile.TemporaryDirectory(prefix="streamer-window-")
+
+    def push(self, examples: Examples, due_ms: I64) -> None:
+        self._pushed += 1
+        events = examples.events
+        if self._bytes < _MEMORY_BYTES:
+            self._bytes += events.data.nbytes
+            self._items.append((examples, due_ms))
+            return
+        path = Path(self._folder.name, f"{self._pushed}.npz")
+        np.savez(
+            path, events.used, events.sizes, examples.time_ms, examples.labels, examples.negatives, due_ms
+        )
+        self._items.append(path)
+
+    def pop(self) -> tuple[Examples, I64]:
+        item = self._items.popleft()
+        if not isinstance(item, Path):
+            self._bytes -= item[0].events.data.nbytes
+            return item
+        with np.load(item) as stored:
+            data, sizes, time_ms, labels, negatives, due_ms = stored.values()
+        item.unlink()
+        return Examples(Batch.from_sizes(data, sizes), time_ms, labels, float(negatives)), due_ms
+
+    def close(self) -> None:
+        self._folder.cleanup()

@@ -1,0 +1,211 @@
+"""A result as tables of plain text, which the terminal and the report both show."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from streamer.models import NAMES
+from streamer_replay.evaluation.plan import POSITION_FACTOR
+
+Result = Mapping[str, Any]
+
+#: In the order of the main table.
+_LABELS = {
+    "constant": "Constant",
+    "given": "Given",
+    "naive_bayes": "Naive Bayes",
+    "random_forest": "Random forest",
+    "gradient_boosting": "Gradient boosting",
+    "ftrl": "FTRL",
+    "adpredictor": "adPredictor",
+    "blend": "Blend",
+    "truth": "True probability",
+}
+#: Leaderboard losses from Andrey Ostapets's talk on the contest.
+_TALK = {"given": 0.05717, "random_forest": 0.04836, "gradient_boosting": 0.04584}
+_TALK_FTRL = {"without": 0.04424, "with": 0.04212}
+_MEASURES = ["Log loss", "NE", "AUC", "Calibration"]
+_LONGEST_TEXT = 60
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def plain(text: str) -> str:
+    """Users' text, without the characters that would steer a terminal or reorder what is around it."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return shown if len(shown) <= _LONGEST_TEXT else shown[: _LONGEST_TEXT - 1] + "…"
+
+
+def labels(result: Result) -> dict[str, str]:
+    """The methods that were run, and what to call them."""
+    named = _LABELS | ({"given": plain(result["given"]["field"])} if "given" in result else {})
+    return {name: label for name, label in named.items() if name in result["differences"]}
+
+
+def headline(result: Result) -> str:
+    kind = "synthetic examples" if result["synthetic"] else "examples"
+    text = f"{result['examples']:,} {kind} with {result['clicks']:,} clicks"
+    if result["protocol"] == "contest":
+        return f"{text}, held out as in the contest and scored after learning {result['learned']:,} others."
+    text += ", each predicted before it was learned"
+    if warm_up := result["learned"] - result["examples"]:
+        text += f", after a warm-up of {warm_up:,}"
+    if result["negatives"] < 1:
+        text += f". Each negative stands for {1 / result['negatives']:.3g} impressions"
+    return text + "."
+
+
+def methods(result: Result) -> Table:
+    measures, chosen = {**result["models"], **result["references"]}, result["model"]
+    base, gaps = (
+        ("truth", result["above_best"]) if "above_best" in result else (chosen, result["differences"])
+    )
+    notes = ["NE is the log loss over that of the best constant. Calibration is predicted over real clicks."]
+    if "gradient_boosting" in measures and result["protocol"] != "contest":
+        notes.append("Trees were fitted once, on the warm-up; the other methods went on learning.")
+    if missing := result.get("given", {}).get("missing"):
+        notes.append(
+            f"The constant stands in where {labels(result)['given']} is empty: {missing:,} examples."
+        )
+    if gaps[chosen]["low"] is None:
+        notes.append("There are too few clicks for confidence intervals.")
+    rows = [
+        [label, *_measures(measures[name]), "" if name == base else _gap(gaps[name])]
+        for name, label in labels(result).items()
+    ]
+    last = "Above the best, 95%" if base == "truth" else f"Less {_LABELS[chosen]}, 95%"
+    return Table(_title("Methods", result), " ".join(notes), ["Method", *_MEASURES, last], rows)
+
+
+def as_served(result: Result) -> Table | None:
+    if not (served := result.get("as_served")):
+        return None
+    note = (
+        f"A scorer's model gets each label one window ({served['window']}) late. "
+        f"This is over the {served['examples']:,} examples for which it had a model."
+    )
+    rows = [
+        [_LABELS[name], *_measures(served["models"][name]), _gap(served["differences"][name])]
+        for name in NAMES
+    ]
+    return Table(_title("As served", result), note, ["Method", *_MEASURES, "Cost of the delay, 95%"], rows)
+
+
+def ladder(result: Result) -> Table | None:
+    if "ladder" not in result:
+        return None
+    (other,) = result["ladder"]
+    sides = {"without": result["models"], "with": result["models"], other["name"]: other["models"]}
+    rungs = [
+        (labels(result)[n], result["references"][n], _TALK[n]) for n in _TALK if n in result["references"]
+    ]
+    rungs += [
+        (
+            f"{_LABELS[name]} {side} {POSITION_FACTOR}",
+            models[name],
+            _TALK_FTRL[side] if name == "ftrl" else None,
+        )
+        for name in NAMES
+        for side, models in sides.items()
+    ]
+    header, chosen = ["Method", "Log loss", "NE", "Talk's leaderboard loss"], result["model"]
+    rows = [[label, *_measures(found)[:2], _number(talk, ".5f", "")] for label, found, talk in rungs]
+    change = "Adding" if other["name"] == "with" else "Dropping"
+    note = f"{change} {POSITION_FACTOR} changes the loss of {_LABELS[chosen]} by "
+    note += f"{_gap(other['differences'][chosen])}."
+    if "gradient_boosting" not in result["references"]:
+        note += " --baselines adds the talk's random forest and gradient boosting."
+    if result["synthetic"]:
+        note += " Synthetic losses say nothing about the contest's."
+        return Table(_title("The contest's ladder", result), note, header[:-1], [row[:-1] for row in rows])
+    note += " The hold-out is not the test set: only the score of a --submission compares with the talk's."
+    return Table("The contest's ladder", note, header, rows)
+
+
+def comparisons(result: Result) -> Table | None:
+    if "comparisons" not in result:
+        return None
+    chosen = result["model"]
+    rows = [["(this one)", *_measures(result["models"][chosen]), "", ""]]
+    rows += [
+        [
+            plain(other["name"]),
+            *_measures(other["models"][chosen]),
+            _gap(gap),
+            verdict(gap, "worse", "better"),
+        ]
+        for other in result["comparisons"]
+        for gap in [other["differences"][chosen]]
+    ]
+    note = f"{_LABELS[chosen]} under each configuration, on the same examples."
+    return Table(_title("Configurations", result), note, ["File", *_MEASURES, "Change, 95%", "Verdict"], rows)
+
+
+def ranked_ablation(result: Result) -> list[Result]:
+    return sorted(
+        result.get("ablation", ()), key=lambda row: -row["differences"][result["model"]]["log_loss"]
+    )
+
+
+def ablation(result: Result) -> Table | None:
+    chosen = result["model"]
+    rows = [
+        [plain(row["name"]), *_measures(row["models"][chosen])[:2], _gap(gap), verdict(gap, "helps", "hurts")]
+        for row in ranked_ablation(result)
+        for gap in [row["differences"][chosen]]
+    ]
+    note = (
+        f"The loss of {_LABELS[chosen]} without one field and its crosses, or without one cross. "
+        "Two fields that say the same thing can both look idle."
+    )
+    header = ["Left out", "Log loss", "NE", "Change, 95%", "Feature"]
+    return Table(_title("Feature ablation", result), note, header, rows) if rows else None
+
+
+def slice_label(value: str | None) -> str:
+    return "(all others)" if value is None else plain(value) or "(missing)"
+
+
+def slices(result: Result) -> Iterator[Table]:
+    for field, values in result.get("slices", {}).items():
+        rows = [
+            [
+                slice_label(row["value"]),
+                f"{row['impressions']:,}",
+                f"{row['clicks']:,}",
+                *(_number(row[key], form) for key, form in (("log_loss", ".5f"), ("ne", ".4f"))),
+                _number(row["calibration"], ".3f"),
+            ]
+            for row in values
+        ]
+        header = [plain(field), "Impressions", "Clicks", "Log loss", "NE", "Calibration"]
+        yield Table(_title(f"{_LABELS[result['model']]} by {plain(field)}", result), "", header, rows)
+
+
+def _title(text: str, result: Result) -> str:
+    """Every table says so itself, since one may be copied without the rest."""
+    return f"{text} (synthetic data)" if result["synthetic"] else text
+
+
+def _measures(found: Result) -> list[str]:
+    forms = {"log_loss": ".5f", "ne": ".4f", "auc": ".4f", "calibration": ".3f"}
+    return [_number(found[key], form) for key, form in forms.items()]
+
+
+def _number(value: float | None, form: str, otherwise: str = "-") -> str:
+    return otherwise if value is None else format(value, form)
+
+
+def _gap(gap: Result) -> str:
+    margin = "" if gap["high"] is None else f" ± {gap['high'] - gap['log_loss']:.6f}"
+    return f"{gap['log_loss']:+.6f}{margin}"
+
+
+def verdict(gap: Result, above: str, below: str, otherwise: str = "unclear") -> str:
+    if gap["low"] is None or gap["low"] <= 0 <= gap["high"]:
+        return otherwise
+    return above if gap["low"] > 0 else below

@@ -1,0 +1,30 @@
+"""Prints a result."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from streamer_replay.evaluation import tables
+
+
+def print_result(result: tables.Result, slices: bool = True) -> None:
+    """Everything is printed as `Text`, which Rich does not read as markup."""
+    console = Console(highlight=False)
+    prose_width = min(console.width, 100)
+    # A narrow terminal may wrap a line, but must not cut digits off.
+    console.width = 240
+    console.print(Text(f"{tables.plain(result['source'])}: {tables.headline(result)}"), width=prose_width)
+    makers = tables.methods, tables.as_served, tables.ladder, tables.comparisons, tables.ablation
+    for table in [
+        *filter(None, (make(result) for make in makers)),
+        *(tables.slices(result) if slices else ()),
+    ]:
+        drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for i, name in enumerate(table.header):
+            drawn.add_column(Text(name), justify="right" if i else "left")
+        for row in table.rows:
+            drawn.add_row(*map(Text, row))
+        console.print(Text(f"\n{table.title}", "bold"), drawn)
+        if table.note:
+            console.print(Text(table.note, "dim"), width=prose_width)

@@ -1,0 +1,128 @@
+"""`streamer evaluate`: a backtest."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.cli import avito
+from streamer.cli import table_options as table
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+from streamer.errors import StreamerError
+
+
+def _option(name: str, metavar: str | None, text: str) -> object:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False, rich_help_panel="Evaluation")
+
+
+Source = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="[SOURCE]", help="A table, a log or an Avito folder. Default: the examples topic."
+    ),
+]
+Report = Annotated[Path | None, _option("--report", "FILE.html", "Write a page with charts.")]
+Given = Annotated[str | None, _option("--given", "COL", "An existing prediction to beat. Avito: HistCTR.")]
+Ablate = Annotated[
+    bool | None,
+    _option("--ablate/--no-ablate", None, "Leave out each feature in turn. Default: with --report."),
+]
+Compare = Annotated[
+    list[Path] | None, _option("--compare", "FILE", "Another configuration; repeat for more.")
+]
+Slice = Annotated[
+    list[str] | None, _option("--slice", "COL", "Show the loss by this field; repeat for more.")
+]
+Learner = Annotated[
+    str, _option("--model", "NAME", "ftrl, adpredictor or blend (default): the one to compare and submit.")
+]
+WarmUp = Annotated[float | None, _option("--warm-up", "SHARE", "Learn this share first, without scoring it.")]
+Baselines = Annotated[bool, _option("--baselines", None, "Add a random forest and gradient boosting.")]
+Contest = Annotated[bool, _option("--contest", None, "Avito: score the contest's hold-out, with its ladder.")]
+Submission = Annotated[Path | None, _option("--submission", "FILE.csv", "Avito: write a Kaggle submission.")]
+
+
+def evaluate(
+    source: Source = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    as_json: Json = False,
+    report: Report = None,
+    given: Given = None,
+    ablate: Ablate = None,
+    compare: Compare = None,
+    slices: Slice = None,
+    model: Learner = "blend",
+    warm_up: WarmUp = None,
+    baselines: Baselines = False,
+    contest: Contest = False,
+    submission: Submission = None,
+    label: table.Label = None,
+    clicks: table.ClicksFile = None,
+    id: table.Id = None,
+    time: table.Time = None,
+    click_time: table.ClickTime = None,
+    columns: table.Columns = None,
+    time_format: table.TimeFormat = None,
+    decimal: table.Decimal = None,
+    start: avito.From = None,
+    stop: avito.To = None,
+    user_share: avito.UserShare = 1.0,
+    cache: avito.CacheFolder = None,
+    seed: table.Seed = 0,
+) -> None:
+    """Backtest the features and learners on recorded traffic, beside simpler methods."""
+    from streamer.config import load_config
+    from streamer.logs import get_logger
+    from streamer_replay import evaluation
+    from streamer_replay.evaluation import outputs
+    from streamer_replay.evaluation.submission import write_submission
+    from streamer_replay.evaluation.terminal import print_result
+    from streamer_replay.sources import SourceOptions, config_for
+
+    config = config_for(source, config_file)
+    reading = table.table_options(
+        label=label,
+        id=id,
+        time=time,
+        click_time=click_time,
+        columns=columns,
+        time_format=time_format,
+        decimal=decimal,
+        seed=seed,
+    )
+    options = SourceOptions(
+        table=reading, clicks=clicks, cache=cache, start=start, stop=stop, user_share=user_share
+    )
+    plan = evaluation.Plan(
+        model=model,
+        given=given,
+        warm_up=warm_up,
+        contest=contest,
+        baselines=baselines,
+        ablate=bool(report) if ablate is None else ablate,
+        compare={str(path): load_config(path) for path in compare or ()},
+        slices=tuple(slices) if slices else None if report else (),
+    )
+    if report:
+        from streamer_replay.evaluation.report import write_report
+
+        outputs.check_target(report, outputs.REPORT)
+    if submission:
+        if not (source and source.is_dir()):
+            raise StreamerError("--submission needs an Avito folder.")
+        outputs.check_target(submission, outputs.SUBMISSION)
+
+    result = evaluation.evaluate(source, config, options, plan)
+    if as_json:
+        print(json.dumps({key: value for key, value in result.items() if key != "curves"}, allow_nan=False))
+    else:
+        print_result(result, slices=bool(slices))
+    if report:
+        write_report(result, report)
+        get_logger(__name__).info("Wrote the report", file=str(report))
+    if submission and source:
+        rows = write_submission(source, config, options, model, submission)
+        get_logger(__name__).info(
+            "Wrote the submission", file=str(submission), rows=rows, synthetic=result["synthetic"]
+        )
