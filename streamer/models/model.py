@@ -92,7 +92,7 @@ class Model:
         learned.totals[state.USED_ROWS] = fade(self.table, self.changed, *kept)
         fade(learned.rows, np.empty(len(learned.rows), np.uint8), *kept)
         # A model that has forgotten everything should still know roughly how often people click.
-        learned.totals[state.CLICKS :] *= max(ftrl_kept, 0.5)
+        learned.totals[state.CLICKS :] *= max(min(ftrl_kept, probit_kept), 0.5)
         if not self.setup.fixed_adpredictor:
             t, spread = self._blank_event()
             offset = learned.offsets[state.PROBIT_OFFSET]

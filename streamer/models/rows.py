@@ -56,7 +56,9 @@ def small_rows(
         w = pull(row[Z], setup.l1) / (ridge + slowing * known)
         s2 = 1 / (precision + row[TAU])
         mu = row[NU] * s2
-        if max(abs(w), abs(per_mean * mu) + abs(per_variance * (1 / precision - s2))) < _PRUNE:
+        effect = max(abs(w), abs(per_mean * mu) + abs(per_variance * (1 / precision - s2)))
+        # A weight that is known to be near zero stays, or exploration would take it for a new one.
+        if effect < _PRUNE and row[TAU] < precision / 2:
             continue
         out[i, 0], out[i, 1] = _shrink(w, ridge, slowing, known, row[N])
         out[i, 2], out[i, 3] = _shrink(mu, precision, 1.0, row[TAU], row[TAU])
