@@ -26,7 +26,7 @@ def load_delimited(path: Path, copy: Path, scratch: Scratch, table: str, options
     width = _shape(rows)[1]
     if width < 2:
         raise TableError(f"{path}: found no columns separated by commas, semicolons, tabs or '|'.")
-    start, header = _find_header(rows, width, options.label)
+    start, header = _find_header(rows, width, options)
     names = _names(path, header, width, options.columns)
 
     # Most TSV files have no quoting, and a quote in a search query there must not swallow the next rows.
@@ -63,27 +63,27 @@ def _shape(rows: list[list[str]]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _find_header(rows: list[list[str]], width: int, label: str | None) -> tuple[int, list[str] | None]:
+def _find_header(rows: list[list[str]], width: int, options: TableOptions) -> tuple[int, list[str] | None]:
     """The number of lines before the data, and the header among them."""
 
     def is_data(row: list[str]) -> bool:
+        # A lone "y" or "t" is more often a name than a label, unless the user had to give the names.
         return any(
-            cell.lower() in LABELS or _NUMBER_OR_DATE.fullmatch(cell)
+            _NUMBER_OR_DATE.fullmatch(cell) or (cell.lower() in LABELS and (len(cell) > 1 or options.columns))
             for cell in row
-            if len(cell) > 1 or cell.isdigit()
         )
 
-    full = [(at, row) for at, row in enumerate(rows) if 2 * sum(map(bool, row)) > width]
-    for at, row in full[:10]:
-        if label and not is_data([label]) and fold(label) in map(fold, row):
+    # Spreadsheets pad a title with separators to the table's width.
+    wide = [(at, row) for at, row in enumerate(rows) if sum(map(bool, row)) > 1 and 2 * len(row) > width]
+    if options.label and not options.columns and not is_data([options.label]):
+        for at, row in wide[:10]:
+            if fold(options.label) in map(fold, row):
+                return at + 1, row
+    for at, row in [(at, row) for at, row in wide if 2 * sum(map(bool, row)) > width][:1] or wide[:1]:
+        is_numbered = width > 2 and row == [str(position) for position in range(width)]
+        if is_numbered or not is_data(row):
             return at + 1, row
-    if full:
-        at, row = full[0]
-        if not is_data(row) or [cell for cell in row if cell] == [str(i) for i in range(max(width, 3))]:
-            return at + 1, row
-    return next(
-        at for at, row in enumerate(rows) if (len(row) > 1 and is_data(row)) or len(row) == width
-    ), None
+    return next((at for at, row in enumerate(rows) if len(row) > 1 and is_data(row)), 0), None
 
 
 def _names(path: Path, header: list[str] | None, width: int, given: tuple[str, ...]) -> list[str]:

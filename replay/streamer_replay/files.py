@@ -56,8 +56,11 @@ def _load(path: Path, copy: Path, scratch: Scratch, table: str, options: TableOp
         if magic in _OTHER_FORMATS:
             raise TableError(f"{path} is {_OTHER_FORMATS[magic]}. Give CSV, TSV, JSON Lines or Parquet.")
         if magic == b"PAR1":
-            with copy.open("wb") as target:
-                shutil.copyfileobj(source, target)
+            if zipped:
+                with copy.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+            else:
+                copy.symlink_to(path.resolve())
             return _load_parquet(path, copy, scratch, table)
         # The copy has one kind of line end, which DuckDB needs, and a name that it cannot take for a pattern.
         with copy.open("w", encoding="utf-8", newline="\n") as text:
@@ -68,7 +71,7 @@ def _load(path: Path, copy: Path, scratch: Scratch, table: str, options: TableOp
         raise TableError(f"{path} is empty.")
     if "\0" in head:
         raise TableError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.")
-    if head.lstrip("[ \t\n").startswith("{"):
+    if head.lstrip("[ \t\n").startswith("{") or any(map(_is_object, head.splitlines()[:3])):
         return _load_json(path, copy, scratch, table)
     return load_delimited(path, copy, scratch, table, options)
 

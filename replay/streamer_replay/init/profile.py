@@ -67,9 +67,8 @@ class Profile:
 
     def gives_label_away(self) -> bool:
         """Whether it is filled in only after a click, or has other values for clicks than for the rest."""
-        groups = self._scratch.db.sql(
-            f"SELECT count(*) FILTER (label = 0), count(*) FILTER (label = 1) FROM sample GROUP BY {self._text}"
-        ).fetchall()
+        by_label = "count(*) FILTER (label = 0), count(*) FILTER (label = 1)"
+        groups = self._scratch.db.sql(f"SELECT {by_label} FROM sample GROUP BY {self._text}").fetchall()
         counts = np.array(groups, np.int64)
         totals = counts.sum(axis=0)
         if totals.min() < 3 or totals.sum() < 10:

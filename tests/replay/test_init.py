@@ -1,0 +1,115 @@
+import csv
+import json
+import random
+
+import pytest
+from typer.testing import CliRunner
+
+from streamer.cli import app
+from streamer.config import load_config
+from streamer.errors import ConfigError
+from streamer_replay.init import propose, write_config
+from streamer_replay.tables import TableOptions, open_table
+from tests.replay.reading import decoded, write
+
+T = 1_700_000_000
+
+
+def table(folder, rows):
+    with (folder / "log.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return folder / "log.csv"
+
+
+def initialised(folder, path, **options):
+    write_config(propose(path, TableOptions(**options)), folder / "streamer.toml")
+    return load_config(folder / "streamer.toml")
+
+
+def test_columns_are_sorted_by_use_and_leaks_are_left_out(tmp_path):
+    draw = random.Random(0)
+    rows = []
+    for row in range(1000):
+        ad = draw.choice([3, 41, 1005, 15706])
+        clicked = draw.random() < (0.7 if ad == 3 else 0.02)
+        rows.append(
+            {
+                "ImpressionID": f"{row:05}",
+                "shown": f"2024-03-13 08:{row % 60:02}:00",
+                "A": ad,
+                "B": int(draw.expovariate(0.2)),
+                "C": round(draw.random(), 3),
+                "D": f"red shoes {draw.randrange(40)}",
+                "trace": f"{draw.getrandbits(64):x}",
+                "opened": f"2024-03-13 09:{row % 60:02}:00" if clicked else "",
+                "spent": draw.randint(1, 500) if clicked else 0,
+                "state": "followed" if clicked else draw.choice(["seen", "hidden"]),
+                "won": int(clicked),
+            }
+        )
+    proposal = propose(table(tmp_path, rows), TableOptions(label="won"))
+    assert (proposal.id, proposal.time, proposal.click_time) == (("ImpressionID",), "shown", "opened")
+    assert proposal.features == {"A": "categorical", "B": "numeric", "C": "numeric", "D": "text"}
+    assert {proposal.left_out[name] for name in ("opened", "spent", "state")} == {"it gives the label away"}
+    assert "its own value" in proposal.left_out["trace"]
+
+
+def test_a_few_nested_events_are_enough(tmp_path):
+    events = [
+        {
+            "request_id": f"r{i}",
+            "meta": {"ts": T + i},
+            "ad_id": i,
+            "user": {"tags": [i], "age": 30},
+            "query": "tv",
+        }
+        for i in range(3)
+    ]
+    config = initialised(tmp_path, write(tmp_path, "\n".join(map(json.dumps, events))))
+    assert (config.clicks.format, config.clicks.id, config.clicks.time) == ("json", "request_id", "meta.ts")
+    features = config.features
+    assert (features.categorical, features.numeric, features.text) == (
+        ("ad_id", "user.tags"),
+        ("user.age",),
+        ("query",),
+    )
+
+
+def test_odd_names_stay_text_and_features_keep_their_values(tmp_path):
+    odd = ['a"b\\', "x'); DROP TABLE log; --", "] # \x7f", "город 🙂", "price.net", "id", "time"]
+    path = table(tmp_path, [{**dict.fromkeys(odd, "v"), "click": row % 2} for row in range(4)])
+    config = initialised(tmp_path, path, label="click")
+    assert config.features.fields == tuple(sorted(odd))
+    with open_table(path, TableOptions(label="click"), config) as rows:
+        event = decoded(rows, config)[0][0]
+    assert event[odd[1]] == event["price"]["net"] == event["id"] == event["time"] == "v"
+
+
+def test_init_never_overwrites(tmp_path):
+    path, out = write(tmp_path, "ad,click\n7,1\n"), write(tmp_path, "mine", "streamer.toml")
+    assert isinstance(CliRunner().invoke(app, ["init", str(path), "-c", str(out)]).exception, ConfigError)
+    with pytest.raises(ConfigError, match="exists already"):
+        write_config(propose(path, TableOptions()), out)
+    assert out.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "time", "rows", "positives", "categorical", "numeric"),
+    [
+        ("avazu.csv", "click", "hour", 9_999, 1_706, 21, 0),
+        ("criteo.tsv", "column1", None, 10_000, 2_182, 26, 13),
+        ("talkingdata.csv", "is_attributed", "click_time", 100_000, 227, 5, 0),
+        ("open-bandit.csv", "click", "timestamp", 10_000, 69, 6, 1),
+    ],
+)
+def test_public_tables_need_only_their_label(
+    real_data, tmp_path, name, label, time, rows, positives, categorical, numeric
+):
+    config = initialised(tmp_path, real_data / name, label=label)
+    assert (len(config.features.categorical), len(config.features.numeric)) == (categorical, numeric)
+    with open_table(real_data / name, TableOptions(label=label), config) as log:
+        labels = [label for batch in log for label in batch.labels.tolist()]
+    assert (config.impressions.time, log.real_times) == (time or "time", bool(time))
+    assert (len(labels), sum(labels)) == (rows, positives)
