@@ -10,17 +10,27 @@ class ConfigError(StreamerError):
 
 
 class EventError(StreamerError, ValueError):
-    """An event cannot be read, or is past a limit."""
+    """An event cannot be read, or is past a limit. `index` says which of several; None is their context."""
+
+    def __init__(self, message: str, index: int | None = 0) -> None:
+        super().__init__(message)
+        self.index = index
 
 
 class FormatError(StreamerError):
-    """Something that Streamer stored is damaged, or comes from a newer release."""
+    """Something that Streamer stored cannot be read."""
+
+
+class NewerFormatError(FormatError):
+    """It comes from a later release. Unlike damage, it must not be passed over."""
 
 
 def check_format(what: str, found: object, supported: int) -> None:
     """Refuse stored data whose format version this release cannot read."""
-    if found != supported:
-        raise FormatError(
-            f"{what} has format version {found}, but this release reads version {supported}. "
+    if isinstance(found, int) and found > supported:
+        raise NewerFormatError(
+            f"{what} has format version {found}, but this release reads up to version {supported}. "
             "Upgrade Streamer."
         )
+    if found != supported:
+        raise FormatError(f"{what} has no valid format version")

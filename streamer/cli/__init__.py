@@ -9,8 +9,12 @@ import sys
 import typer
 
 from streamer.cli.avito import generate
+from streamer.cli.broker import broker
+from streamer.cli.evaluate import evaluate
 from streamer.cli.init import init
 from streamer.cli.replay import replay
+from streamer.cli.scoring import score
+from streamer.cli.service import examples, run, status
 from streamer.errors import StreamerError
 
 app = typer.Typer(
@@ -19,11 +23,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+for command in (broker, run, status, examples, score):
+    app.command()(command)
 app.command()(init)
+app.command()(evaluate)
 app.add_typer(replay, name="replay")
 app.add_typer(generate, name="generate")
 
 _EXTRAS = {"duckdb": "replay", "pyarrow": "replay", "py7zr": "replay", "jgo": "broker"}
+_EXTRAS |= {"jinja2": "report", "plotly": "report", "sklearn": "baselines", "xgboost": "baselines"}
 
 
 @app.callback()
@@ -48,3 +56,8 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:
         sys.exit(f"error: {error}")
+    except Exception as error:
+        # Named, not imported: the client is not loaded until a command needs it.
+        if type(error).__name__ != "KafkaException":
+            raise
+        sys.exit(f"error: Kafka: {error.args[0].str()}")

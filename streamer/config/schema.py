@@ -3,15 +3,16 @@
 import re
 from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from msgspec import Meta, field
 
-from streamer.config.models import AdPredictor, Ftrl
+from streamer.config.models import Admission, AdPredictor, Ftrl
 from streamer.config.values import Duration, Section
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Kind = Literal["categorical", "numeric", "text", "cross"]
+OwnTopic = Literal["examples", "rejects", "snapshots", "checkpoints", "control"]
 MAX_GROUPS = 1024
 
 
@@ -127,10 +128,28 @@ class FeatureSpec(Section, frozen=True):
 
 class Snapshots(Section, frozen=True):
     every: Duration = Duration.parse("10s")
+    full_every: Duration = Duration.parse("10m")
+    keep: Duration = Duration.parse("1h")
+    exact: bool = False
 
     def __post_init__(self) -> None:
         if self.every < 100:
             raise ValueError("every must be at least 100ms")
+
+
+class Gate(Section, frozen=True):
+    patience: Duration = Duration.parse("30m")
+
+
+class Checkpoints(Section, frozen=True):
+    every: Duration = Duration.parse("1h")
+
+
+class Monitoring(Section, frozen=True):
+    host: str = "127.0.0.1"
+    #: None takes the first free port from 9464 on; 0 serves nothing.
+    port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    slices: Annotated[tuple[Name, ...], Meta(max_length=8)] = ()
 
 
 class Config(Section, frozen=True, kw_only=True):
@@ -145,23 +164,32 @@ class Config(Section, frozen=True, kw_only=True):
     features: FeatureSpec
     ftrl: Ftrl = Ftrl()
     adpredictor: AdPredictor = AdPredictor()
+    admission: Admission = Admission()
     snapshots: Snapshots = Snapshots()
+    gate: Gate = Gate()
+    checkpoints: Checkpoints = Checkpoints()
+    monitoring: Monitoring = Monitoring()
 
     def __post_init__(self) -> None:
         _check_topic_part("name", self.name)
         _check_topic_part("model", self.model)
-        own = [self.topic(kind) for kind in ("examples", "rejects", "snapshots", "checkpoints")]
+        own = [self.topic(kind) for kind in get_args(OwnTopic)]
         if len({self.impressions.topic, self.clicks.topic, *own}) < len(own) + 2:
             raise ValueError("impressions, clicks and Streamer's own topics must all be different topics")
         if len(self.impressions.id_paths) != len(self.clicks.id_paths):
             raise ValueError("impressions.id and clicks.id must have the same number of parts")
         for dropped in self.examples.drop:
-            for name in self.features.fields:
+            for name in (*self.features.fields, *self.monitoring.slices):
                 if name == dropped or name.startswith(dropped + "."):
-                    raise ValueError(f"examples.drop removes {name!r}, which [features] needs")
+                    raise ValueError(f"examples.drop removes {name!r}, which the learner needs")
 
-    def topic(self, kind: Literal["examples", "rejects", "snapshots", "checkpoints"]) -> str:
+    def topic(self, kind: OwnTopic) -> str:
         return f"{self.name}.{kind}"
+
+    @property
+    def checkpoint_every_ms(self) -> int:
+        """A learner with an empty disk needs every example since the last checkpoint."""
+        return min(self.checkpoints.every, self.examples.retention // 4)
 
     @property
     def join_group(self) -> str:

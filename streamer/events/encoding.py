@@ -11,6 +11,7 @@ import numpy as np
 
 from streamer.errors import EventError
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, Problem
+from streamer.events.times import to_iso
 
 
 def _plain(value: object) -> object:
@@ -78,3 +79,28 @@ def _from_odd_json(message: bytes) -> bytes:
 def to_python(event: bytes) -> Any:
     """Decode an event that the scanner has accepted."""
     return msgpack.unpackb(event, strict_map_key=False, unicode_errors="replace")
+
+
+def value_at(event: object, name: str) -> Any:
+    """The field with a dotted name in a decoded event, or None."""
+    if not isinstance(event, dict):
+        return None
+    for key, value in reversed(event.items()):
+        if str(key) == name:
+            return value
+        if name.startswith(f"{key}.") and (found := value_at(value, name[len(str(key)) + 1 :])) is not None:
+            return found
+    return None
+
+
+def to_json(value: object) -> bytes:
+    """Binary strings become Base64, and numbers that are not finite become null."""
+    return msgspec.json.encode(_printable(value))
+
+
+def _printable(value: object) -> object:
+    if isinstance(value, dict):
+        return {key if isinstance(key, str) else str(key): _printable(item) for key, item in value.items()}
+    if isinstance(value, msgpack.Timestamp):
+        return to_iso(value.to_unix_nano() // 10**6) if 0 <= value.seconds < 2**37 else value.seconds
+    return list(map(_printable, value)) if isinstance(value, list | tuple) else value

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient as AdminClient
 
 from streamer.errors import ConfigError, StreamerError
 from streamer.logs import get_logger
@@ -15,6 +15,17 @@ REQUEST_TIMEOUT_S = 10.0
 
 _Client = TypeVar("_Client")
 _COMPLAINT_INTERVAL_S = 30.0
+_LASTING = {
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.INVALID_SESSION_TIMEOUT,
+    KafkaError.INVALID_TRANSACTION_TIMEOUT,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.OFFSET_METADATA_TOO_LARGE,
+}
 log = get_logger(__name__)
 
 
@@ -22,7 +33,7 @@ class BrokerError(StreamerError):
     """The cluster cannot be reached, or refuses a request."""
 
 
-class _Complaints:
+class Complaints:
     """librdkafka reports every failed reconnect. This logs now and then, and keeps the last cause."""
 
     def __init__(self, quiet: bool = False) -> None:
@@ -47,7 +58,7 @@ def _create(
     shared = {
         "client.id": "streamer",
         "log_level": 0,
-        "error_cb": _Complaints(),
+        "error_cb": Complaints(),
         "reconnect.backoff.max.ms": 2000,
     }
     try:
@@ -81,11 +92,9 @@ def consumer(
         "check.crcs": True,
         **(tuning or {}),
     }
-    if properties.get("group.protocol") == "consumer":
-        # Under that protocol these are the broker's settings, and the client refuses them.
-        del defaults["session.timeout.ms"], defaults["heartbeat.interval.ms"]
     required = {
         "group.id": group,
+        "group.protocol": "classic",
         "isolation.level": "read_committed",
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
@@ -99,13 +108,13 @@ def consumer(
 
 def admin(properties: Properties, complaints: Callable[[KafkaError], None] | None = None) -> AdminClient:
     # Without this, asking about a missing topic would create it.
-    required = {"allow.auto.create.topics": False, "error_cb": complaints or _Complaints()}
+    required = {"allow.auto.create.topics": False, "error_cb": complaints or Complaints()}
     return _create(AdminClient, {}, properties, required)
 
 
 def connect(properties: Properties, timeout_s: float = REQUEST_TIMEOUT_S) -> AdminClient:
     """An admin client, once the cluster has answered."""
-    complaints = _Complaints(quiet=True)
+    complaints = Complaints(quiet=True)
     client = admin(properties, complaints)
     deadline_s = time.monotonic() + timeout_s
     while True:
@@ -125,6 +134,13 @@ def connect(properties: Properties, timeout_s: float = REQUEST_TIMEOUT_S) -> Adm
                 f"cannot reach Kafka at {servers}: {cause.str()}. "
                 "Check bootstrap.servers and security.protocol under [kafka], or start `streamer broker`."
             )
+
+
+def raise_if_lasting(error: KafkaException) -> None:
+    """Most errors pass, and the caller tries again. These need a person."""
+    cause = error.args[0]
+    if isinstance(cause, KafkaError) and cause.code() in _LASTING:
+        raise BrokerError(f"Kafka refuses: {cause.str()}. `streamer doctor` says what is needed.") from None
 
 
 def describe(error: KafkaException) -> str:

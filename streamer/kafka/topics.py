@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from streamer.config import Config
+from streamer.config.schema import OwnTopic
 from streamer.errors import ConfigError
 from streamer.kafka.clients import REQUEST_TIMEOUT_S, BrokerError, describe
 
@@ -66,6 +68,12 @@ def end_offsets(
     return _offsets(admin, topic, OffsetSpec.latest(), committed, timeout_s)
 
 
+def extent(admin: AdminClient, name: str) -> tuple[int, int]:
+    """The first offset and the high watermark of a topic with one partition."""
+    topic = Topic(name, "", range(1))
+    return first_offsets(admin, topic)[0], end_offsets(admin, topic)[0]
+
+
 def offsets_at(admin: AdminClient, topic: Topic, arrival_ms: int) -> dict[int, int]:
     """Each partition's first record stamped at or after a time, or else its end."""
     ends = end_offsets(admin, topic, committed=True)
@@ -120,34 +128,44 @@ def _await_leaders(admin: AdminClient, name: str) -> Topic:
 
 def own_topic_settings(config: Config) -> dict[str, dict[str, object]]:
     """The settings of the topics that Streamer writes. Each has one partition."""
-    shared = {"cleanup.policy": "delete", "max.message.bytes": 1_048_588}
-    # Models are trimmed behind a newer one. By age, Kafka would delete the only model of a stopped learner.
-    kept = {**shared, "retention.ms": -1, "retention.bytes": -1, "segment.bytes": _SEGMENT_BYTES}
+    shared = {"max.message.bytes": 1_048_588, "retention.bytes": -1, "segment.bytes": _SEGMENT_BYTES}
+    by_age = {**shared, "cleanup.policy": "delete", "retention.ms": int(config.examples.retention)}
+    by_key = {**shared, "cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0.3}
     return {
-        config.topic("examples"): {
-            **shared,
-            "retention.ms": int(config.examples.retention),
-            "retention.bytes": -1,
-        },
-        config.topic("rejects"): {
-            **shared,
-            "retention.ms": int(config.examples.retention),
-            "retention.bytes": 16 * _SEGMENT_BYTES,
-            "segment.bytes": _SEGMENT_BYTES,
-        },
-        config.topic("snapshots"): kept,
-        config.topic("checkpoints"): kept,
+        config.topic("examples"): {**by_age, "segment.bytes": 4 * _SEGMENT_BYTES},
+        config.topic("rejects"): {**by_age, "retention.bytes": 16 * _SEGMENT_BYTES},
+        # The learner trims behind a newer model. By age, Kafka would delete the only model of a stopped one.
+        config.topic("snapshots"): {**by_age, "retention.ms": -1},
+        config.topic("checkpoints"): by_key,
+        config.topic("control"): {**by_key, "segment.bytes": 1 << 20},
     }
 
 
-def create_own_topics(admin: AdminClient, config: Config, names: Iterable[str] | None = None) -> None:
+def faults_of_own_topic(admin: AdminClient, topic: Topic, wanted: Mapping[str, object]) -> list[str]:
+    """The ways in which a topic that someone else created would lose or disorder what is written to it."""
+    found = settings_of(admin, topic.name)
+    needed = {"cleanup.policy": wanted["cleanup.policy"]}
+    if wanted.get("retention.ms") == -1:
+        needed |= {"retention.ms": -1, "retention.bytes": -1}
+    faults = [
+        f"{key}={value} (it is {found[key]})" for key, value in needed.items() if found[key] != str(value)
+    ]
+    if int(found["max.message.bytes"]) < 1_000_000:
+        faults.append(f"max.message.bytes of at least 1000000 (it is {found['max.message.bytes']})")
+    if len(topic.partitions) != 1:
+        faults.append(f"one partition (it has {len(topic.partitions)})")
+    return faults
+
+
+def create_own_topics(admin: AdminClient, config: Config, kinds: Iterable[OwnTopic]) -> None:
     wanted = own_topic_settings(config)
-    for name in names or wanted:
-        topic = create_topic(admin, name, 1, wanted[name])
-        if name == config.topic("rejects"):
-            continue
-        if len(topic.partitions) != 1:
+
+    def create(name: str) -> None:
+        if faults := faults_of_own_topic(admin, create_topic(admin, name, 1, wanted[name]), wanted[name]):
             raise ConfigError(
-                f"the topic {name!r} has {len(topic.partitions)} partitions, but its order matters. "
-                "Create it again with one, or choose another `name`."
+                f"the topic {name!r} needs {' and '.join(faults)}. Streamer alters no existing topic: "
+                "change it, or choose another `name`."
             )
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(create, map(config.topic, kinds)))

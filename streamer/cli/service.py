@@ -1,0 +1,56 @@
+import signal
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+
+
+def run(
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    role: Annotated[Literal["join", "learn"] | None, typer.Option(help="Run only one of the two roles.")] = None,
+    drain: Annotated[
+        bool,
+        typer.Option("--drain", help="Take the topics as complete: work to their end, publish and exit."),
+    ] = False,
+) -> None:
+    """Run the service: join impressions with clicks, learn, and publish snapshots."""
+    import gc
+
+    from streamer.config import load_config
+    from streamer.service.runner import ROLES, Service
+
+    service = Service(load_config(config_file), [each for each in ROLES if role in (None, each)], drain)
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: service.stop())
+    # Every Kafka message is an object that the collector tracks, though none is ever part of a cycle.
+    gc.set_threshold(100_000)
+    service.run()
+
+
+def examples(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Print the committed examples so far, as JSON Lines."""
+    from streamer.config import load_config
+    from streamer.events.encoding import to_json
+    from streamer.service.examples import read_examples
+
+    sys.stdout.buffer.writelines(
+        to_json(example) + b"\n" for example in read_examples(load_config(config_file))
+    )
+    sys.stdout.flush()
+
+
+def status(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show progress, the ledger and each model's quality."""
+    import json
+
+    from streamer.cli.status_view import show_status
+    from streamer.config import load_config
+    from streamer.service.status import read_status
+
+    report = read_status(load_config(config_file))
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        show_status(report)

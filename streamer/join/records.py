@@ -1,0 +1,93 @@
+"""What the joiner is given: records, and news of where each partition ends."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamer.events.batch import Batch
+from streamer.kernels import I64
+
+#: Beyond every time, with room to add a duration.
+NEVER = 2**62
+
+
+@dataclass(frozen=True)
+class Records:
+    """Consecutive records of one partition, as msgpack."""
+
+    events: Batch
+    offsets: I64
+    #: When each reached the broker, by its record timestamp.
+    arrival_ms: I64
+
+
+class Survey(NamedTuple):
+    """Every partition's end, as the broker gave it in answer to a question put at `asked_ms`."""
+
+    asked_ms: int
+    impression_ends: dict[int, int]
+    click_ends: dict[int, int]
+
+
+class Progress:
+    """How much of a partition has been read. Silence proves nothing: only a survey confirms an end."""
+
+    def __init__(self, next_offset: int, final: bool) -> None:
+        self.next_offset = next_offset
+        self.end_offset = NEVER
+        #: Whatever had reached the partition by this time has been read.
+        self.confirmed_ms = -NEVER
+        self.last_arrival_ms: int | None = None
+        self._final = final
+        #: The oldest and the newest surveyed end that reading has yet to reach.
+        self._goals: list[tuple[int, int]] = []
+
+    @property
+    def at_end(self) -> bool:
+        return self.next_offset >= self.end_offset
+
+    @property
+    def complete(self) -> bool:
+        """Nothing more will ever come."""
+        return self._final and self.at_end
+
+    def surveyed(self, end_offset: int, asked_ms: int) -> None:
+        self.end_offset = end_offset
+        self._goals[1:] = [(end_offset, asked_ms)]
+        self.reached(self.next_offset)
+
+    def reached(self, next_offset: int) -> None:
+        """Reading has come this far, perhaps over transaction markers and aborted records."""
+        self.next_offset = max(self.next_offset, next_offset)
+        while self._goals and self._goals[0][0] <= self.next_offset:
+            self.confirmed_ms = NEVER if self._final else self._goals[0][1]
+            if self.last_arrival_ms is None:
+                self.last_arrival_ms = self._goals[0][1]
+            del self._goals[0]
+
+    def read(self, records: Records) -> I64:
+        """Returns the arrival times. A record that follows a confirmed end came later, whatever its stamp."""
+        arrival_ms = records.arrival_ms
+        if self.confirmed_ms != NEVER:
+            arrival_ms = np.maximum(arrival_ms, self.confirmed_ms)
+        self.last_arrival_ms = int(arrival_ms[-1])
+        self.reached(int(records.offsets[-1]) + 1)
+        return arrival_ms
+
+    def idle_for(self, duration_ms: int) -> bool:
+        return self.last_arrival_ms is not None and self.confirmed_ms - self.last_arrival_ms >= duration_ms
+
+
+class Reject(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    #: A `Problem`.
+    problem: int
+
+    @classmethod
+    def each(cls, topic: str, partition: int, offsets: I64, problems: I64) -> list[Self]:
+        return [
+            cls(topic, partition, *pair) for pair in zip(offsets.tolist(), problems.tolist(), strict=True)
+        ]

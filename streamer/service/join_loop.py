@@ -1,0 +1,197 @@
+"""Feeds a joiner from the two topics, and commits what it puts out."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from streamer.config import Config
+from streamer.errors import StreamerError
+from streamer.join.joiner import Joiner
+from streamer.join.ledger import total_counts
+from streamer.join.rate import DELAY_EDGES_MS
+from streamer.join.records import NEVER, Survey
+from streamer.join.report import JoinReport, report_on
+from streamer.join.start import find_start
+from streamer.kafka.membership import Lease
+from streamer.logs import get_logger
+from streamer.service.join_notices import Notices
+from streamer.service.join_topics import JoinTopics
+
+_FETCH_RECORDS = 10_000
+_WAIT_S = 0.1
+_COMMIT_MS = 200
+_COMMIT_BYTES = 16 << 20
+_IDLE_COMMIT_MS = 5000
+_SURVEY_MS = 250
+_EAGER_SURVEY_MS = 50
+_STILL_MS = 1000
+
+log = get_logger(__name__)
+
+
+class JoinLoop:
+    """After any KafkaException from `turn`, call `forget`: it starts again from what was committed."""
+
+    #: A partition is read on while it has less than this waiting, and paused when it has many times more.
+    low_bytes = 1 << 20
+    pause_bytes = 128 << 20
+
+    def __init__(
+        self, config: Config, topics: JoinTopics, clock: Callable[[], int], drain: bool = False
+    ) -> None:
+        self._config, self._topics, self._clock, self._drain = config, topics, clock, drain
+        self._notices = Notices()
+        self._first_survey = topics.survey() if drain else None
+        self._surveyed_ms = self._committed_ms = -NEVER
+        self._lease: Lease | None = None
+        self._joiner: Joiner | None = None
+        self._paused: set[int] = set()
+        self._unsurveyed_clicks = False
+        self._committed = ""
+        self._counts = Counter[str]()
+        self._delays = np.zeros(len(DELAY_EDGES_MS), np.int64)
+        self.report = JoinReport(moved_ms=clock())
+        self.finished = False
+
+    def forget(self) -> None:
+        self._lease = self._joiner = None
+
+    def turn(self) -> None:
+        lease = self._topics.lease(0 if self._joiner else _WAIT_S)
+        if lease is not self._lease:
+            self.forget()
+            self._joiner = self._begin(lease)
+            self._lease = lease
+        joiner = self._joiner
+        if lease is None or joiner is None:
+            self.report = self.report.without_partitions(self._clock() if lease else None)
+            self.finished = self._drain and lease is not None and self._group_is_drained()
+            return
+        fetched = self._fetch(joiner)
+        since_ms = self._clock() - self._surveyed_ms
+        blocked = self._unsurveyed_clicks and joiner.waiting_for in ("clicks", "window") and fetched
+        if since_ms >= (_EAGER_SURVEY_MS if blocked else _SURVEY_MS):
+            self._survey(joiner)
+        elif not fetched:
+            return
+        while joiner.output_bytes < _COMMIT_BYTES and joiner.step(self._clock()):
+            pass
+        self._notices.outage(joiner.guard.holding, self._clock())
+        drained = self._drain and _is_empty(joiner)
+        since_ms = self._clock() - self._committed_ms
+        if joiner.output_bytes >= _COMMIT_BYTES or since_ms >= (
+            _COMMIT_MS if drained or joiner.has_output else _IDLE_COMMIT_MS
+        ):
+            self._commit(lease, joiner)
+            self.finished = drained and self._group_is_drained()
+
+    def finish(self) -> None:
+        """Commit what is ready, before stopping."""
+        if self._lease and self._joiner and self._joiner.has_output:
+            self._commit(self._lease, self._joiner)
+        self._notices.counted(Counter(), self._clock(), last_call=True)
+
+    def _begin(self, lease: Lease | None) -> Joiner | None:
+        topics = self._topics
+        topics.impressions.read_from({})
+        topics.clicks.read_from({})
+        if lease is None or not lease.partitions:
+            return None
+        topics.take_over(lease)
+        committed = topics.committed()
+        self._counts = total_counts(committed[number] for number in lease.partitions & committed.keys())
+        extents = topics.impressions.extent_of_topic(), topics.clicks.extent_of_topic()
+        start = find_start(self._config.join, lease.partitions, committed, *extents, self._clock())
+        topics.impressions.read_from(
+            {number: position.reread_offset for number, position in start.positions.items()}
+        )
+        topics.clicks.read_from(start.click_offsets)
+        log.info("joining", partitions=sorted(lease.partitions), window=str(self._config.join.window))
+        self._paused, self._committed, self._surveyed_ms, self._committed_ms = set(), "", -NEVER, -NEVER
+        self._delays[:] = 0
+        return Joiner(self._config, start, partial(topics.count_impressions, lease), final=self._drain)
+
+    def _fetch(self, joiner: Joiner) -> bool:
+        """Clicks first, since reading them ahead is what lets impressions pass straight through."""
+        config, topics, now_ms = self._config, self._topics, self._clock()
+        hungry = self._hungry_partitions(joiner)
+        clicks = None
+        if wanted := joiner.wanted_click_partitions():
+            topics.clicks.pause_only(joiner.clicks.partitions.keys() - wanted)
+            clicks = topics.clicks.fetch(_FETCH_RECORDS, 0 if hungry else _WAIT_S)
+            for number, records in clicks.records:
+                self._notices.refused(config.clicks, joiner.add_clicks(number, records), now_ms)
+                self._unsurveyed_clicks = True
+            for number, end in clicks.ends.items():
+                joiner.clicks.partitions[number].progress.reached(end)
+        got_clicks = clicks is not None and bool(clicks.records or clicks.ends)
+        if not hungry:
+            if not wanted and joiner.output_bytes < _COMMIT_BYTES:
+                topics.lease(_WAIT_S)
+            return got_clicks
+        impressions = topics.impressions.fetch(_FETCH_RECORDS, 0 if got_clicks else _WAIT_S)
+        for number, records in impressions.records:
+            self._notices.refused(config.impressions, joiner.add_impressions(number, records), now_ms)
+        for number, end in impressions.ends.items():
+            joiner.waiting[number].progress.reached(end)
+        return got_clicks or bool(impressions.records or impressions.ends)
+
+    def _hungry_partitions(self, joiner: Joiner) -> list[int]:
+        """A pause throws away what was prefetched, so it is the last resort. Mostly, not asking is enough."""
+        hungry = [n for n, w in joiner.waiting.items() if w.bytes < self.low_bytes or w.lacks_witnesses]
+        high_bytes = max(self.pause_bytes // len(joiner.waiting), 4 * self.low_bytes)
+        self._paused |= {number for number, waiting in joiner.waiting.items() if waiting.bytes > high_bytes}
+        self._paused -= set(hungry)
+        self._topics.impressions.pause_only(self._paused)
+        return hungry
+
+    def _survey(self, joiner: Joiner) -> None:
+        survey = self._checked_survey()
+        for number in sorted(survey.click_ends.keys() - joiner.clicks.partitions.keys()):
+            joiner.clicks.open(number, 0, lost=False)
+            self._topics.clicks.also_read(number, 0)
+        joiner.surveyed(survey)
+        self._surveyed_ms, self._unsurveyed_clicks = self._clock(), False
+        self.report = report_on(joiner, self._config.join, self.report, self._clock())
+
+    def _checked_survey(self) -> Survey:
+        survey = self._topics.survey()
+        if self._first_survey and survey[1:] != self._first_survey[1:]:
+            raise StreamerError(
+                "--drain takes the topics as complete, but they are still growing, so impressions whose clicks "
+                "are yet to come would be learned as negatives. Stop their producers, or run without --drain."
+            )
+        return survey
+
+    def _commit(self, lease: Lease, joiner: Joiner) -> None:
+        while (
+            self._first_survey and self._checked_survey().asked_ms - self._first_survey.asked_ms < _STILL_MS
+        ):
+            self._topics.lease(_WAIT_S)
+        output = joiner.flush()
+        summary = repr(output.positions)
+        if summary != self._committed:
+            self._topics.commit(lease, output)
+        self._committed, self._committed_ms = summary, self._clock()
+        counts = total_counts(output.positions.values())
+        self._notices.counted(counts - self._counts, self._committed_ms)
+        self.report.counts = self.report.counts + (counts - self._counts)
+        self.report.delays = self.report.delays + joiner.delays - self._delays
+        self._counts, self._delays = counts, joiner.delays.copy()
+
+    def _group_is_drained(self) -> bool:
+        """Other joiners' partitions count too: one that is killed leaves its work to this one."""
+        committed, ends = self._topics.committed(), self._checked_survey().impression_ends
+        return all(
+            number in committed and committed[number].next_offset >= end for number, end in ends.items()
+        )
+
+
+def _is_empty(joiner: Joiner) -> bool:
+    """Clicks that no impression needs are read too, for the counts, as long as there is room for them."""
+    clicks_read = joiner.clicks.confirmed_ms == NEVER or joiner.clicks.half_full
+    return clicks_read and all(
+        waiting.progress.complete and not len(waiting) for waiting in joiner.waiting.values()
+    )

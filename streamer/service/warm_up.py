@@ -1,0 +1,41 @@
+"""Compiles or loads the kernels before a process joins its group, where a long pause would hold others up."""
+
+import msgspec
+import numpy as np
+
+from streamer.config import Config
+from streamer.config.schema import Clicks, Impressions, Join
+from streamer.events.batch import Batch
+from streamer.events.encoding import from_python
+from streamer.events.examples import Examples
+from streamer.join.blocks import Block
+from streamer.join.joiner import Joiner
+from streamer.join.position import Position
+from streamer.join.records import Records, Survey
+from streamer.join.start import Start
+from streamer.learner import state
+from streamer.learner.exporter import Exporter
+from streamer.learner.learner import Learner
+
+_EVENTS = Batch.of([from_python({"id": number, "time": 1}) for number in range(2000)])
+_OFFSETS = np.arange(len(_EVENTS))
+
+
+def warm_up_join(config: Config) -> None:
+    config = msgspec.structs.replace(config, impressions=Impressions(), clicks=Clicks(), join=Join())
+    joiner = Joiner(config, Start("", 1, {0: Position()}, {0: 0}, set()), lambda *_: 0, final=True)
+    joiner.add_impressions(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
+    joiner.add_clicks(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
+    joiner.surveyed(Survey(0, {0: len(_EVENTS)}, {0: len(_EVENTS)}))
+    joiner.step(0)
+    joiner.clicks.oldest_fresh_ms(0)
+
+
+def warm_up_learn(config: Config) -> None:
+    learner = Learner(
+        msgspec.structs.replace(config, features=msgspec.structs.replace(config.features, bits=8))
+    )
+    examples = Examples(_EVENTS, _OFFSETS, (_OFFSETS % 2).astype(np.uint8))
+    learner.learn_blocks([(0, Block(examples, "", np.zeros(len(_EVENTS), np.int32), _OFFSETS))])
+    Exporter(learner).snapshot(full=True).encode(config.snapshots.exact)
+    state.fingerprint(learner)

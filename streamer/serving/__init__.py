@@ -1,0 +1,1 @@
+"""Scoring in the ad server: following snapshots, scoring, ranking and HTTP."""

@@ -1,0 +1,138 @@
+"""Follows the snapshots topic in a thread, and hands over each whole model."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from confluent_kafka import KafkaError, KafkaException
+
+from streamer.errors import FormatError, NewerFormatError
+from streamer.kafka.clients import Properties, describe
+from streamer.kafka.reader import Reader, value_of
+from streamer.kafka.snapshots import last_label
+from streamer.logs import get_logger
+from streamer.serving.model import ServedModel
+from streamer.snapshots.chunks import Assembler, Parcel
+from streamer.snapshots.files import write_parcels
+
+_WAIT_S = 0.2
+_RETRY_S = 0.5
+_CACHE_S = 10.0
+_COMPLAIN_S = 30.0
+_TUNING = {
+    "max.partition.fetch.bytes": 8 << 20,
+    "queued.max.messages.kbytes": 32 << 10,
+    "fetch.wait.max.ms": 500,
+}
+
+log = get_logger(__name__)
+
+
+class Follower(threading.Thread):
+    def __init__(
+        self, topic: str, properties: Properties, cache: Path | None, deliver: Callable[[ServedModel], None]
+    ) -> None:
+        super().__init__(name="streamer-scorer", daemon=True)
+        self._reader = Reader(properties, topic, properties.get("group.id", f"{topic}.scorers"), _TUNING)
+        self._cache, self._deliver = cache, deliver
+        self._stopping = threading.Event()
+        self._model: ServedModel | None = None
+        self._delivered: ServedModel | None = None
+        #: The current model as the cache stores it: a full model and its deltas.
+        self._chain: list[Parcel] = []
+        self._cached: ServedModel | None = None
+        self._cache_due_s = self._complain_s = 0.0
+        #: What went wrong last, for the message of a subscriber that times out.
+        self.trouble = "Kafka has not answered"
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        with self._reader:
+            while not self._stopping.is_set():
+                try:
+                    self._follow()
+                except Exception as error:  # The ad server must keep its model, whatever happens here.
+                    self._complain(self._explain(error))
+                    self._stopping.wait(_RETRY_S)
+            self._write_cache()
+
+    def _follow(self) -> None:
+        first, end = self._reader.extent(timeout_s=2)
+        self.trouble = "no model has been published to it yet"
+        try:
+            label = last_label(self._reader, first, end)
+        except NewerFormatError:
+            label = None
+        start = min(max(label.full_offset, first), end) if label else first
+        # If the newest full model is damaged, a scorer that has none takes the last whole one.
+        if not self._read_from(start, give_up=start > first):
+            self._read_from(first, give_up=False)
+
+    def _read_from(self, offset: int, give_up: bool) -> bool:
+        assembler, caught_up = Assembler(), False
+        self._reader.read_from({0: offset})
+        while not self._stopping.is_set():
+            messages, ends = self._reader.read(16, _WAIT_S)
+            for message in messages:
+                self._take(assembler, value_of(message))
+            caught_up = caught_up or bool(ends)
+            if caught_up and self._model is None and give_up:
+                return False
+            # Older versions on the way to the end are never served.
+            if caught_up and self._model and self._model is not self._delivered:
+                self._deliver(self._model)
+                self._delivered = self._model
+            if time.monotonic() >= self._cache_due_s:
+                self._write_cache()
+        return True
+
+    def _take(self, assembler: Assembler, message: bytes) -> None:
+        parcel = None
+        try:
+            if parcel := assembler.add(message):
+                self._model = ServedModel.of(parcel, self._model)
+                if self._cache:
+                    self._chain = [*self._chain, parcel] if parcel.label.parent else [parcel]
+        except FormatError as error:
+            if parcel:
+                assembler.disown()
+            self._complain(str(error))
+
+    def _write_cache(self) -> None:
+        if self._cache is None or self._cached is self._delivered or self._model is not self._delivered:
+            return
+        self._cache_due_s = time.monotonic() + _CACHE_S
+        try:
+            write_parcels(self._cache, self._reader.topic, self._chain)
+            self._cached = self._delivered
+        except OSError as error:
+            self._complain(f"cannot write {self._cache}: {error.strerror}")
+
+    def _explain(self, error: Exception) -> str:
+        if not isinstance(error, KafkaException):
+            return repr(error)
+        if error.args[0].code() in (
+            KafkaError._UNKNOWN_PARTITION,
+            KafkaError.UNKNOWN_TOPIC_OR_PART,
+            KafkaError._UNKNOWN_TOPIC,
+        ):
+            return "the topic does not exist"
+        unreachable = error.args[0].code() in (
+            KafkaError._TRANSPORT,
+            KafkaError._TIMED_OUT,
+            KafkaError._ALL_BROKERS_DOWN,
+        )
+        return (
+            f"cannot reach Kafka: {self._reader.last_complaint() or describe(error)}"
+            if unreachable
+            else describe(error)
+        )
+
+    def _complain(self, trouble: str) -> None:
+        if time.monotonic() >= self._complain_s:
+            self._complain_s = time.monotonic() + _COMPLAIN_S
+            log.warning("cannot follow the snapshots for now", topic=self._reader.topic, cause=trouble)
+        self.trouble = trouble

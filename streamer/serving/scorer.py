@@ -1,0 +1,179 @@
+"""The object that an ad server holds."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from streamer.errors import FormatError, StreamerError
+from streamer.kafka.clients import Properties
+from streamer.logs import get_logger
+from streamer.serving.follower import Follower
+from streamer.serving.model import Event, ModelName, ServedModel
+from streamer.snapshots.files import read_parcels
+
+#: With a cached model at hand, this is how long Kafka has to offer a newer one.
+_CACHE_PATIENCE_S = 2.0
+
+log = get_logger(__name__)
+
+
+class NoModelError(StreamerError, TimeoutError):
+    """No model came in time."""
+
+
+class Scorer:
+    """Scores with the newest model. Scoring never waits for Kafka, and any number of threads may do it."""
+
+    def __init__(self, model: ServedModel | None = None) -> None:
+        self._model = model
+        self._arrived = threading.Event()
+        self._source: tuple[str, Properties, Path | None] | None = None
+        self._follower: Follower | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """A scorer with the fixed model in a file from `streamer models export`."""
+        scorer = cls()
+        scorer._swap(ServedModel.of_chain(read_parcels(Path(path))[1]))
+        return scorer
+
+    @classmethod
+    def subscribe(
+        cls,
+        topic: str,
+        kafka: Properties,
+        timeout: float = 30.0,
+        *,
+        cache: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Wait up to `timeout` seconds for the newest model, then follow the topic in the background.
+
+        With `cache`, the last model is kept in that file, and is used if Kafka has none to give at the start.
+        """
+        scorer = cls.follow(topic, kafka, cache=cache)
+        try:
+            scorer.wait(timeout)
+        except BaseException:
+            scorer.close()
+            raise
+        return scorer
+
+    @classmethod
+    async def subscribe_async(
+        cls,
+        topic: str,
+        kafka: Properties,
+        timeout: float = 30.0,
+        *,
+        cache: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """`subscribe`, without holding up the event loop."""
+        return await asyncio.to_thread(cls.subscribe, topic, kafka, timeout, cache=cache)
+
+    @classmethod
+    def follow(cls, topic: str, kafka: Properties, *, cache: str | os.PathLike[str] | None = None) -> Self:
+        """Like `subscribe`, but it returns at once. Until `ready`, scoring raises NoModelError."""
+        scorer, path = cls(), Path(cache).absolute() if cache else None
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            scorer._model = _read_cache(path, topic)
+        scorer._source = topic, dict(kafka), path
+        scorer._start()
+        _following.add(scorer)
+        return scorer
+
+    def wait(self, timeout: float) -> None:
+        self._arrived.wait(min(timeout, _CACHE_PATIENCE_S) if self._model else timeout)
+        if self._model is None and self._follower and self._source:
+            raise NoModelError(
+                f"no model came from {self._source[0]!r} within {timeout:g} s: {self._follower.trouble}"
+            )
+
+    def close(self) -> None:
+        """Stop following. The last model still scores."""
+        _following.discard(self)
+        if follower := self._follower:
+            self._follower = None
+            follower.stop()
+            follower.join(5)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    @property
+    def ready(self) -> bool:
+        return self._model is not None
+
+    @property
+    def model(self) -> ServedModel:
+        """The current model. Hold on to it to have several calls answered by one version."""
+        if self._model is None:
+            raise NoModelError("no model has come yet")
+        return self._model
+
+    @property
+    def version(self) -> int:
+        return self.model.version
+
+    @property
+    def age_s(self) -> float:
+        return self.model.age_s
+
+    def score(self, event: Event, *, context: Event | None = None, model: ModelName = "blend") -> float:
+        return self.model.score(event, context=context, model=model)
+
+    def score_many(
+        self, events: Iterable[Event], context: Event | None = None, *, model: ModelName = "blend"
+    ) -> list[float]:
+        return self.model.score_many(events, context, model=model)
+
+    def _start(self) -> None:
+        assert self._source is not None
+        self._follower = Follower(*self._source, self._swap)
+        self._follower.start()
+
+    def _swap(self, model: ServedModel) -> None:
+        model.score({})  # Compiles or loads the kernels here, and not in the first request.
+        self._model = model
+        self._arrived.set()
+
+
+def _read_cache(path: Path, topic: str) -> ServedModel | None:
+    try:
+        cached_topic, parcels = read_parcels(path)
+        if cached_topic == topic:
+            return ServedModel.of_chain(parcels)
+        log.warning("the cached model is from another topic", path=str(path), topic=cached_topic)
+    except FileNotFoundError:
+        pass
+    except FormatError as error:
+        log.warning("the cached model is unusable", cause=str(error))
+    return None
+
+
+_following = weakref.WeakSet[Scorer]()
+#: A child must never close its parent's clients: their threads are gone, and their sockets are shared.
+_inherited: list[Follower | None] = []
+
+
+def _follow_in_child() -> None:
+    for scorer in list(_following):
+        _inherited.append(scorer._follower)
+        scorer._arrived = threading.Event()
+        scorer._start()
+
+
+os.register_at_fork(after_in_child=_follow_in_child)
