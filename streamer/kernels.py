@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 U8 = NDArray[np.uint8]
@@ -22,6 +23,7 @@ F64 = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from streamer\.([\w.]+) import", re.MULTILINE)
 
@@ -41,12 +43,17 @@ def brief_kernel(function: _Function) -> _Function:
 
 
 def inline(function: _Function) -> _Function:
-    """A helper that is compiled into the kernels that call it."""
-    return cast(_Function, numba.njit(error_model="numpy", _nrt=False, forceinline=True)(function))
+    """A helper that is compiled into the kernels that call it. From Python it runs as Python."""
+    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def helper(function: _Function) -> _Function:
+    """Like `inline`, but kernels call it. For code that is long, or off the common path."""
+    return cast(_Function, register_jitable(**_OPTIONS)(function))
 
 
 def _compile(function: _Function, nogil: bool) -> _Function:
-    compiled = numba.njit(cache=True, nogil=nogil, error_model="numpy", _nrt=False)(function)
+    compiled = numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:
         # Numba checks only a kernel's own file, so after an upgrade it would run stale helpers.
         stamp = _stamp(Path(function.__code__.co_filename))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamer.intrinsics import load32, load64
-from streamer.kernels import U8, inline, kernel
+from streamer.kernels import U8, helper, inline, kernel
 
 _P1 = np.uint64(0x9E3779B185EBCA87)
 _P2 = np.uint64(0xC2B2AE3D27D4EB4F)
@@ -41,7 +41,7 @@ def combine(seed: np.uint64, word: np.uint64) -> np.uint64:
     return _avalanche(_absorb(seed + _P5 + np.uint64(8), word))
 
 
-@kernel
+@helper
 def hash_bytes(data: U8, at: int, size: int) -> np.uint64:
     """XXH64 with seed 0."""
     end = at + size
@@ -70,4 +70,9 @@ def hash_bytes(data: U8, at: int, size: int) -> np.uint64:
 
 def hash_text(text: str) -> int:
     data = np.frombuffer(text.encode(), np.uint8)
-    return int(hash_bytes(data, 0, len(data)))
+    return int(_hash_all(data))
+
+
+@kernel
+def _hash_all(data: U8) -> np.uint64:
+    return hash_bytes(data, 0, len(data))

@@ -7,7 +7,7 @@ import numpy as np
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, MAX_ITEMS, Problem
 from streamer.events.values import SPELLING_END, spell
 from streamer.events.wire import BROKEN, LIST, MAP, TEXT, header
-from streamer.kernels import I64, U8, inline, kernel
+from streamer.kernels import I64, U8, helper, inline
 
 ABSENT = -1
 ROOT = 0
@@ -39,7 +39,7 @@ class Paths:
         self.edges = np.zeros((16 << len(edges).bit_length(), 4), np.int64)
         key_at = 0
         for parent, child, key in edges:
-            row = _home(parent, self.keys, key_at, len(key), len(self.edges) - 1)
+            row = _home(parent, key, 0, len(key), len(self.edges) - 1)
             while self.edges[row, _CHILD]:
                 row = (row + 1) % len(self.edges)
             self.edges[row] = parent, child, key_at, len(key)
@@ -57,8 +57,8 @@ def new_stack() -> I64:
     return np.empty((MAX_DEPTH, 2), np.int64)
 
 
-@kernel
-def _home(parent: int, key: U8, at: int, size: int, mask: int) -> int:
+@inline
+def _home(parent: int, key: U8 | bytes, at: int, size: int, mask: int) -> int:
     """Where an edge's search starts. Field names mostly differ in length or at an end."""
     if size == 0:
         return 0
@@ -90,7 +90,7 @@ def child_of(edges: I64, keys: U8, parent: int, data: U8, kind: int, at: int, si
     return _follow(edges, keys, parent, scratch, start, SPELLING_END - start)
 
 
-@kernel
+@helper
 def locate(data: U8, at: int, end: int, edges: I64, keys: U8, found: I64, stack: I64, scratch: U8) -> Problem:
     """Check the event `data[at:end]`, and set `found[node]` to the position of each field in it."""
     if not 0 < end - at <= MAX_EVENT_BYTES:

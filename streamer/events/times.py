@@ -7,7 +7,7 @@ import numpy as np
 
 from streamer.events.values import is_digit, read_number
 from streamer.events.wire import BOOL, EXTENSION, SIGNED, TEXT, UNSIGNED, big_endian, read_signed
-from streamer.kernels import U8, inline, kernel
+from streamer.kernels import U8, helper, inline
 
 INVALID = -1
 _YEAR_10000_MS = 253_402_300_800_000
@@ -27,7 +27,7 @@ def to_iso(time_ms: int) -> str:
     return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
-@kernel
+@helper
 def read_time_ms(data: U8, kind: int, at: int, size: int) -> int:
     """A scalar as a time from 1970 to 9999, or INVALID."""
     if kind in (UNSIGNED, SIGNED):
@@ -88,7 +88,7 @@ def _digits(data: U8, at: int, end: int, count: int, separator: int) -> tuple[in
     return number, start + count
 
 
-@kernel
+@helper
 def _day_number(year: int, month: int, day: int) -> int:
     if year < 1 or not 1 <= month <= 12:
         return INVALID
@@ -100,7 +100,7 @@ def _day_number(year: int, month: int, day: int) -> int:
     return int(years * 365 + years // 4 - years // 100 + years // 400 + first + day - 1)
 
 
-@kernel
+@helper
 def _from_iso(data: U8, at: int, end: int) -> int:
     year, at = _digits(data, at, end, 4, _SPACE)
     month, at = _digits(data, at, end, 2, _DASH)

@@ -16,7 +16,7 @@ from streamer.events.wire import (
     read_float,
     read_signed,
 )
-from streamer.kernels import U8, inline, kernel
+from streamer.kernels import U8, helper, inline
 
 MISSING = np.uint64(0)
 #: `spell` writes into a scratch array, backwards from this index.
@@ -50,7 +50,7 @@ def _spell_decimal(digits: np.uint64, places: int, negative: bool, scratch: U8) 
     return at
 
 
-@kernel
+@helper
 def _spell_float(number: float, scratch: U8) -> int:
     size = abs(number)
     if size < 2.0**64 and size == np.floor(size):
@@ -62,7 +62,7 @@ def _spell_float(number: float, scratch: U8) -> int:
     return SPELLING_END
 
 
-@kernel
+@helper
 def spell(data: U8, kind: int, at: int, size: int, scratch: U8) -> int:
     """Write a number or boolean as text; returns where it starts. Other values give empty text."""
     if kind == UNSIGNED:
@@ -80,7 +80,7 @@ def spell(data: U8, kind: int, at: int, size: int, scratch: U8) -> int:
     return SPELLING_END
 
 
-@inline
+@helper
 def hash_value(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uint64:
     """The hash of a scalar's text, so that 7, 7.0 and "7" are one value. Lists and maps are MISSING."""
     if kind in (TEXT, EXTENSION):
@@ -105,7 +105,7 @@ def _sign(data: U8, at: int, end: int) -> tuple[int, int]:
     return 1, at
 
 
-@kernel
+@helper
 def parse_number(data: U8, at: int, end: int) -> float:
     """Decimal text such as "-1.5e3" as a number, or NaN."""
     while at < end and data[at] == _SPACE:

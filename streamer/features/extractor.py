@@ -2,7 +2,7 @@
 
 import math
 import threading
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,39 +12,29 @@ from streamer.events.batch import Batch
 from streamer.events.hashing import combine, hash_text
 from streamer.events.limits import MAX_FEATURES, Problem
 from streamer.events.paths import ABSENT, Paths, locate, new_stack
+from streamer.events.values import hash_value, read_number
+from streamer.events.wire import LIST, NIL, header
 from streamer.features.batch import Features
-from streamer.features.fields import CATEGORICAL, NUMERIC, WORDS, Values, append_field
+from streamer.features.fields import CATEGORICAL, NUMERIC, WORDS, append_values, bucket
 from streamer.features.words import SCRATCH_BYTES, character_table
-from streamer.kernels import I32, I64, U8, U64, brief_kernel, inline, kernel
+from streamer.kernels import F32, I32, I64, U8, U16, U64, brief_kernel, helper, inline, kernel
 
 #: Changes whenever some event would get other features.
 FEATURES_FORMAT = 1
 
 _USES = {"categorical": CATEGORICAL, "numeric": NUMERIC, "text": WORDS}
-_BRIEF_EVENTS = 1000
 
 
-class _Plan(NamedTuple):
-    """A feature definition as arrays. An input is a field together with the way it is read."""
-
-    edges: I64
-    keys: U8
-    #: Each input's node and use.
-    inputs: I64
-    #: Group `g` is made from the inputs `members[member_bounds[g]:member_bounds[g + 1]]`.
-    members: I64
-    member_bounds: I64
-    seeds: U64
-    characters: I32
-
-
-class _Space(NamedTuple):
-    #: Two rows of field positions: this event's, and the context's.
-    found: I64
-    stack: I64
-    scratch: U8
-    value_bounds: I64
-    values: Values
+#: A feature definition as arrays. An input is a field together with the way it is read. In order:
+#: the edges and keys of `Paths`; each input's node and use; for each group its seed, its number of
+#: inputs and those inputs; and the character table.
+_Plan = tuple[I64, U8, I64, I64, I32]
+#: Working space: field positions of the event and of the context; a stack and scratch bytes; where each
+#: input's values start; those values' words and magnitudes. Numba unpacks plain tuples fastest.
+_Space = tuple[I64, I64, U8, I64, U64, F32]
+#: The hashes, groups and magnitudes of `Features`.
+_Out = tuple[U64, U16, F32]
+_SEED, _SIZE, _INPUTS = range(3)
 
 
 def group_seed(group: Group) -> int:
@@ -60,140 +50,162 @@ class Extractor:
         # In a cross, a field is read as it is listed first, and as a category if it is not listed.
         in_cross = {group.fields[0]: _USES[group.kind] for group in reversed(groups) if group.kind != "cross"}
         inputs: dict[tuple[int, int], int] = {}
-        members = [
-            inputs.setdefault((paths.node(name), use), len(inputs))
-            for group in groups
-            for name in group.fields
-            for use in [_USES.get(group.kind, in_cross.get(name, CATEGORICAL))]
-        ]
-        self._plan = _Plan(
-            paths.edges,
-            paths.keys,
-            np.array(list(inputs)),
-            np.array(members),
-            np.cumsum([0, *(len(group.fields) for group in groups)]),
-            np.array([group_seed(group) for group in groups], np.uint64),
-            character_table() if spec.text else np.zeros((0, 4), np.int32),
-        )
-        self._nodes = len(paths)
+        recipes = np.zeros((len(groups), _INPUTS + max(len(group.fields) for group in groups)), np.uint64)
+        for recipe, group in zip(recipes, groups, strict=True):
+            recipe[_SEED], recipe[_SIZE] = group_seed(group), len(group.fields)
+            for column, name in enumerate(group.fields, _INPUTS):
+                use = _USES.get(group.kind, in_cross.get(name, CATEGORICAL))
+                recipe[column] = inputs.setdefault((paths.node(name), use), len(inputs))
+        characters = character_table() if spec.text else np.zeros((0, 4), np.int32)
+        self._plan = paths.edges, paths.keys, np.array(list(inputs)), recipes.view(np.int64), characters
+        self._nodes, self._inputs = len(paths), len(inputs)
         self._local = threading.local()
         self._features_per_event = len(groups)
 
     def extract(self, events: Batch) -> tuple[Features, U8]:
         """The features, and a `Problem` for each event. An event with a problem has no features."""
-        return self.extract_raw(events.data, events.bounds, with_context=False)
+        return self._run(_extract, events.data, events.bounds, False)
 
-    def extract_raw(self, data: U8, bounds: I64, with_context: bool) -> tuple[Features, U8]:
-        """With a context, the first event only supplies the fields that the others lack."""
+    def extract_request(self, data: U8, bounds: I64, with_context: bool) -> tuple[Features, U8]:
+        """For a few events. With a context, the first only supplies the fields that the others lack."""
+        return self._run(_extract_briefly, data, bounds, with_context)
+
+    def _run(self, run: Callable[..., int], data: U8, bounds: I64, with_context: bool) -> tuple[Features, U8]:
         count = len(bounds) - 1
-        run = _extract_briefly if count <= _BRIEF_EVENTS else _extract
         problems, out_bounds = np.empty(count, np.uint8), np.empty(count + 1, np.int64)
-        size = count * self._features_per_event
+        size = (count - with_context) * self._features_per_event
         while True:
-            out = Features(
-                out_bounds, np.empty(size, np.uint64), np.empty(size, np.uint16), np.empty(size, np.float32)
-            )
-            needed = run(data, bounds, with_context, self._plan, self._space(), out, problems)
-            if needed == size:
-                return out, problems
-            if needed < size:
-                return Features(
-                    out_bounds, out.hashes[:needed], out.groups[:needed], out.magnitudes[:needed]
-                ), problems
+            out = np.empty(size, np.uint64), np.empty(size, np.uint16), np.empty(size, np.float32)
+            needed = run(data, bounds, with_context, self._plan, self._space(), out_bounds, out, problems)
+            if needed <= size:
+                return Features(out_bounds, *(out if needed == size else (a[:needed] for a in out))), problems
             size = needed
             self._features_per_event = min(needed * 5 // (4 * count) + 1, 256)
 
     def _space(self) -> _Space:
         space: _Space | None = getattr(self._local, "space", None)
         if space is None:
-            inputs = len(self._plan.inputs)
-            # An event within the limit cannot fill this, so a full one has too many features.
-            room = MAX_FEATURES + inputs + 1
-            space = self._local.space = _Space(
+            # An event within the limit cannot fill this, so one that does has too many features.
+            room = MAX_FEATURES + self._inputs + 1
+            space = self._local.space = (
                 np.empty((2, self._nodes), np.int64),
                 new_stack(),
                 np.empty(SCRATCH_BYTES, np.uint8),
-                np.zeros(inputs + 1, np.int64),
-                Values(np.empty(room, np.uint64), np.zeros(room, np.float32)),
+                np.zeros(self._inputs + 1, np.int64),
+                np.empty(room, np.uint64),
+                np.empty(room, np.float32),
             )
         return space
 
 
-@inline
-def _read_inputs(data: U8, found: I64, plan: _Plan, space: _Space) -> int:
-    """Read every input's values; returns how many features they give, or a number past the limit."""
-    bounds, count = space.value_bounds, 0
-    for i in range(len(plan.inputs)):
-        at, use = found[plan.inputs[i, 0]], plan.inputs[i, 1]
-        count = append_field(data, at, use, plan.characters, space.scratch, space.values, count)
-        bounds[i + 1] = count
-    if count == len(space.values.words):
-        return MAX_FEATURES + 1
-    if count == len(plan.inputs):
-        return len(plan.seeds)
+@helper
+def _count_features(recipes: I64, starts: I64) -> int:
     total = 0
-    for group in range(len(plan.seeds)):
+    for group in range(len(recipes)):
         product = 1
-        for m in range(plan.member_bounds[group], plan.member_bounds[group + 1]):
-            product = min(product * (bounds[plan.members[m] + 1] - bounds[plan.members[m]]), MAX_FEATURES + 1)
+        for column in range(_INPUTS, _INPUTS + recipes[group, _SIZE]):
+            source = recipes[group, column]
+            product = min(product * (starts[source + 1] - starts[source]), MAX_FEATURES + 1)
         total += product
     return total
 
 
+@helper
+def _write_products(recipes: I64, starts: I64, words: U64, magnitudes: F32, out: _Out, to: int) -> None:
+    """A group gives a feature for every way to pick one value of each of its inputs."""
+    hashes, groups, out_magnitudes = out
+    for group in range(len(recipes)):
+        pick = rest = value = 0
+        while not rest:
+            feature, rest = np.uint64(recipes[group, _SEED]), pick
+            for column in range(_INPUTS, _INPUTS + recipes[group, _SIZE]):
+                source = recipes[group, column]
+                choices = starts[source + 1] - starts[source]
+                rest, choice = (rest, 0) if choices == 1 else divmod(rest, choices)
+                value = starts[source] + choice
+                feature = combine(feature, words[value])
+            if not rest:
+                hashes[to], groups[to] = feature, group
+                out_magnitudes[to] = magnitudes[value] if recipes[group, _SIZE] == 1 else math.nan
+                to, pick = to + 1, pick + 1
+
+
 @inline
-def _write_features(plan: _Plan, space: _Space, out: Features, to: int) -> None:
-    bounds, words = space.value_bounds, space.values.words
-    for group in range(len(plan.seeds)):
-        first_member, stop_member = plan.member_bounds[group], plan.member_bounds[group + 1]
-        out.hashes[to], count = plan.seeds[group], 1
-        for m in range(first_member, stop_member):
-            start, stop = bounds[plan.members[m]], bounds[plan.members[m] + 1]
-            # Each hash so far becomes one per value. Going backwards leaves room to do it in place.
-            for i in range(count - 1, -1, -1):
-                so_far = out.hashes[to + i]
-                for v in range(start, stop):
-                    out.hashes[to + i * (stop - start) + v - start] = combine(so_far, words[v])
-            count *= stop - start
-        source = plan.members[first_member]
-        is_number = stop_member == first_member + 1 and plan.inputs[source, 1] == NUMERIC
-        for i in range(count):
-            out.groups[to + i] = group
-            out.magnitudes[to + i] = space.values.magnitudes[bounds[source] + i] if is_number else math.nan
-        to += count
+def _write_singles(recipes: I64, words: U64, magnitudes: F32, out: _Out, to: int) -> None:
+    """The common case of `_write_products`: every input has one value."""
+    hashes, groups, out_magnitudes = out
+    for group in range(len(recipes)):
+        source = recipes[group, _INPUTS]
+        feature, magnitude = combine(np.uint64(recipes[group, _SEED]), words[source]), magnitudes[source]
+        column = _INPUTS + 1
+        while column < _INPUTS + recipes[group, _SIZE]:
+            feature, magnitude = combine(feature, words[recipes[group, column]]), np.float32(math.nan)
+            column += 1
+        hashes[to + group], groups[to + group], out_magnitudes[to + group] = feature, group, magnitude
 
 
 @kernel
 def _extract(
-    data: U8, bounds: I64, with_context: bool, plan: _Plan, space: _Space, out: Features, problems: U8
+    data: U8,
+    bounds: I64,
+    with_context: bool,
+    plan: _Plan,
+    space: _Space,
+    out_bounds: I64,
+    out: _Out,
+    problems: U8,
 ) -> int:
     """Returns the number of features. If `out` has no room for them, call again with more."""
-    found, context = space.found[0], space.found[1]
+    edges, keys, inputs, recipes, characters = plan
+    positions, stack, scratch, starts, words, magnitudes = space
+    found, context = positions[0], positions[1]
     context[:] = ABSENT
-    total = out.bounds[0] = 0
+    total = out_bounds[0] = 0
     for i in range(len(bounds) - 1):
         for node in range(len(found)):
             found[node] = context[node]
-        is_context = with_context and i == 0
-        into = context if is_context else found
-        problem = locate(
-            data, bounds[i], bounds[i + 1], plan.edges, plan.keys, into, space.stack, space.scratch
-        )
-        if problem == Problem.NONE and not is_context:
-            count = _read_inputs(data, found, plan, space)
-            if count > MAX_FEATURES:
-                problem = Problem.TOO_MANY_FEATURES
-            else:
-                if total + count <= len(out.hashes):
-                    _write_features(plan, space, out, total)
-                total += count
-        elif problem != Problem.NONE:
-            into[:] = ABSENT
-        problems[i], out.bounds[i + 1] = problem.value, total
+        problem = locate(data, bounds[i], bounds[i + 1], edges, keys, found, stack, scratch)
+        if problem == Problem.NONE and with_context and i == 0:
+            for node in range(len(found)):
+                context[node] = found[node]
+        elif problem == Problem.NONE:
+            values = 0
+            for source in range(len(inputs)):
+                at, use = found[inputs[source, 0]], inputs[source, 1]
+                kind, content, size = (NIL, 0, 0) if at == ABSENT else header(data, at, len(data))
+                if kind >= LIST or (use == WORDS and kind != NIL):
+                    values = append_values(data, at, use, characters, scratch, words, magnitudes, values)
+                elif values < len(words):
+                    if use == NUMERIC:
+                        words[values], magnitudes[values] = bucket(read_number(data, kind, content, size))
+                    else:
+                        words[values], magnitudes[values] = (
+                            hash_value(data, kind, content, size, scratch),
+                            math.nan,
+                        )
+                    values += 1
+                starts[source + 1] = values
+            count = len(recipes) if values == len(inputs) else _count_features(recipes, starts)
+            if count > MAX_FEATURES or values == len(words):
+                problem, count = Problem.TOO_MANY_FEATURES, 0
+            elif total + count <= len(out[0]) and values == len(inputs):
+                _write_singles(recipes, words, magnitudes, out, total)
+            elif total + count <= len(out[0]):
+                _write_products(recipes, starts, words, magnitudes, out, total)
+            total += count
+        problems[i], out_bounds[i + 1] = problem.value, total
     return total
 
 
 @brief_kernel
 def _extract_briefly(
-    data: U8, bounds: I64, with_context: bool, plan: _Plan, space: _Space, out: Features, problems: U8
+    data: U8,
+    bounds: I64,
+    with_context: bool,
+    plan: _Plan,
+    space: _Space,
+    out_bounds: I64,
+    out: _Out,
+    problems: U8,
 ) -> int:
-    return _extract(data, bounds, with_context, plan, space, out, problems)
+    return _extract(data, bounds, with_context, plan, space, out_bounds, out, problems)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamer.events.hashing import hash_bytes
 from streamer.events.values import SPELLING_END
-from streamer.kernels import I32, U8, U64, inline, kernel
+from streamer.kernels import I32, U8, U64, helper, inline
 
 _SEPARATOR, _LETTER, _IDEOGRAPH, _SYMBOL = range(4)
 _CODE_POINTS = 0x40000
@@ -82,7 +82,7 @@ def _next(data: U8, at: int, end: int, table: I32) -> tuple[int, int, int]:
     return (table[code, 0] if code < _CODE_POINTS else _SEPARATOR), code, width
 
 
-@kernel
+@helper
 def hash_words(data: U8, at: int, end: int, table: I32, scratch: U8, out: U64, count: int) -> int:
     """Append each word's hash to `out[:count]` until it is full; returns the new count."""
     previous = _SEPARATOR

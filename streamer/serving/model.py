@@ -92,7 +92,7 @@ class ServedModel:
         shared = context is not None
         parts = [from_python(context), *events] if shared else events
         data, bounds = np.frombuffer(b"".join(parts), np.uint8), np.array([0, *accumulate(map(len, parts))])
-        features, problems = self._extractor.extract_raw(data, bounds, shared)
+        features, problems = self._extractor.extract_request(data, bounds, shared)
         if np.count_nonzero(problems):
             index = int(np.flatnonzero(problems)[0])
             raise EventError(
