@@ -27,6 +27,6 @@ def chance(setting: float, p: float, clicked: bool, used_rows: float) -> float:
 
 
 @inline
-def admits(slot: np.uint64, example: float, probability: float) -> bool:
+def admits(slot: int, example: float, probability: float) -> bool:
     """A draw that depends only on its arguments, so that a resumed run repeats it."""
-    return bool(combine(np.uint64(example), slot) >> np.uint64(11) < probability * 2.0**53)
+    return bool(combine(np.uint64(example), np.uint64(slot)) >> np.uint64(11) < probability * 2.0**53)

@@ -1,13 +1,13 @@
 """The loop over examples: gather the coordinates, predict, then update every part of the model."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamer.features.batch import Features
 from streamer.intrinsics import prefetch
-from streamer.kernels import F64, I32, I64, U8, inline, kernel
+from streamer.kernels import F64, I32, I64, U8, U64, inline, kernel
 from streamer.models.admission import admits, chance
 from streamer.models.adpredictor import surprise, update_belief
 from streamer.models.blend import blend_inputs, dot, update_blend
@@ -37,74 +37,26 @@ from streamer.models.state import (
     Setup,
     Z,
 )
-from streamer.models.tuning import PERIOD, add_gradients, step
+from streamer.models.tuning import PERIOD, add_gradient, step
 
-_PREFETCH_AHEAD = 48
-_ROW, _TERM = range(2)
-_X, _W, _MU, _S2, _RATE = range(5)
+# `x` is 0 if the coordinate takes no part. The weights are those before the update.
+_COORDINATE = np.dtype(
+    [("row", "u4"), ("term", "u4"), ("x", "f8"), ("w", "f8"), ("rate", "f8"), ("mu", "f8"), ("s2", "f8")]
+)
 
 
 class Space(NamedTuple):
     """Working space for one example's coordinates: the dense rows first, then its features."""
 
-    #: Each one's row and term.
-    places: I64
-    #: Each one's value, which is 0 if it takes no part, and its weights before the update.
-    coordinates: F64
-    #: See `add_gradients`.
-    effects: F64
+    coordinates: Any
     marks: I32
 
 
 def new_space(dense: Dense, setup: Setup, bounds: I64) -> Space:
     own = np.arange(len(dense.rows))
-    places = np.empty((len(own) + np.diff(bounds).max(initial=0), 2), np.int64)
-    places[own, _ROW], places[own, _TERM] = own, setup.groups + own
-    return Space(places, np.empty((len(places), 5)), np.zeros_like(dense.priors), new_marks())
-
-
-@inline
-def _gather(table: F64, dense: Dense, setup: Setup, features: Features, i: int, space: Space) -> int:
-    """Lay out the coordinates of example `i`; returns how many there are."""
-    hashes, start, stop, mask = (
-        features.hashes,
-        features.bounds[i],
-        features.bounds[i + 1],
-        np.int64(len(table) - 1),
-    )
-    shift = len(dense.rows) - start
-    for k in range(len(dense.rows)):
-        space.coordinates[k, _X] = 1.0 if k == 0 else 0.0
-    for j in range(start, stop):
-        ahead = int(np.int64(hashes[min(j + _PREFETCH_AHEAD, len(hashes) - 1)]) & mask)
-        prefetch(table, ahead * WIDTH)
-        prefetch(table, ahead * WIDTH + OWNER)
-        space.places[shift + j, _ROW] = np.int64(hashes[j]) & mask
-        space.places[shift + j, _TERM] = features.groups[j]
-        space.coordinates[shift + j, _X] = 0.0
-        space.coordinates[shift + first_in_slot(hashes, start, j, mask, space.marks), _X] += 1.0
-        magnitude, field = features.magnitudes[j], features.groups[j] - setup.first_numeric
-        if not math.isnan(magnitude) and 0 <= field < len(dense.numbers):
-            centre, scale = dense.numbers[field, CENTRE], dense.numbers[field, SCALE]
-            so_far = space.coordinates[1 + field, _X]
-            space.coordinates[1 + field, _X] = add_number(so_far, magnitude, centre, scale)
-    return int(shift + stop)
-
-
-@inline
-def _weigh(table: F64, dense: Dense, setup: Setup, count: int, space: Space) -> tuple[float, float, float]:
-    """FTRL's score, and adPredictor's mean and variance."""
-    score, mean, variance = dense.offsets[FTRL_OFFSET], dense.offsets[PROBIT_OFFSET], setup.noise
-    for k in range(count):
-        index, coordinate = np.uint64(space.places[k, _ROW]), space.coordinates[k]
-        row = dense.rows[index] if k < len(dense.rows) else table[index]
-        priors, x = dense.priors[np.uint64(space.places[k, _TERM])], coordinate[_X]
-        rate = 1 / (priors[RIDGE] + priors[SLOWING] * evidence(row[N], setup.fixed_ftrl))
-        s2 = 1 / (priors[PRECISION] + row[TAU])
-        w, mu = pull(row[Z], setup.l1) * rate, row[NU] * s2
-        coordinate[_W], coordinate[_MU], coordinate[_S2], coordinate[_RATE] = w, mu, s2, rate
-        score, mean, variance = score + x * w, mean + x * mu, variance + x * x * s2
-    return score, mean, variance
+    coordinates = np.zeros(len(own) + np.diff(bounds).max(initial=0), _COORDINATE)
+    coordinates["row"][own], coordinates["term"][own] = own, setup.groups + own
+    return Space(coordinates, new_marks())
 
 
 class _Lesson(NamedTuple):
@@ -115,25 +67,71 @@ class _Lesson(NamedTuple):
     #: See `surprise`.
     slope: float
     curvature: float
-    #: The change in adPredictor's mean that would undo a unit more of variance.
+    #: The rise in adPredictor's mean that would undo a unit more of variance.
     dilution: float
     #: The chance of admission.
     chance: float
 
 
+# Indexes below are unsigned where it matters: Numba wraps a signed one round, which costs a third more.
+
+
+@inline
+def _gather(table: F64, dense: Dense, setup: Setup, event: Features, space: Space) -> None:
+    own, mask, coordinates = len(dense.rows), np.int64(len(table) - 1), space.coordinates
+    for k in range(own):
+        coordinates[k]["x"] = 1.0 if k == 0 else 0.0
+    for j in range(len(event.hashes)):
+        coordinate = coordinates[np.uint64(own + j)]
+        coordinate["row"], coordinate["term"] = np.int64(event.hashes[j]) & mask, event.groups[j]
+        coordinate["x"] = 1.0
+        first = first_in_slot(event.hashes, 0, j, mask, space.marks)
+        if first != j:
+            coordinate["x"] = 0.0
+            coordinates[own + first]["x"] += 1.0
+        field = event.groups[j] - setup.first_numeric
+        if 0 <= field < own - 1 and not math.isnan(event.magnitudes[j]):
+            slope, numbers = coordinates[1 + field], dense.numbers[field]
+            slope["x"] = add_number(slope["x"], event.magnitudes[j], numbers[CENTRE], numbers[SCALE])
+
+
+@inline
+def _weigh(table: F64, dense: Dense, setup: Setup, coordinates: Any) -> tuple[float, float, float]:
+    """FTRL's score, and adPredictor's mean and variance."""
+    score, mean, variance = dense.offsets[FTRL_OFFSET], dense.offsets[PROBIT_OFFSET], setup.noise
+    for k in range(len(coordinates)):
+        coordinate = coordinates[k]
+        row = dense.rows[coordinate["row"]] if k < len(dense.rows) else table[coordinate["row"]]
+        priors, x = dense.priors[coordinate["term"]], coordinate["x"]
+        rate = 1 / (priors[RIDGE] + priors[SLOWING] * evidence(row[N], setup.fixed_ftrl))
+        s2 = 1 / (priors[PRECISION] + row[TAU])
+        w, mu = pull(row[Z], setup.l1) * rate, row[NU] * s2
+        coordinate["w"], coordinate["rate"], coordinate["mu"], coordinate["s2"] = w, rate, mu, s2
+        score, mean, variance = score + x * w, mean + x * mu, variance + x * x * s2
+    return score, mean, variance
+
+
+@inline
+def _fetch_row(table: F64, hashed: np.uint64) -> int:
+    """Start loading a feature's row, which may span two cache lines; returns its slot."""
+    slot = int(np.int64(hashed) & (len(table) - 1))
+    prefetch(table, slot * WIDTH)
+    prefetch(table, slot * WIDTH + OWNER)
+    return slot
+
+
 @inline
 def _update(
-    table: F64, changed: U8, dense: Dense, setup: Setup, count: int, space: Space, lesson: _Lesson
+    table: F64, changed: U8, dense: Dense, setup: Setup, coordinates: Any, lesson: _Lesson, coming: U64
 ) -> None:
-    for k in range(count):
-        index, term = np.uint64(space.places[k, _ROW]), np.uint64(space.places[k, _TERM])
-        x, w, mu, s2, rate = space.coordinates[k]
+    for k in range(len(coordinates)):
+        # Fetching later examples' rows one at a time, between the sums, hides the wait for memory.
+        if k < len(coming):
+            prefetch(changed, _fetch_row(table, coming[k]))
+        coordinate, sightings = coordinates[k], 1.0
+        index, x = coordinate["row"], coordinate["x"]
         if x == 0:
             continue
-        priors, effects, sightings = dense.priors[term], space.effects[term], 1.0
-        effects[RIDGE] += x * w * rate * priors[RIDGE]
-        effects[SLOWING] += x * w * (1 - rate * priors[RIDGE])
-        effects[PRECISION] += x * (mu - lesson.dilution * x * s2) * s2 * priors[PRECISION]
         if k < len(dense.rows):
             row = dense.rows[index]
         else:
@@ -144,17 +142,37 @@ def _update(
                 sightings = 1 / lesson.chance
                 dense.totals[USED_ROWS] += 1
             changed[index] = 0xFF
-        row[OWNER] = term + 1
-        update_ftrl(row, w, x * lesson.error, priors[SLOWING], setup.fixed_ftrl, sightings)
-        update_belief(row, mu, s2, x * lesson.slope, x * x * lesson.curvature, sightings)
+        row[OWNER], slowing = coordinate["term"] + 1, dense.priors[coordinate["term"], SLOWING]
+        update_ftrl(row, coordinate["w"], x * lesson.error, slowing, setup.fixed_ftrl, sightings)
+        slope, curvature = x * lesson.slope, x * x * lesson.curvature
+        update_belief(row, coordinate["mu"], coordinate["s2"], slope, curvature, sightings)
 
 
 @inline
-def _count(dense: Dense, setup: Setup, features: Features, i: int, label: float, negatives: float) -> None:
-    for j in range(features.bounds[i], features.bounds[i + 1] if len(dense.numbers) else 0):
-        field = features.groups[j] - setup.first_numeric
-        if not math.isnan(features.magnitudes[j]) and 0 <= field < len(dense.numbers):
-            observe(dense.numbers[field], np.float64(features.magnitudes[j]))
+def _add_gradients(dense: Dense, coordinates: Any, lesson: _Lesson) -> None:
+    """How the loss changes with the log of each term's priors."""
+    size = ridge = slowing = precision = all_ridge = all_slowing = all_precision = 0.0
+    for k in range(len(coordinates)):
+        coordinate = coordinates[k]
+        term, x, s2 = coordinate["term"], coordinate["x"], coordinate["s2"]
+        priors, size = dense.priors[term], size + x * x
+        push, share = -lesson.error * x * coordinate["w"], coordinate["rate"] * priors[RIDGE]
+        ridge, slowing = ridge + push * share, slowing + push * (1 - share)
+        precision += lesson.slope * x * (coordinate["mu"] - lesson.dilution * x * s2) * s2 * priors[PRECISION]
+        if k + 1 == len(coordinates) or coordinates[k + 1]["term"] != term:
+            add_gradient(dense.tuning[term], size, ridge, slowing, precision)
+            all_ridge, all_slowing = all_ridge + ridge, all_slowing + slowing
+            all_precision += precision
+            size = ridge = slowing = precision = 0.0
+    add_gradient(dense.tuning[len(dense.priors)], 1.0, all_ridge, all_slowing, all_precision)
+
+
+@inline
+def _count(dense: Dense, setup: Setup, event: Features, label: float, negatives: float) -> None:
+    for j in range(len(event.groups) if len(dense.numbers) else 0):
+        field = event.groups[j] - setup.first_numeric
+        if 0 <= field < len(dense.numbers) and not math.isnan(event.magnitudes[j]):
+            observe(dense.numbers[field], np.float64(event.magnitudes[j]))
     dense.totals[EXAMPLES] += 1
     dense.totals[CLICKS] += label
     dense.totals[OTHERS] += (1 - label) / negatives
@@ -162,7 +180,7 @@ def _count(dense: Dense, setup: Setup, features: Features, i: int, label: float,
     dense.offsets[BASE] = math.log(odds)
     if not setup.fixed_ftrl:
         dense.offsets[FTRL_OFFSET] = dense.offsets[BASE]
-    if np.int64(dense.totals[EXAMPLES]) % PERIOD == 0:
+    if np.int64(dense.totals[EXAMPLES]) % PERIOD == 1:
         step(dense.tuning, dense.priors, setup, odds / (odds + negatives))
         recentre(dense.numbers)
 
@@ -182,15 +200,22 @@ def run(
     """Predict each example, and then learn from it. With no labels, only predict."""
     # Sampling multiplies the odds of a click by 1 / negatives. Gradients are taken at those odds.
     sampling = -math.log(negatives)
+    bounds, hashes, groups, magnitudes = features
     for i in range(len(out)):
-        count = _gather(table, dense, setup, features, i, space)
-        score, mean, variance = _weigh(table, dense, setup, count, space)
+        start, stop = bounds[i], bounds[i + 1]
+        event = Features(bounds, hashes[start:stop], groups[start:stop], magnitudes[start:stop])
+        coordinates = space.coordinates[: len(dense.rows) + stop - start]
+        _gather(table, dense, setup, event, space)
+        score, mean, variance = _weigh(table, dense, setup, coordinates)
         base = dense.offsets[BASE]
         first, second = clip(score, MAX_LOG_ODDS), probit_log_odds(mean / math.sqrt(variance))
         inputs = blend_inputs(first, second, base)
         mixed = base + dot(dense.blend[0], inputs)
         out[i, 0], out[i, 1], out[i, 2] = sigmoid(first), sigmoid(second), sigmoid(mixed)
+        coming = hashes[bounds[min(i + 2, len(out))] : bounds[min(i + 3, len(out))]]
         if len(labels) == 0:
+            for j in range(len(coming)):
+                _fetch_row(table, coming[j])
             continue
         clicked = labels[i] != 0
         label = 1.0 if clicked else 0.0
@@ -199,7 +224,7 @@ def run(
         slope, curvature = surprise(mean, variance, out[i, 1], clicked, negatives)
         admission = chance(setup.admission, p, clicked, dense.totals[USED_ROWS])
         lesson = _Lesson(error, slope, curvature, mean / (2 * variance), admission)
-        _update(table, changed, dense, setup, count, space, lesson)
-        add_gradients(dense.tuning, space.effects, error, -slope)
+        _update(table, changed, dense, setup, coordinates, lesson, coming)
+        _add_gradients(dense, coordinates, lesson)
         update_blend(dense.blend, inputs, p, label)
-        _count(dense, setup, features, i, label, negatives)
+        _count(dense, setup, event, label, negatives)

@@ -95,8 +95,10 @@ class Model:
         learned.totals[state.CLICKS :] *= max(min(ftrl_kept, probit_kept), 0.5)
         if not self.setup.fixed_adpredictor:
             t, spread = self._blank_event()
-            offset = learned.offsets[state.PROBIT_OFFSET]
-            learned.offsets[state.PROBIT_OFFSET] += (1 - probit_kept) * (t * spread - offset)
+            move = (1 - probit_kept) * (t * spread - learned.offsets[state.PROBIT_OFFSET])
+            # Only the bias's prior mean moves. What the data say about it stays where it was.
+            learned.offsets[state.PROBIT_OFFSET] += move
+            learned.rows[0, state.NU] -= move * learned.rows[0, state.TAU]
 
     def _blank_event(self) -> tuple[float, float]:
         """adPredictor's `t` and `S` for an event at the base rate with every weight at its prior."""

@@ -49,7 +49,7 @@ class _Shard(NamedTuple):
 
 
 class ParallelTrainer:
-    """The result depends on the number of shards and on the batches, but not on the workers or their timing."""
+    """The result depends on the shards and the batches, but not on the workers or their timing."""
 
     def __init__(self, model: Model, workers: int, shards: int | None = None) -> None:
         self.model, self.workers, self.shards = model, workers, workers if shards is None else shards
@@ -60,7 +60,7 @@ class ParallelTrainer:
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="train")
 
     def learn(self, examples: Examples) -> tuple[F64, U8]:
-        """Predictions, and a `Problem` for each event. One with a problem is not learned, and predicts NaN."""
+        """Predictions, and each event's `Problem`. One with a problem is not learned, and predicts NaN."""
         predictions, problems = np.full((len(examples), 3), np.nan), np.zeros(len(examples), np.uint8)
         start = 0
         while start < len(examples):
@@ -74,7 +74,7 @@ class ParallelTrainer:
         return predictions, problems
 
     def _safe_round(self, negatives: float) -> int:
-        """Every shard and field corrects the same error, so a round may add only a little to what is known."""
+        """All shards and fields correct the same error, so a round may add only a little evidence."""
         totals = self.model.learned.totals
         return int((totals[CLICKS] + totals[OTHERS] * negatives) / max(self.model.setup.groups, 16))
 

@@ -16,9 +16,9 @@ def new_marks() -> I32:
 def first_in_slot(hashes: U64, start: int, j: int, mask: np.int64, marks: I32) -> int:
     """The first of `start..j` with the slot of feature `j`. Call it for each feature in turn."""
     slot = np.int64(hashes[j]) & mask
-    mark = slot & (_MARKS - 1)
+    mark = np.uint64(slot & (_MARKS - 1))
     earlier = start + marks[mark]
-    if earlier < j and np.int64(hashes[earlier]) & mask & (_MARKS - 1) == mark:
+    if earlier < j and np.int64(hashes[np.uint64(earlier)]) & mask & (_MARKS - 1) == np.int64(mark):
         for i in range(earlier, j):
             if np.int64(hashes[i]) & mask == slot:
                 return i
