@@ -71,7 +71,8 @@ class Joiner:
     def add_clicks(self, partition: int, records: Records) -> U8:
         keys = self._click_keys.read(records.events)
         offsets, problems = self.clicks.add(partition, records, keys, self.floor.oldest_click_ms)
-        self.floor.make_room(self._span()[0])
+        if len(self.clicks.table) >= self._join.max_clicks:
+            self.floor.make_room(min(self._span()[0], self._in_order_ms()))
         # Every joiner reads every click, and rereads some. Only one counts and rejects them, once.
         if 0 in self.positions:
             counted = self._counted_clicks.get(partition, 0)
@@ -96,11 +97,11 @@ class Joiner:
         """All, up to half the table's room. Beyond that, those that the next impression needs."""
         if not self.clicks.half_full:
             return set(self.clicks.partitions)
-        next_ms = self._span()[1]
-        lost = {number for number, p in self.clicks.partitions.items() if p.survivors_ms is not None}
         if self.guard.holding:
             return set(self.clicks.partitions)
-        return lost | (set(self.clicks.behind(next_ms)) if next_ms != NEVER else set())
+        next_ms = self._span()[1]
+        lost = {number for number, p in self.clicks.partitions.items() if p.survivors_ms is not None}
+        return lost | (set(self.clicks.behind(next_ms)) if next_ms <= self._in_order_ms() else set())
 
     def step(self, now_ms: int) -> bool:
         """Let go what may leave. Returns whether anything did."""
@@ -155,15 +156,19 @@ class Joiner:
         )
         return min(oldest_ms), min(next_ms), max(newest_ms)
 
+    def _in_order_ms(self) -> int:
+        """Impressions up to this time overtake none that are still to be read."""
+        return min(NEVER - 1, *(waiting.place_ms(self.floor.time_ms) for waiting in self.waiting.values()))
+
     def _bound(self, now_ms: int) -> Bound:
         floor_ms = self.floor.time_ms
         oldest_ms, next_ms, newest_ms = self._span()
-        in_order_ms = min(waiting.place_ms(floor_ms) for waiting in self.waiting.values())
-        if next_ms == NEVER or next_ms > in_order_ms:
+        in_order_ms = self._in_order_ms()
+        if next_ms > in_order_ms:
             self.waiting_for = "impressions"
             return Bound(-NEVER, NEVER, floor_ms)
         ripe_ms, arrival_ms = self.clicks.ripe(next_ms)
-        time_ms = self.guard.limit_ms(oldest_ms, min(ripe_ms, in_order_ms, newest_ms), now_ms)
+        time_ms = self.guard.limit_ms(floor_ms, oldest_ms, min(ripe_ms, in_order_ms, newest_ms), now_ms)
         if self.guard.holding:
             self.waiting_for = "outage"
         else:

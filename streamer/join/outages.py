@@ -27,7 +27,7 @@ _RECOUNT_MS = 2000
 
 
 class Gap(NamedTuple):
-    """Between the times of two clicks, or NEVER where there is none."""
+    """Between the times of two clicks. The first gap starts at the floor, and the last never ends."""
 
     after_ms: int
     before_ms: int
@@ -52,14 +52,14 @@ class OutageGuard:
         self._recovering_until_ms = -NEVER
         self._counts: dict[tuple[int, int], tuple[int, int]] = {}
 
-    def limit_ms(self, oldest_ms: int, ripe_ms: int, now_ms: int) -> int:
+    def limit_ms(self, floor_ms: int, oldest_ms: int, ripe_ms: int, now_ms: int) -> int:
         """How far impressions that are otherwise ripe may go."""
         self.holding = None
         window_ms = self._join.window
         if oldest_ms < self._recovering_until_ms and not self._clicks.half_full:
             # A backfill among new clicks breaks the order that ripeness relies on. Stay behind it.
             ripe_ms = min(ripe_ms, self._clicks.oldest_fresh_ms(self._join.grace) - window_ms - 1)
-        for gap in self._suspicious_gaps(oldest_ms, ripe_ms):
+        for gap in self._suspicious_gaps(floor_ms, oldest_ms, ripe_ms):
             if self._is_given_up(gap):
                 continue
             # Until its turn, more of a gap's impressions are read, which may settle it for nothing.
@@ -93,9 +93,11 @@ class OutageGuard:
         self._left_ms = self._left_ms[self._left_ms > (beats_ms[passed - 1] if passed else -NEVER)][-250_000:]
         self.given_up = [gap for gap in self.given_up if gap.before_ms + self._join.early > floor_ms]
 
-    def _suspicious_gaps(self, oldest_ms: int, ripe_ms: int) -> list[Gap]:
+    def _suspicious_gaps(self, floor_ms: int, oldest_ms: int, ripe_ms: int) -> list[Gap]:
         """The gaps that these impressions touch, less those that plainly hold too few impressions."""
-        edges_ms = np.concatenate([[-NEVER], self._clicks.table.beats_ms, [NEVER - 1]])
+        # Below the floor there are no clicks because they were evicted, which is no evidence.
+        beats_ms, evicted_ms = self._clicks.table.beats_ms, floor_ms - self._join.early - 1
+        edges_ms = np.concatenate([[evicted_ms], beats_ms[beats_ms > evicted_ms], [NEVER - 1]])
         first = np.searchsorted(edges_ms, oldest_ms - self._join.early, "right") - 1
         edges_ms = edges_ms[first : np.searchsorted(edges_ms, ripe_ms + self._join.window) + 1]
         (long,) = np.nonzero(np.diff(edges_ms) > self._clicks.gap_ms)

@@ -31,7 +31,7 @@ def status_of(learner: Learner, publisher: Publisher | None, now_ms: int, runnin
         lost_offsets=journal.lost_offsets,
         absent_fields=learner.absent_fields,
         newest_event_ms=journal.newest_event_ms,
-        fill={},
+        fill=learner.model.fill()._asdict(),
         gate=publisher.objection if publisher else "",
         version=own.version if own else None,
         published_ms=own.created_ms if own else None,

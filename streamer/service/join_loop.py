@@ -120,7 +120,9 @@ class JoinLoop:
         clicks = None
         if wanted := joiner.wanted_click_partitions():
             topics.clicks.pause_only(joiner.clicks.partitions.keys() - wanted)
-            clicks = topics.clicks.fetch(_FETCH_RECORDS, 0 if hungry else _WAIT_S)
+            clicks = topics.clicks.fetch(
+                min(_FETCH_RECORDS, config.join.max_clicks // 8), 0 if hungry else _WAIT_S
+            )
             for number, records in clicks.records:
                 self._notices.refused(config.clicks, joiner.add_clicks(number, records), now_ms)
                 self._unsurveyed_clicks = True

@@ -1,0 +1,52 @@
+import pytest
+
+from tests.simulation.world import DAY, HOUR, NOW, SECOND, YEAR_2015, World, traffic
+
+
+@pytest.mark.parametrize("burst", [1, 50])
+@pytest.mark.parametrize("ahead_ms", [DAY, 365 * DAY])
+@pytest.mark.parametrize("topic", ["impressions", "clicks"])
+@pytest.mark.parametrize("live", [True, False])
+def test_events_from_the_future_are_counted_and_change_nothing_else(live, topic, ahead_ms, burst):
+    world = World(impressions=1, clicks=1)
+    start_ms = NOW if live else YEAR_2015
+    events = dict(zip(("impressions", "clicks"), traffic(start_ms, 4000, SECOND, one_in=5), strict=True))
+    middle = len(events[topic]) // 3
+    sent_ms = events[topic][middle]["time"]
+    wrong = [{"id": f"wrong{i}", "time": sent_ms + ahead_ms, "sent": sent_ms} for i in range(burst)]
+    events[topic][middle:middle] = wrong
+    for name, sent in events.items():
+        world.send(name, sent, (lambda event: event.get("sent", event["time"])) if live else None)
+    world.run(2 * HOUR, turns=300)
+    assert world.labels() == {id_: label for id_, label in world.oracle().items() if "wrong" not in id_}
+    ledger = world.ledger() if topic == "impressions" else world.ledger()["clicks"]
+    assert ledger["rejected_by_reason"] == {"future_time": burst}
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_a_real_gap_of_a_day_is_accepted(live):
+    world = World()
+    start_ms = NOW if live else YEAR_2015
+    for impressions, clicks in (
+        traffic(start_ms, 3000, 500),
+        traffic(start_ms + DAY, 3000, 500, prefix="next"),
+    ):
+        if live:
+            world.live(impressions, clicks)
+        else:
+            world.send("impressions", impressions)
+            world.send("clicks", clicks)
+    world.run(DAY + HOUR, turns=600)
+    assert world.labels() == world.oracle()
+
+
+def test_a_long_run_of_future_times_does_not_lift_the_floor_over_live_traffic():
+    world = World(impressions=1)
+    for impressions, clicks in (
+        traffic(NOW + 365 * DAY, 500, SECOND, prefix="wrong"),
+        traffic(NOW + HOUR, 500, SECOND),
+    ):
+        world.send("impressions", impressions)
+        world.send("clicks", clicks)
+        world.run(HOUR)
+    assert world.labels() == world.oracle()
