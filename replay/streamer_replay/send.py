@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from confluent_kafka import KafkaError, KafkaException, Message
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from streamer.config import Config
 from streamer.errors import StreamerError
+from streamer.events.batch import Batch
 from streamer.events.times import to_iso
 from streamer.kafka.clients import producer
 from streamer.logs import get_logger
@@ -19,6 +21,8 @@ from streamer_replay.records import Records, merge_logs, merge_rows
 from streamer_replay.topics import MARK, prepare_topics
 
 _TICK_S = 0.02
+_ANY_PARTITION, _NOW = -1, 0
+_HEADERS: dict[str, str | bytes | None] = {MARK: b""}
 _log = get_logger(__name__)
 
 
@@ -112,12 +116,13 @@ class _Writer:
         )
 
     def write(self, records: Records) -> None:
-        produce, headers = self._producer.produce, [(MARK, b"")]
+        produce, headers = self._producer.produce, _HEADERS
         topics = self._topics[records.is_click].tolist()
-        for topic, value, key in zip(topics, records.values, records.keys, strict=True):
+        for topic, value, key in zip(topics, _listed(records.values), _listed(records.keys), strict=True):
             while True:
                 try:
-                    produce(topic, value, key, headers=headers)  # type: ignore[arg-type, unused-ignore]
+                    # By position, since a keyword would make the call half as slow again.
+                    produce(topic, value, key, _ANY_PARTITION, None, None, _NOW, headers)
                     break
                 except BufferError:
                     self._check(0.01)
@@ -139,6 +144,12 @@ class _Writer:
         if self._failure:
             self._producer.purge()
             raise _stopped(self._failure)
+
+
+def _listed(batch: Batch) -> list[bytes]:
+    """As `list(batch)`, in a third of the time."""
+    buffers = [None, pa.py_buffer(batch.bounds), pa.py_buffer(batch.data)]
+    return list(pa.Array.from_buffers(pa.large_binary(), len(batch), buffers).to_numpy(zero_copy_only=False))
 
 
 def _stopped(where: str) -> StreamerError:

@@ -114,11 +114,12 @@ def _time_spellings(text: str, given: str | None) -> list[dict[str, str]]:
     def dated(dates: list[str]) -> str:
         return parsed([date + clock + zone for date in dates for zone in _ZONES for clock in _CLOCKS])
 
-    number = f"try_cast({text} AS DECIMAL(38, 6))"
-    epoch = f"""(CASE WHEN {number} < 1e11 THEN floor({number} * 1000)
-        WHEN {number} < 1e14 THEN floor({number})
-        WHEN {number} < 1e17 THEN {number}::HUGEINT // 1000
-        ELSE {number}::HUGEINT // 1000000 END)::BIGINT"""
+    whole = f"try_cast(split_part({text}, '.', 1) AS BIGINT)"
+    epoch = f"""CASE WHEN {whole} < {10**11}
+            THEN {whole} * 1000 + try_cast((split_part({text}, '.', 2) || '000')[:3] AS BIGINT)
+        WHEN {whole} < {10**14} THEN {whole}
+        WHEN {whole} < {10**17} THEN {whole} // 1000
+        ELSE {whole} // 1000000 END"""
     # Eight digits are a date far more often than a moment in 1970. Five with a fraction are Excel's days.
     epochs = r"\d{1,19}(\.\d+)?" if given == "epoch" else r"\d{9,19}(\.\d+)?|\d{1,7}"
     iso = rf"regexp_replace(replace({text}, ',', '.'), ' ([-+Z])', '\1')"
