@@ -165,7 +165,8 @@ class Calibration:
             self._intercept += np.log(REAL_CTR / self.probability(sample).mean())
 
     def probability(self, impressions: Impressions) -> F64:
-        return 1 / (1 + np.exp(-impressions.score - self._intercept))
+        probability: F64 = 1 / (1 + np.exp(-impressions.score - self._intercept))
+        return probability
 
     def hist_ctr(self, impressions: Impressions) -> F64:
         # Log-normal with median 0.005 and a mean of 1.7 times the click rate.
