@@ -15,7 +15,9 @@ from streamer.events.keys import KeyReader
 from streamer.join.blocks import Block
 from streamer.join.joiner import keeps_negative
 from streamer.kernels import F64, I64
-from streamer_replay.avito import AvitoLog, AvitoRows, open_avito, ready_config
+from streamer.service.examples import read_blocks
+from streamer_replay.avito import AvitoLog, AvitoRows, load_or_write_config, open_avito, ready_config
+from streamer_replay.avito.files import source_files
 from streamer_replay.encode import to_examples
 from streamer_replay.log import Rows
 from streamer_replay.pairs import open_pair
@@ -70,10 +72,11 @@ class Source:
 
 
 def config_for(path: Path | None, config_file: Path) -> Config:
-    """The configuration file or, for an Avito folder when there is no `streamer.toml`, the ready one."""
-    if path and path.is_dir() and config_file == Path("streamer.toml") and not config_file.exists():
-        return ready_config()
-    return load_config(config_file)
+    """An Avito folder needs no `streamer.toml`. As in replay, a new name gets the ready configuration."""
+    if path is None or not path.is_dir() or config_file.exists():
+        return load_config(config_file)
+    source_files(path)
+    return ready_config() if config_file == Path("streamer.toml") else load_or_write_config(config_file)
 
 
 @contextmanager
@@ -130,8 +133,6 @@ def log_parts(log: Iterable[Rows], config: Config, sample: bool = True) -> Itera
 
 
 def _topic_parts(config: Config) -> Iterator[Part]:
-    from streamer.service.examples import read_blocks
-
     gathered: list[Examples] = []
     count = 0
     for examples in _without_repeats(read_blocks(config)):

@@ -16,14 +16,15 @@ from streamer_replay.evaluation.references import NumberReader
 #: Of each label, a sample holds at most this many rows, and this many values.
 _ROWS, _VALUES = 300_000, 16_000_000
 _FEWEST_OF_EACH_LABEL = 10
-_PRIOR_CLICKS = 3.0
+_PRIOR_CLICKS, _MOST_IMPRESSIONS, _RATE_STEP = 3.0, 100, 0.2
 
 
 class _Sample:
     """Holds each label's rows with a chance that halves whenever there are too many."""
 
     def __init__(self) -> None:
-        self._random = np.random.default_rng(0)
+        # With a common seed, the draws could repeat those that made a simulated log.
+        self._random = np.random.default_rng(list(b"baselines"))
         self._parts: list[tuple[F32, U8, F64]] = []
         self._shares = np.ones(2)
         self._counts = np.zeros(2, np.int64)
@@ -98,7 +99,8 @@ class Forest(Baseline):
         rarer = int(np.bincount(labels).min())
         leaf_rows = round(len(labels) * min(max(100 / rarer, 0.002), 0.25))
         forest = RandomForestClassifier(50, min_samples_leaf=max(leaf_rows, 1), n_jobs=-1, random_state=0)
-        return forest.fit(inputs, labels)
+        # Threads would add the trees up in any order, and the last digits would differ between runs.
+        return forest.fit(inputs, labels).set_params(n_jobs=1)
 
 
 class Boosting(Baseline):
@@ -116,6 +118,9 @@ class Boosting(Baseline):
         out = np.zeros((size, self._groups, 2), np.float32)
         arrays = features.bounds, features.hashes, features.groups
         _count(self._counts, self._totals, arrays, step.examples.labels, step.weights, learns, out)
+        # Exact running figures would date each row, and trees would learn the luck of each stretch of time.
+        out[:, :, 0] = np.log2(1 + np.minimum(out[:, :, 0], _MOST_IMPRESSIONS)).round()
+        out[:, :, 1] = (out[:, :, 1] / _RATE_STEP).round()
         magnitudes = np.empty((size, self._groups), np.float32)
         magnitudes[np.repeat(np.arange(size), np.diff(features.bounds)), features.groups] = (
             features.magnitudes
@@ -123,11 +128,10 @@ class Boosting(Baseline):
         return np.hstack([out.reshape(size, -1), magnitudes[:, self._numeric]])
 
     def _fit(self, inputs: F32, labels: U8) -> Any:
-        # The latest tenth of each label says when to stop adding trees.
+        # A fifth of each label says when to stop adding trees.
         checked = np.zeros(len(labels), np.bool_)
         for label in (0, 1):
-            rows = np.flatnonzero(labels == label)
-            checked[rows[len(rows) * 9 // 10 :]] = True
+            checked[np.flatnonzero(labels == label)[::5]] = True
         trees = xgboost.XGBClassifier(
             n_estimators=400,
             learning_rate=0.06,

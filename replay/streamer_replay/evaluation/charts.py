@@ -22,6 +22,7 @@ _COLOURS = {
     "truth": _INK,
 }
 _GUIDE = {"color": _GREY, "width": 1, "dash": "dot"}
+_WORST_SHOWN_NE = 1.15
 
 
 def learning(result: Result, key: str, title: str) -> Figure:
@@ -29,7 +30,8 @@ def learning(result: Result, key: str, title: str) -> Figure:
     # Early points, or one bad method, would flatten the part that matters.
     settled = [value for name in NAMES for value in curves[name][key][1:] if value is not None]
     lowest = min(value for curve in curves.values() for value in curve[key] if value is not None)
-    highest = max([1.0, *settled])
+    lasts = [min(curve[key][-1], _WORST_SHOWN_NE) for curve in curves.values()]
+    highest = max(1.0, *settled, *lasts)
     margin = 0.12 * (highest - lowest) or 0.01
     return _figure(
         [_line(result, name, curves[name]["examples"], curves[name][key]) for name in labels(result)],

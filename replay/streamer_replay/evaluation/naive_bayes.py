@@ -76,10 +76,12 @@ def _run(
         bins[place, labels[i]] += weights[i]
         totals[labels[i]] += weights[i]
         totals[_EXAMPLES] += 1
-        if totals[_EXAMPLES] % _REFIT_EXAMPLES == 0:
+        due = totals[_EXAMPLES] % _REFIT_EXAMPLES == 0
+        if due or totals[_EXAMPLES] < _REFIT_EXAMPLES:
             fit_isotonic(bins, _BIN_PRIOR_CLICKS / odds, _BIN_PRIOR_CLICKS, pools, rates)
+        if due:
             # Scores spread out as the counts grow, so later examples must count for more.
-            kept = totals[_EXAMPLES] / (totals[_EXAMPLES] + _REFIT_EXAMPLES)
+            kept = (totals[_EXAMPLES] / (totals[_EXAMPLES] + _REFIT_EXAMPLES)) ** 2
             for b in range(_BINS):
                 bins[b, _OTHERS] *= kept
                 bins[b, _CLICKS] *= kept

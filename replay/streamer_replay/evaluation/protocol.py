@@ -51,9 +51,12 @@ class Protocol:
         self._warm_up = round(plan.warm_up_share * (self.count or 0))
         #: Examples that the service would refuse too, by reason.
         self.refused = Counter[str]()
+        #: How many runs of equal labels there were.
+        self.label_runs = 0
 
     def __iter__(self) -> Iterator[Step]:
         self.refused.clear()
+        self.label_runs, last_label = 0, -1
         for part, (learned, scored) in self._held_out() if self._contest else self._in_order():
             extracted = [extractor.extract(part.examples.events) for extractor in self._extractors]
             features, problems = extracted[0][0], np.max([found for _, found in extracted], axis=0)
@@ -61,7 +64,9 @@ class Protocol:
                 self.refused.update(Problem(problem).reason for problem in problems[problems != 0])
                 part = part.take(np.flatnonzero(problems == 0))
                 features, _ = self._extractors[0].extract(part.examples.events)
-            if len(part.examples):
+            if len(labels := part.examples.labels):
+                self.label_runs += np.count_nonzero(np.diff(labels, prepend=last_label))
+                last_label = int(labels[-1])
                 yield Step(part.examples, features, part.true_probability, learned, scored)
 
     def _in_order(self) -> Iterator[tuple[Part, tuple[bool, bool]]]:

@@ -29,6 +29,8 @@ from streamer_replay.evaluation.slices import Slices
 from streamer_replay.sources import Source, SourceOptions, open_source
 
 _PASS_BYTES = 1536 << 20
+#: With this many of each label, two runs are no accident.
+_SORTED_EXAMPLES = 100
 _log = get_logger(__name__)
 
 
@@ -103,6 +105,14 @@ def _main_pass(
         _log.warning(advice)
 
     result = scores.summary()
+    if (
+        protocol.label_runs == 2
+        and min(result["clicks"], scores.count - result["clicks"]) >= _SORTED_EXAMPLES
+    ):
+        raise StreamerError(
+            f"{source.name} is sorted by its label, so each example gives the next one's away and any loss "
+            "would be far too good. Put the rows in time order or shuffle them, or name a time with --time."
+        )
     measures = result["models"]
     result["models"] = {name: measures.pop(name) for name in NAMES}
     result |= {

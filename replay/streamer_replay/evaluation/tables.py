@@ -100,7 +100,7 @@ def ladder(result: Result) -> Table | None:
         return None
     (other,) = result["ladder"]
     sides = {"without": result["models"], "with": result["models"], other["name"]: other["models"]}
-    rungs = [
+    rungs: list[tuple[str, Result, float | None]] = [
         (labels(result)[n], result["references"][n], _TALK[n]) for n in _TALK if n in result["references"]
     ]
     rungs += [

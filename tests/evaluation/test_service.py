@@ -1,0 +1,81 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from streamer.errors import StreamerError
+from streamer.join.blocks import Block
+from streamer.learner.learner import Learner
+from streamer_replay import sources
+from streamer_replay.evaluation import Plan, evaluate
+from tests.evaluation.logs import FEATURES, backtest, configuration, examples_of, write_csv
+
+SHARED = ("examples", "clicks", "models")
+
+
+def test_a_table_the_examples_topic_and_the_service_give_the_same_figures(pipeline, rows):
+    config = pipeline.configure(features={**FEATURES, "text": ["query"]}, examples={"negatives": 0.5})
+    log = [row | {"query": "a " * 5000 if row["id"] % 500 == 3 else "b"} for row in rows]
+    table = write_csv(pipeline.folder / "log.csv", log)
+    # One partition keeps the table's order.
+    pipeline.create_topics(impressions=1)
+    pipeline.run("replay", "table", table, "--label", "click")
+    pipeline.run("run", "--drain")
+    status = json.loads(pipeline.run("status", "--json").stdout)
+    for result in (json.loads(pipeline.run("evaluate", "--json").stdout), backtest(table, config)):
+        assert [result[key] for key in SHARED] == [status[key] for key in SHARED]
+        assert result["refused"]["too_many_features"] > 0
+    assert status["clicks"] < status["examples"] < 4000
+
+
+@pytest.fixture
+def blocks(rows, monkeypatch):
+    """What the examples topic holds."""
+    held = [
+        Block(
+            examples_of(rows[i : i + 500]),
+            "a",
+            np.arange(500, dtype=np.int32) % 2,
+            np.arange(i, i + 500) // 2,
+        )
+        for i in range(0, 3000, 500)
+    ]
+    monkeypatch.setattr(sources, "read_blocks", lambda config: iter(held))
+    return held
+
+
+def test_repeats_and_changes_of_sampling_in_the_topic_are_taken_as_the_learner_takes_them(blocks):
+    first, second, third, fourth, *_ = blocks
+    sampled = replace(fourth, examples=replace(fourth.examples, negatives=0.5))
+    blocks[:] = [
+        first,
+        second.take(np.arange(99)),
+        first,
+        second,
+        third,
+        sampled,
+        replace(first, source_id="b"),
+    ]
+    learner = Learner(configuration())
+    learner.learn_blocks(list(enumerate(blocks)))
+    result = evaluate(None, configuration())
+    assert {key: result[key] for key in SHARED} == learner.metrics.summary()
+    assert result["examples"] == 2500
+
+
+def test_later_passes_ignore_new_examples_but_notice_deleted_ones(blocks, monkeypatch):
+    def over(*passes):
+        extents = iter(passes)
+        monkeypatch.setattr(sources, "read_blocks", lambda config: iter(blocks[next(extents)]))
+        return evaluate(None, configuration(), plan=Plan(ablate=True))
+
+    assert over(slice(4), slice(6)) == over(slice(4), slice(4))
+    with pytest.raises(StreamerError, match="changed between two passes"):
+        over(slice(4), slice(1, 6))
+
+
+def test_an_empty_topic_is_named(blocks):
+    blocks.clear()
+    with pytest.raises(StreamerError, match=r"ads\.examples has no examples"):
+        evaluate(None, configuration())
