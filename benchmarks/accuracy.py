@@ -197,7 +197,8 @@ def avito(folder: Path, scratch: Path) -> Checks:
         used[0] <= used[1] / 2 and cost < 0.001,
     )
     yield f"8 shards: {shards[2] / ours[2] - 1:+.3%} of NE", shards[2] <= ours[2] * 1.005
-    yield snapshot.check("Avito")
+    if snapshot:
+        yield snapshot.check("Avito")
     # Every setting runs on the first million examples. Longer streams like lower rates, so the best
     # few run on all of them, and then the winner at half its rate for as long as that helps.
     default = peer.ne(DEFAULTS)

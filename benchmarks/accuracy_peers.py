@@ -19,7 +19,11 @@ DEFAULTS = "--ignore m"
 SETTINGS = (
     *(f"-l {rate}" for rate in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)),
     *(f"--adaptive -l {rate}" for rate in (0.02, 0.05, 0.1, 0.2, 0.5)),
-    *(f"--ftrl --ftrl_alpha {a} --ftrl_beta {b}" for a in (0.02, 0.05, 0.1, 0.2, 0.5, 1) for b in (0.1, 1)),
+    *(
+        f"--ftrl --ftrl_alpha {a} --ftrl_beta {b}"
+        for a in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
+        for b in (0.1, 1)
+    ),
     "--coin",
     "--pistol",
 )

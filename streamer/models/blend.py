@@ -16,7 +16,7 @@ _DRIFT = 1e-6
 
 def new_blend() -> F64:
     """An average. Which learner is better is wide open; that together they are calibrated is not."""
-    level, split = 0.001, 0.1
+    level, split = 0.0003, 0.1
     covariance = np.diag([level, level + split, level + split, 0.01, 0.04])
     covariance[1, 2] = covariance[2, 1] = level - split
     return np.vstack([[0, 0.5, 0.5, 0, 0], covariance])

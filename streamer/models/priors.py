@@ -20,7 +20,7 @@ def new_setup(config: Config) -> Setup:
     priors = np.empty((groups + 1 + len(spec.numeric), 3))
     # Fields overlap, so the more there are, the less each should move. Tuning takes it from here.
     crowd = math.sqrt(groups)
-    priors[:, RIDGE], priors[:, SLOWING], priors[:, PRECISION] = crowd / 0.3, crowd / 0.7, crowd / 0.05
+    priors[:, RIDGE], priors[:, SLOWING], priors[:, PRECISION] = crowd / 0.4, crowd / 0.7, crowd / 0.07
     # FTRL starts from the running base rate, while adPredictor has to learn it.
     priors[bias, RIDGE], priors[bias, PRECISION] = 100.0, 2.0
     if ftrl.fixed:
