@@ -1,0 +1,1 @@
+"""What a running service shows of itself: metrics, health and the live page."""

@@ -1,0 +1,128 @@
+"""Turns a reading into Prometheus samples, at the moment of a scrape."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import version
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.metrics_core import Metric as Family
+
+from streamer.events.limits import Problem
+from streamer.join.ledger import ledger
+from streamer.join.rate import DELAY_EDGES_MS
+from streamer.join.report import JoinReport
+from streamer.monitoring.health import check
+from streamer.monitoring.metrics import Metric
+from streamer.monitoring.reading import Reading
+from streamer.service.control import Status
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+#: A metric, its value if it has one yet, and the values of its labels.
+Sample = tuple[Metric, float | None, *tuple[str, ...]]
+
+_VERSION = version("streamer")
+_PROBLEMS = [problem.reason for problem in Problem if problem]
+_SKIPS = ["late", "outage", "clicks_expired", "too_many_clicks"]
+
+
+def render(reading: Reading) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Collector(reading))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+class _Collector:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+
+    def collect(self) -> Iterable[Family]:
+        families: dict[Metric, Family] = {}
+        for metric, value, *values in _samples(self._reading):
+            if value is None:
+                continue
+            name, spec = metric.full_name, metric.value
+            if metric not in families:
+                families[metric] = Family(name.removesuffix("_total"), spec.help, spec.kind)
+            names = spec.labels
+            if spec.kind == "histogram":
+                name, names = f"{name}_bucket", (*names, "le")
+            labels = dict(zip(names, values, strict=True), pipeline=self._reading.config.name)
+            families[metric].add_sample(name, labels, float(value))
+        return families.values()
+
+
+def _samples(reading: Reading) -> Iterator[Sample]:
+    yield Metric.INFO, 1, _VERSION
+    for role, health in check(reading).items():
+        yield Metric.HEALTHY, health.alive, role
+        yield Metric.READY, health.ready, role
+    if "join" in reading.roles:
+        yield from _join(reading, reading.join or JoinReport(reading.now_ms))
+    if "learn" in reading.roles:
+        yield Metric.LEARNER_ACTIVE, bool(reading.learn and reading.learn.active), reading.config.model
+    if reading.learn and reading.status:
+        yield Metric.LEARNER_LAG_OFFSETS, reading.learn.lag_offsets, reading.config.model
+        yield Metric.SNAPSHOT_AGE_SECONDS, reading.model_age_s, reading.config.model
+        yield from _learn(reading.status, reading.config.model)
+        yield from _quality(reading.status, reading.config.model)
+
+
+def _by_reason(metric: Metric, counts: Mapping[str, int], reasons: list[str]) -> Iterator[Sample]:
+    """Every reason starts at zero, because Prometheus does not see a series' first value as an increase."""
+    for reason, count in {**dict.fromkeys(reasons, 0), **counts}.items():
+        yield metric, count, reason
+
+
+def _join(reading: Reading, report: JoinReport) -> Iterator[Sample]:
+    join, account, delays = reading.config.join, ledger(Counter(report.counts)), report.delays
+    yield Metric.IMPRESSIONS_READ_TOTAL, account["read"]
+    yield Metric.EXAMPLES_TOTAL, account["examples"]
+    yield Metric.POSITIVES_TOTAL, account["positives"]
+    yield Metric.IMPRESSIONS_DUPLICATE_TOTAL, account["duplicates"]
+    yield from _by_reason(Metric.IMPRESSIONS_REJECTED_TOTAL, account["rejected_by_reason"], _PROBLEMS)
+    yield from _by_reason(Metric.IMPRESSIONS_SKIPPED_TOTAL, account["skipped_by_reason"], _SKIPS)
+    yield Metric.IMPRESSIONS_SAMPLED_OUT_TOTAL, account["sampled_out"]
+    yield Metric.IMPRESSIONS_EXPIRED_TOTAL, account["expired_unread"]
+    yield Metric.CLICKS_READ_TOTAL, account["clicks"]["read"]
+    yield Metric.CLICKS_MATCHED_TOTAL, account["clicks"]["matched"]
+    yield from _by_reason(Metric.CLICKS_REJECTED_TOTAL, account["clicks"]["rejected_by_reason"], _PROBLEMS)
+    edges = [*(str(edge_ms / 1000) for edge_ms in DELAY_EDGES_MS[:-1].tolist()), "+Inf"]
+    for edge, count in zip(edges, delays.cumsum().tolist(), strict=True):
+        yield Metric.CLICK_DELAY_SECONDS, count, edge
+    yield Metric.POSITIVES_LATE_TOTAL, int(delays[reading.first_late_bucket :].sum())
+    yield Metric.JOIN_LAG_SECONDS, report.lag_ms / 1000
+    yield Metric.JOIN_OUTAGE, report.waiting_for == "outage"
+    yield Metric.JOIN_PARTITIONS, report.partitions
+    yield Metric.JOIN_WINDOW_SECONDS, (join.window + join.grace) / 1000
+    yield Metric.CLICK_TABLE_FILL_RATIO, report.held_clicks / join.max_clicks
+
+
+def _learn(status: Status, model: str) -> Iterator[Sample]:
+    yield Metric.LEARNED_EXAMPLES_TOTAL, status.overall["examples"], model
+    yield Metric.LEARNED_CLICKS_TOTAL, status.overall["clicks"], model
+    for reason, count in status.passed_over.items():
+        yield Metric.EXAMPLES_PASSED_OVER_TOTAL, count, model, reason
+    yield Metric.LEARNER_LOST_OFFSETS, status.lost_offsets, model
+    yield Metric.NEWEST_EXAMPLE_TIMESTAMP_SECONDS, status.newest_event_ms / 1000 or None, model
+    yield Metric.ABSENT_FIELDS, len(status.absent_fields), model
+    yield Metric.TABLE_FILL_RATIO, status.fill["share"], model
+    yield Metric.GATE_CLOSED, bool(status.gate), model
+    yield Metric.SNAPSHOT_VERSION, status.version, model
+    yield Metric.SNAPSHOT_BYTES, status.snapshot_bytes, model
+
+
+def _quality(status: Status, model: str) -> Iterator[Sample]:
+    yield Metric.RECENT_CLICKS, status.recent["clicks"], model
+    for predictor, measures in status.recent["models"].items():
+        yield Metric.RECENT_LOG_LOSS, measures["log_loss"], model, predictor
+        yield Metric.RECENT_NE, measures["ne"], model, predictor
+        yield Metric.RECENT_AUC, measures["auc"], model, predictor
+        yield Metric.RECENT_CALIBRATION, measures["calibration"], model, predictor
+    for part in status.slices:
+        field, value = part["field"], part["value"]
+        yield Metric.SLICE_CLICKS, part["clicks"], model, field, value
+        for predictor, measures in part["models"].items():
+            yield Metric.SLICE_LOG_LOSS, measures["log_loss"], model, field, value, predictor
+            yield Metric.SLICE_CALIBRATION, measures["calibration"], model, field, value, predictor

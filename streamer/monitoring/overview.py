@@ -1,0 +1,143 @@
+"""Everything that the live page shows, as data. A process shows only what its roles know."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamer.join.ledger import ledger
+from streamer.join.rate import DELAY_EDGES_MS
+from streamer.join.report import JoinReport
+from streamer.models import NAMES
+from streamer.monitoring.answers import answers, is_calibrated, span
+from streamer.monitoring.history import Point
+from streamer.monitoring.reading import Reading
+from streamer.service.control import Status
+
+_CHART_POINTS = 150
+#: A rate is taken over this many points, since reports do not come in step with them.
+_RATE_POINTS = 3
+
+Panel = dict[str, Any]
+
+
+def overview(reading: Reading, history: Sequence[Point]) -> dict[str, Any]:
+    points = [*history, Point.of(reading)]
+    shown = history[:: -(len(history) // _CHART_POINTS + 1)][::-1]
+    return {
+        "name": reading.config.name,
+        "model": reading.config.model,
+        "roles": reading.roles,
+        "answers": [
+            {"question": question, **answer._asdict()}
+            for question, answer in answers(reading, points).items()
+        ],
+        "charts": list(_charts(reading, shown)),
+        "tables": list(_tables(reading)),
+    }
+
+
+def _charts(reading: Reading, points: Sequence[Point]) -> Iterator[Panel]:
+    def lines(title: str, note: str, series: dict[str, list[Any]], **options: Any) -> Panel:
+        times = [point.time_ms for point in points]
+        return {"kind": "line", "title": title, "note": note, "x": times, "series": series, **options}
+
+    def quality(measure: str) -> dict[str, list[Any]]:
+        return {name: [point.quality.get(name, {}).get(measure) for point in points] for name in NAMES[::-1]}
+
+    def per_second(key: str) -> list[float | None]:
+        return _rates(points, lambda point: point.counts[key])
+
+    joins, learns = "join" in reading.roles, "learn" in reading.roles
+    flow = {"impressions": per_second("read")} if joins else {}
+    flow |= {"learned": _rates(points, lambda point: point.learned)} if learns else {}
+    yield lines("Throughput", "events a second", flow)
+    if learns:
+        yield lines("Normalised entropy", "recent loss; 1 is the average click rate's", quality("ne"), mark=1)
+        yield lines("Calibration", "predicted clicks over real ones", quality("calibration"), mark=1)
+    if joins:
+        clicks = {"read": per_second("clicks.read"), "matched": per_second("clicks.matched")}
+        yield lines("Clicks", "a second; a match comes one window later", clicks)
+        yield _delays(reading, reading.join or JoinReport(reading.now_ms))
+    waits = {"lag beyond the window": [point.lag_s for point in points]} if joins else {}
+    waits |= {"model age": [point.model_age_s for point in points]} if learns else {}
+    yield lines("Freshness", "seconds", waits)
+
+
+def _rates(points: Sequence[Point], count: Callable[[Point], int | None]) -> list[float | None]:
+    rates: list[float | None] = []
+    for i, point in enumerate(points):
+        earlier = points[max(i - _RATE_POINTS, 0)]
+        before, after, elapsed_ms = count(earlier), count(point), point.time_ms - earlier.time_ms
+        if before is None or after is None or after < before or elapsed_ms <= 0:
+            rates.append(None)
+        else:
+            rates.append(round(1000 * (after - before) / elapsed_ms, 2))
+    return rates
+
+
+def _delays(reading: Reading, report: JoinReport) -> Panel:
+    window = reading.config.join.window
+    last = int(np.searchsorted(DELAY_EDGES_MS[:-1], window))
+    return {
+        "kind": "bar",
+        "title": "Click delay",
+        "note": f"clicks up to each delay; the window ends at {window}",
+        "x": [span(edge_ms / 1000) for edge_ms in (*DELAY_EDGES_MS[:last].tolist(), window)],
+        "series": {"clicks": report.delays[: last + 1].tolist()},
+    }
+
+
+def _tables(reading: Reading) -> Iterator[Panel]:
+    if reading.join:
+        yield _ledger(reading.join)
+    if status := reading.status:
+        yield _predictors(status)
+        for field in dict.fromkeys(reading.config.monitoring.slices):
+            yield _slices(field, [part for part in status.slices if part["field"] == field])
+
+
+def _table(
+    title: str, note: str, head: list[str], rows: list[list[str]], flagged: Sequence[int] = ()
+) -> Panel:
+    return {"title": title, "note": note, "head": head, "rows": rows, "flagged": flagged}
+
+
+def _figure(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+def _ledger(report: JoinReport) -> Panel:
+    account = ledger(report.counts)
+    counts = {
+        name.replace("_", " "): account[name] for name in ("read", "examples", "duplicates", "sampled_out")
+    }
+    for fate in ("rejected", "skipped"):
+        reasons = account[f"{fate}_by_reason"]
+        counts |= {f"{fate}: {reason}": count for reason, count in reasons.items()} or {fate: 0}
+    rows = [[name, f"{count:,}", f"{count / max(account['read'], 1):.1%}"] for name, count in counts.items()]
+    if expired := account["expired_unread"]:
+        rows.append(["deleted before they were read", f"{expired:,}", ""])
+    return _table("Ledger", "since this process started", ["", "impressions", "share"], rows)
+
+
+def _predictors(status: Status) -> Panel:
+    digits = {"log_loss": 4, "ne": 3, "auc": 3, "calibration": 2}
+    rows = [
+        [name, *(_figure(status.recent["models"][name][measure], n) for measure, n in digits.items())]
+        for name in NAMES[::-1]
+    ]
+    note = f"on the last {status.recent['examples']:,} examples; table {status.fill['share']:.1%} full"
+    return _table("Predictors", note, ["", "log loss", "NE", "AUC", "calibration"], rows)
+
+
+def _slices(field: str, parts: list[dict[str, Any]]) -> Panel:
+    rows, flagged = [], []
+    for i, part in enumerate(sorted(parts, key=lambda part: -part["impressions"])):
+        loss, calibration = (part["models"]["blend"][measure] for measure in ("log_loss", "calibration"))
+        counts = (f"{part[count]:,.0f}" for count in ("impressions", "clicks"))
+        rows.append([part["value"], *counts, _figure(loss, 4), _figure(calibration, 2)])
+        if calibration is not None and not is_calibrated(calibration, part["clicks"]):
+            flagged.append(i)
+    head = ["", "impressions", "clicks", "log loss", "calibration"]
+    return _table(f"By {field}", "the blend, on recent examples", head, rows, flagged)

@@ -1,0 +1,105 @@
+// Draws live.json. Field names and values are users' text, so everything goes in as text nodes.
+"use strict";
+
+const REFRESH_MS = 2000;
+const TIMEOUT_MS = 10000;
+const charts = new Map();
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+const byId = (id) => document.getElementById(id);
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children);
+  return made;
+}
+
+function panel({ title, note }, body) {
+  return element("section", "", element("h2", "", title), element("p", "note", note), body);
+}
+
+function answer({ question, level, headline, detail }) {
+  const parts = [element("h2", "", question), element("strong", "", headline), element("p", "", detail)];
+  return element("section", level, ...parts);
+}
+
+function table(spec) {
+  const row = (tag, cells, className) => element("tr", className, ...cells.map((cell) => element(tag, "", cell)));
+  const rows = spec.rows.map((cells, i) => row("td", cells, spec.flagged.includes(i) ? "flagged" : ""));
+  return panel(spec, element("table", "", row("th", spec.head, ""), ...rows));
+}
+
+function createChart(spec) {
+  const canvas = element("canvas", "");
+  canvas.setAttribute("role", "img");
+  canvas.setAttribute("aria-label", `${spec.title}: ${spec.note}`);
+  byId("charts").append(panel(spec, element("div", "plot", canvas)));
+  const clock = { displayFormats: { second: "HH:mm:ss", minute: "HH:mm" }, minUnit: "second", tooltipFormat: "HH:mm:ss" };
+  const soft = () => colour("soft");
+  const x = { grid: { display: false }, ticks: { color: soft, maxRotation: 0, autoSkipPadding: 18 } };
+  const y = {
+    border: { display: false },
+    grid: { color: ({ tick }) => colour(spec.mark && tick?.value === spec.mark ? "soft" : "rule") },
+    ticks: { color: soft, maxTicksLimit: 6, callback: (value) => compact.format(value) },
+    ...(spec.mark ? { suggestedMin: spec.mark - 0.05, suggestedMax: spec.mark } : { beginAtZero: true }),
+  };
+  return new Chart(canvas, {
+    type: spec.kind,
+    options: {
+      animation: false,
+      maintainAspectRatio: false,
+      interaction: { mode: "index", intersect: false },
+      elements: { point: { radius: 0 }, line: { borderWidth: 2 } },
+      scales: { x: spec.kind === "line" ? { ...x, type: "time", time: clock } : x, y },
+      plugins: {
+        legend: {
+          display: spec.kind === "line",
+          align: "end",
+          labels: { color: soft, boxWidth: 12, boxHeight: 1 },
+        },
+      },
+    },
+  });
+}
+
+function drawChart(spec) {
+  if (!charts.has(spec.title)) charts.set(spec.title, createChart(spec));
+  const chart = charts.get(spec.title);
+  chart.data.labels = spec.x;
+  Object.entries(spec.series).forEach(([label, data], i) => {
+    // Changed in place, so that a line which the reader has switched off stays off.
+    const shade = colour(`series-${i}`);
+    Object.assign((chart.data.datasets[i] ??= {}), { label, data, borderColor: shade, backgroundColor: shade });
+  });
+  chart.update();
+}
+
+function draw(live) {
+  const roles = live.roles.map((role) => (role === "join" ? "joiner" : `learner of model ${live.model}`));
+  document.title = `${live.name} · Streamer`;
+  byId("identity").textContent = `${live.name}: ${roles.join(" and ")}`;
+  byId("answers").replaceChildren(...live.answers.map(answer));
+  byId("tables").replaceChildren(...live.tables.map(table));
+  live.charts.forEach(drawChart);
+}
+
+let heard = new Date();
+
+async function refresh() {
+  try {
+    if (!document.hidden) {
+      const response = await fetch("live.json", { signal: AbortSignal.timeout(TIMEOUT_MS) });
+      draw(await response.json());
+      heard = new Date();
+      byId("lost").hidden = true;
+    }
+  } catch (error) {
+    console.warn(error);
+    byId("lost").textContent = `No answer from the service since ${heard.toLocaleTimeString()}. These figures are old.`;
+    byId("lost").hidden = false;
+  }
+  setTimeout(refresh, REFRESH_MS);
+}
+
+refresh();
