@@ -64,9 +64,14 @@ def label(sheet: Sheet, name: str) -> str:
 
 
 def time_ms(sheet: Sheet, name: str, given: str | None, *, required: bool = True) -> str:
-    """SQL for milliseconds since 1970. `given` is the user's --time-format."""
+    """SQL for milliseconds since 1970. `given` is the user's --time-format.
+
+    Where a time is not `required`, 0 stands for none.
+    """
     text = _unless(f"trim({sheet.columns[name].text})", _NO_NUMBER)
-    if required and (row := sheet.first(f"{text} IS NULL")) is not None:
+    if not required:
+        text = f"nullif({text}, '0')"
+    elif (row := sheet.first(f"{text} IS NULL")) is not None:
         raise sheet.error(row, name, "Every row needs a time.")
     if (sample := sheet.first(f"{text} IS NOT NULL")) is None:
         return "NULL::BIGINT"
@@ -120,16 +125,18 @@ def _time_spellings(text: str, given: str | None) -> list[dict[str, str]]:
         WHEN {whole} < {10**14} THEN {whole}
         WHEN {whole} < {10**17} THEN {whole} // 1000
         ELSE {whole} // 1000000 END"""
+    zoned = rf"regexp_replace(replace({text}, ',', '.'), ' ([-+Z])', '\1')"
+    iso = _when(text, _ISO, f"epoch_ms(try({zoned}::TIMESTAMPTZ))")
     # Eight digits are a date far more often than a moment in 1970. Five with a fraction are Excel's days.
-    epochs = r"\d{1,19}(\.\d+)?" if given == "epoch" else r"\d{9,19}(\.\d+)?|\d{1,7}"
-    iso = rf"regexp_replace(replace({text}, ',', '.'), ' ([-+Z])', '\1')"
+    recent = _when(text, r"\d{9,19}(\.\d+)?", epoch)
+    small = _when(text, r"\d{1,19}(\.\d+)?" if given == "epoch" else r"\d{1,7}", epoch)
     families = [
-        {"epoch": _when(text, epochs, _plausible(epoch, 0))},
-        {"ISO 8601": _when(text, _ISO, _plausible(f"epoch_ms(try({iso}::TIMESTAMPTZ))", 0))},
+        {"standard": _plausible(f"coalesce({recent}, {iso})", 0)},
+        {"epoch": _plausible(f"coalesce({small}, {recent})", 0)},
         {literal(dates[0]): dated(dates) for dates in _DATES},
     ]
     if given == "epoch":
-        return families
+        return [families[1], families[0]]
     if given:
         # A date alone says in which order day and month are; any clock may follow it.
         return [{given: parsed([given]) if "%H" in given or "%I" in given else dated([given])}, *families[:2]]

@@ -55,6 +55,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
     [
         ("1710316800.0004", "1710322200000000000"),
         ("2024-03-13T16:00:00+08:00", "2024-03-13 09:30:00.000 UTC"),
+        ("1710316800000", "2024-03-13T09:30:00Z"),
         ("13.03.2024 08:00", "13.03.2024 09:30"),
         ("3/13/2024 8:00:00 AM", "3/13/2024 9:30:00 AM"),
         ("20240313080000", "20240313093000"),
@@ -131,6 +132,7 @@ BAD = {
     r"line 2: column 'click' is empty": "ad,click\n7,\n",
     r"line 3: column 'click' has '-1'.*not all three": "ad,click\n7,0\n7,-1\n7,1\n",
     r"line 3: column 'time' has '24031399'": timed("24031308", "24031399"),
+    r"line 3: column 'time' has '0'": timed("1710316800", "0"),
     r"line 2: .*ambiguous: give --time-format": timed("01/02/2024", "02/02/2024"),
     r"line 2: .*ambiguous: give --decimal": 'ad,price,click\n7,"1,234",0\n',
     r"line 3: column 'price' has '\$5'": "ad,price,click\n7,1,0\n7,$5,0\n",

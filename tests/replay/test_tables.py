@@ -66,6 +66,11 @@ def test_real_click_times_are_kept_and_the_window_can_be_applied(tmp_path):
     assert as_joined(rows, config).labels.tolist() == [0, 1, 1, 0, 0]
 
 
+def test_without_a_label_a_click_time_says_whether_there_was_a_click(tmp_path):
+    content = f"ad,time,at\n1,{T},0\n2,{T},{T + 5}\n3,{T},\n"
+    assert [label for _, label in read(tmp_path, content, label=None, click_time="at")] == [0, 1, 0]
+
+
 @pytest.mark.parametrize(
     ("features", "message"),
     [(["ad", "click"], "'click', which is the label"), (["add"], "none of the fields.*Did you mean 'ad'")],
