@@ -65,10 +65,12 @@ class ParallelTrainer:
         start = 0
         while start < len(examples):
             size = min(self._safe_round(examples.negatives), _LARGEST_SHARD * self.shards)
-            together = self.shards > 1 and size >= _SMALLEST_SHARD * self.shards
-            stop = min(start + (size if together else _LARGEST_SHARD), len(examples))
-            learn = self._learn_round if together else self._learn_alone
-            learned = learn(examples.slice(start, stop), problems[start:stop])
+            shards = min(self.shards, size // _SMALLEST_SHARD)
+            stop = min(start + (size if shards > 1 else _LARGEST_SHARD), len(examples))
+            part = examples.slice(start, stop), problems[start:stop]
+            learned = (
+                self._learn_round(*part, shards) if shards > 1 else self.model.learn(*self._extract(*part))
+            )
             predictions[start:stop][problems[start:stop] == 0] = learned
             start = stop
         return predictions, problems
@@ -85,11 +87,8 @@ class ParallelTrainer:
             features, _ = self._extractor.extract(examples.events)
         return features, examples
 
-    def _learn_alone(self, examples: Examples, problems: U8) -> F64:
-        return self.model.learn(*self._extract(examples, problems))
-
-    def _learn_round(self, examples: Examples, problems: U8) -> F64:
-        model, cuts = self.model, [len(examples) * i // self.shards for i in range(self.shards + 1)]
+    def _learn_round(self, examples: Examples, problems: U8, count: int) -> F64:
+        model, cuts = self.model, [len(examples) * i // count for i in range(count + 1)]
         shards = list(
             self._pool.map(
                 lambda start, stop: self._learn_shard(examples.slice(start, stop), problems[start:stop]),

@@ -1,0 +1,136 @@
+"""A scorer gets the learner's predictions from the head and the rows."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import msgpack
+import numpy as np
+import pytest
+
+from streamer.config.models import Ftrl
+from streamer.errors import FormatError
+from streamer.models.predictor import Predictor
+from tests.models import reference
+from tests.models.streams import SETUPS, measure, new_model, of_columns, of_events, varied
+
+STREAM = varied(3000)
+LATER = STREAM.cut(2400, 3000)
+
+
+def trained(bits=12, **setup):
+    model = new_model(bits, **setup)
+    model.learn(*STREAM.cut(0, 2400))
+    return model
+
+
+def all_rows(model, exact=True):
+    return model.serving_rows(np.arange(len(model.table)), exact)
+
+
+def serve(head, rows, features):
+    row_of = (features.hashes % len(rows)).astype(np.int32)
+    return Predictor(msgpack.unpackb(msgpack.packb(head))).predict(rows, row_of, features)
+
+
+@pytest.mark.parametrize("bits", [4, 14])
+@pytest.mark.parametrize("name", SETUPS)
+def test_learner_predictor_and_written_definition_agree(name, bits):
+    model = trained(bits, **SETUPS[name])
+    head, rows, expected = model.head(), all_rows(model), model.predict(LATER.features)
+    np.testing.assert_allclose(serve(head, rows, LATER.features), expected, atol=1e-6, rtol=0)
+    listed = {slot: row for slot, row in enumerate(rows.tolist()) if any(row)}
+    by_hand = [reference.score(head, listed, event) for event in LATER.events()[:200]]
+    np.testing.assert_allclose(by_hand, expected[:200], atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("name", SETUPS)
+def test_old_rows_with_only_the_changed_ones_replaced_score_as_the_learner(name):
+    model = trained(**SETUPS[name])
+    rows = all_rows(model)
+    for start in range(2400, 3000, 50):
+        model.changed[:] = 0
+        model.learn(*STREAM.cut(start, start + 50))
+        slots = np.flatnonzero(model.changed)
+        rows[slots] = model.serving_rows(slots, exact=True)
+        served = serve(model.head(), rows, STREAM.features)
+        np.testing.assert_allclose(served, model.predict(STREAM.features), atol=1e-6, rtol=0)
+
+
+def test_unseen_features_that_share_the_zero_row_stay_apart():
+    model, features = trained(16), of_events([[(1, 0, np.nan), (2, 1, np.nan), (2, 2, np.nan)]], [0]).features
+    served = Predictor(model.head()).predict(np.zeros((1, 4), np.float32), np.zeros(3, np.int32), features)
+    np.testing.assert_allclose(served, model.predict(features), rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", SETUPS)
+def test_small_rows_fit_float16_and_cost_next_to_nothing(name):
+    model = trained(**SETUPS[name])
+    small = all_rows(model, exact=False)
+    assert (small.astype(np.float16) == small).all()
+    assert small[~model.table.any(axis=1)].tobytes().strip(b"\0") == b""
+    ours = measure(serve(model.head(), small, LATER.features), LATER.labels)
+    assert (ours < measure(model.predict(LATER.features), LATER.labels) * 1.001).all()
+
+
+def test_pruning_drops_what_is_barely_known_but_not_what_is_known_to_be_average():
+    model, count = new_model(16, {"categorical": ("ad", "visitor")}), 20_000
+    model.learn(*of_columns(np.c_[np.zeros(count, int), np.arange(count)], np.arange(count) % 200 == 0))
+    kept = all_rows(model, exact=False).any(axis=1)
+    assert kept[0]
+    assert kept.sum() < count / 50
+
+
+def test_a_weight_that_l1_returns_to_zero_is_served_as_zero():
+    model, weights = new_model(ftrl=Ftrl(alpha=0.1, l1=0.8)), []
+    for label in (1, 1, 0):
+        model.learn(*of_events([[(5, 0, np.nan)]], [label]))
+        weights.append(all_rows(model)[5, 0])
+    assert weights[0] == weights[2] == 0 < weights[1]
+
+
+def test_threads_share_a_predictor():
+    model = trained(4)
+    predictor, rows, row_of = (
+        Predictor(model.head()),
+        all_rows(model),
+        (LATER.features.hashes % 16).astype(np.int32),
+    )
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda _: predictor.predict(rows, row_of, LATER.features).tobytes(), range(100))
+        assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"format": 2},
+        {"bits": 64},
+        {"priors": []},
+        {"priors": [[1.0, 1.0, 0.0]] * 4},
+        {"bias": [float("nan"), 1.0, 0.0, 1.0]},
+        {"slopes": [[0.0, 1.0, 0.0, 1.0, 4, 0.0, 1.0]]},
+        {"noise": float("inf")},
+        {"blend": "text"},
+    ],
+)
+def test_a_damaged_head_is_refused(damage):
+    with pytest.raises(FormatError, match="head"):
+        Predictor(new_model().head() | damage)
+
+
+@pytest.mark.parametrize(
+    ("rows", "row_of", "group"),
+    [
+        ([[0] * 4], [1], 0),
+        ([[0] * 4], [-1], 0),
+        ([[0] * 4], [], 0),
+        ([[0] * 4], [0], 4),
+        ([[0] * 3], [0], 0),
+        ([[np.nan] * 4], [0], 0),
+    ],
+)
+def test_rows_that_do_not_fit_are_refused(rows, row_of, group):
+    features = of_events([[(1, group, np.nan)]], [0]).features
+    with pytest.raises(FormatError):
+        Predictor(new_model().head()).predict(
+            np.array(rows, np.float32), np.array(row_of, np.int32), features
+        )
