@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from streamer.join.ledger import ledger
+from streamer.join.report import JoinReport
 from streamer.monitoring.health import check
 from streamer.monitoring.history import Point
 from streamer.monitoring.reading import Reading
@@ -15,7 +16,7 @@ _ENOUGH_CLICKS = 100
 _LAG_MS = 5 * 60_000
 _STALE_S = 15 * 60
 _LOST_SHARE = 0.01
-_MATCHED_SHARE = 0.5
+_MATCHED_SHARE, _NEARLY_ALL = 0.5, 0.8
 _LATE_SHARE = 0.1
 _CALIBRATION_ERROR = 0.1
 _ROLE_NAMES = {"join": "Joiner", "learn": "Learner"}
@@ -132,35 +133,46 @@ def _missed(reading: Reading, recent: Sequence[Point]) -> Answer:
         )
     if not join or not now.counts["examples"]:
         return Answer("none", "Too early", "No impression's window has ended yet.")
-    # Clicks are read a window before they are matched, so the two compare only while both are flowing.
-    flowing = now.counts - next(point for point in recent if point.counts["examples"]).counts
-    counts = flowing if flowing["clicks.read"] >= _ENOUGH_CLICKS and flowing["examples"] else now.counts
-    if counts["clicks.read"] < _ENOUGH_CLICKS:
-        return Answer("none", "Too early", f"This takes {_ENOUGH_CLICKS} clicks.")
-    share = min(counts["clicks.matched"] / counts["clicks.read"], 1)
-    matched = f"{share:.0%} of recent clicks met their impression."
     positives = sum(now.delays)
     late = sum(now.delays[reading.first_late_bucket :]) / max(positives, 1)
     if positives >= _ENOUGH_CLICKS and late > _LATE_SHARE:
         detail = f"{late:.0%} of clicks come near the end of the window, so more come after it."
         return Answer("warn", "Window too short", detail)
-    if share >= _MATCHED_SHARE:
+    return _matched(join, recent)
+
+
+def _matched(join: JoinReport, recent: Sequence[Point]) -> Answer:
+    if not 0 < join.partitions == join.topic_partitions:
+        return Answer("none", "Shared", "Several joiners share the work. Prometheus adds up their matches.")
+    # Clicks are read a window before they are matched, so the two compare only while both are flowing.
+    ever = recent[-1].counts
+    flowing = ever - next(point for point in recent if point.counts["examples"]).counts
+    counts = flowing if flowing["clicks.read"] >= _ENOUGH_CLICKS and flowing["examples"] else ever
+    if counts["clicks.read"] < _ENOUGH_CLICKS:
+        return Answer("none", "Too early", f"This takes {_ENOUGH_CLICKS} clicks.")
+    share = min(counts["clicks.matched"] / counts["clicks.read"], 1)
+    matched = f"{share:.0%} of recent clicks met their impression."
+    if share >= _NEARLY_ALL:
         return Answer("good", "No", matched)
-    if join.lag_ms > _LAG_MS:
-        return Answer("none", "Catching up", "In a backlog, clicks are read far ahead of their impressions.")
+    if counts["clicks.matched"] and (counts is ever or join.lag_ms > _LAG_MS):
+        return Answer("none", "Catching up", f"So far {matched} Clicks are read ahead of their impressions.")
+    if share >= _MATCHED_SHARE:
+        return Answer("warn", "Some", matched)
     return Answer("bad", "Yes", f"Only {matched} Check that both topics' id fields hold the same value.")
 
 
 def _fresh(reading: Reading) -> Answer:
     if reading.learn is None or (status := reading.status) is None:
         return _STARTING
+    if reading.learn.pinned:
+        return Answer("warn", "Rolled back", "Scorers keep an older model until streamer models resume.")
     if not reading.learn.active:
         return Answer("none", "Standing by", "This learner keeps up, and the active one publishes.")
     if status.gate:
         return Answer("warn", "Gate closed", f"Scorers keep the last model, because {status.gate}.")
     if (age_s := reading.model_age_s) is None:
         if status.overall["examples"]:
-            return Answer("none", "Not publishing", "It is about to, or another model or a rollback is live.")
+            return Answer("none", "Not publishing", "It is about to, or another model is the live one.")
         return Answer("none", "No model yet", "The first is published as soon as there are examples.")
     size = f", {status.snapshot_bytes / 1000:,.0f} kB" if status.snapshot_bytes else ""
     event_age = span(max(reading.now_ms - status.newest_event_ms, 0) / 1000)

@@ -64,6 +64,7 @@ def _samples(reading: Reading) -> Iterator[Sample]:
         yield Metric.LEARNER_ACTIVE, bool(reading.learn and reading.learn.active), reading.config.model
     if reading.learn and reading.status:
         yield Metric.LEARNER_LAG_OFFSETS, reading.learn.lag_offsets, reading.config.model
+        yield Metric.ROLLED_BACK, reading.learn.pinned, reading.config.model
         yield Metric.SNAPSHOT_AGE_SECONDS, reading.model_age_s, reading.config.model
         yield from _learn(reading.status, reading.config.model)
         yield from _quality(reading.status, reading.config.model)
