@@ -3,17 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamer.errors import EventError, StreamerError
+from streamer.errors import EventError as EventError
+from streamer.errors import StreamerError as StreamerError
 
 if TYPE_CHECKING:
-    from streamer.serving.model import ServedModel
-    from streamer.serving.scorer import NoModelError, Scorer
+    from streamer.serving.auction import Placement as Placement
+    from streamer.serving.model import ServedModel as ServedModel
+    from streamer.serving.scorer import NoModelError as NoModelError
+    from streamer.serving.scorer import Scorer as Scorer
+    from streamer.serving.scoring import Estimate as Estimate
+    from streamer.serving.scoring import Explanation as Explanation
 
-__all__ = ["EventError", "NoModelError", "Scorer", "ServedModel", "StreamerError"]
+# Imported on first use, so that `streamer --help` does not wait for Numba.
+_MODULES = {
+    "Estimate": "scoring",
+    "Explanation": "scoring",
+    "NoModelError": "scorer",
+    "Placement": "auction",
+    "Scorer": "scorer",
+    "ServedModel": "model",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `streamer --help` does not wait for Numba.
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'streamer' has no attribute {name!r}")
-    return getattr(import_module("streamer.serving.scorer"), name)
+    return getattr(import_module(f"streamer.serving.{_MODULES[name]}"), name)

@@ -12,9 +12,9 @@ class ConfigError(StreamerError):
 class EventError(StreamerError, ValueError):
     """An event cannot be read, or is past a limit. `index` says which of several; None is their context."""
 
-    def __init__(self, message: str, index: int | None = 0) -> None:
+    def __init__(self, message: str, index: int | None = 0, field: str | None = None) -> None:
         super().__init__(message)
-        self.index = index
+        self.index, self.field = index, field
 
 
 class FormatError(StreamerError):

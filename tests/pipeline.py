@@ -4,12 +4,18 @@ import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import msgpack
+import msgspec
 from confluent_kafka import KafkaError, TopicPartition
 
+from streamer import Scorer
 from streamer.config import load_config
 from streamer.kafka import clients, topics
+from streamer.service.runner import ROLES, Service
+from streamer.service.status import read_status
 
 
 def until(condition, timeout_s=60):
@@ -97,6 +103,30 @@ class Pipeline:
                     found.append(message)
         consumer.close()
         return found
+
+    def drain(self, *roles, **changes):
+        """Run the service in this process until the topics are worked off. Returns the status."""
+        config = msgspec.structs.replace(self.config, **changes)
+        Service(config, roles or ROLES, drain=True).run()
+        return read_status(config)
+
+    @contextmanager
+    def serving(self, *roles, **changes):
+        """Run the service in a thread of this process."""
+        service = Service(msgspec.structs.replace(self.config, **changes), roles or ROLES)
+        with ThreadPoolExecutor() as threads:
+            running = threads.submit(service.run)
+            try:
+                yield service
+            finally:
+                service.stop()
+                running.result()
+
+    def status(self):
+        return read_status(self.config)
+
+    def scorer(self, **options):
+        return Scorer.subscribe(self.config.topic("snapshots"), self.config.kafka, **options)
 
     def run(self, *arguments, ok=True, input=None):
         """Run a `streamer` command in this pipeline's folder."""

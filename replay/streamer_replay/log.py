@@ -20,6 +20,12 @@ class Rows:
     #: Meaningful only where the label is 1.
     click_time_ms: I64
 
+    def slice(self, start: int, stop: int) -> "Rows":
+        rows = slice(start, stop)
+        return Rows(
+            self.fields[rows], self.ids[rows], self.time_ms[rows], self.labels[rows], self.click_time_ms[rows]
+        )
+
     def __len__(self) -> int:
         return len(self.time_ms)
 

@@ -29,6 +29,8 @@ def prepare_topics(config: Config) -> int:
 
     Returns the time of the latest impression of earlier replays, or 0.
     """
+    if "avro" in (config.impressions.format, config.clicks.format):
+        raise StreamerError('replay does not write Avro. Give it topics with the format "msgpack" or "json".')
     admin = connect(config.kafka)
     try:
         last = _check(admin, config, config.impressions)

@@ -10,11 +10,15 @@ import typer
 
 from streamer.cli.avito import generate
 from streamer.cli.broker import broker
+from streamer.cli.demo import demo
+from streamer.cli.doctor import doctor, rejects
 from streamer.cli.evaluate import evaluate
 from streamer.cli.init import init
+from streamer.cli.models import models
 from streamer.cli.replay import replay
-from streamer.cli.scoring import score
-from streamer.cli.service import examples, run, status
+from streamer.cli.scoring import score, serve
+from streamer.cli.service import compile_, examples, run, status
+from streamer.cli.train import train
 from streamer.errors import StreamerError
 
 app = typer.Typer(
@@ -23,14 +27,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (broker, run, status, examples, score):
+for command in (demo, broker, run, status, examples, score, serve, train):
     app.command()(command)
 app.command()(init)
+app.command()(doctor)
+app.command()(rejects)
 app.command()(evaluate)
+app.command("compile")(compile_)
+app.add_typer(models, name="models")
 app.add_typer(replay, name="replay")
 app.add_typer(generate, name="generate")
 
 _EXTRAS = {"duckdb": "replay", "pyarrow": "replay", "py7zr": "replay", "jgo": "broker"}
+_EXTRAS |= {"fastavro": "avro"}
+_EXTRAS |= {"rattler": "broker", "fastapi": "serve", "uvicorn": "serve"}
 _EXTRAS |= {"jinja2": "report", "plotly": "report", "sklearn": "baselines", "xgboost": "baselines"}
 
 

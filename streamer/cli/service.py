@@ -54,3 +54,10 @@ def status(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> N
         print(json.dumps(report, indent=2))
     else:
         show_status(report)
+
+
+def compile_() -> None:
+    """Compile the kernels now, as when building an image. Otherwise the first start does it."""
+    from streamer.service.warm_up import compile_kernels
+
+    compile_kernels()

@@ -15,6 +15,9 @@ from streamer.config.values import Duration, Section
 from streamer.errors import ConfigError
 
 ENVIRONMENT_PREFIX = "STREAMER_KAFKA_"
+REGISTRY_ENVIRONMENT_PREFIX = "STREAMER_SCHEMA_REGISTRY_"
+#: Kubernetes sets such variables in every pod if a service is called streamer-kafka.
+_KUBERNETES_LINK = re.compile(r"(SERVICE_HOST|SERVICE_PORT|PORT)(_.*)?")
 
 
 def load_config(path: str | Path = "streamer.toml") -> Config:
@@ -25,7 +28,13 @@ def load_config(path: str | Path = "streamer.toml") -> Config:
         return parse_config(settings, folder=path.parent)
     except FileNotFoundError:
         raise ConfigError(f"{path}: no such configuration file. Name one with -c FILE.") from None
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, ConfigError) as error:
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        # The parser quotes the character or key that it stumbled on, which may be part of a password.
+        problem = re.sub(r"(character|key|declare|namespace) [('\"].*(?= \(at )", r"\1", str(error))
+        raise ConfigError(f"{path}: not valid TOML: {problem}") from None
+    except (OSError, ConfigError) as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
@@ -40,16 +49,29 @@ def parse_config(settings: Mapping[str, Any], folder: Path = Path()) -> Config:
         problem, _, where = str(error).partition(" - at `$.")
         problem = re.sub(r"`| \| null", "", problem)
         raise ConfigError(f"{where.rstrip('`')}: {problem}" if where else problem) from None
-    overrides = {
-        name.removeprefix(ENVIRONMENT_PREFIX).lower().replace("_", "."): value
-        for name, value in os.environ.items()
-        if name.startswith(ENVIRONMENT_PREFIX)
-    }
+    kafka = {"bootstrap.servers": "127.0.0.1:9092", **_with_environment(config.kafka, ENVIRONMENT_PREFIX)}
+    registry = _with_environment(config.schema_registry, REGISTRY_ENVIRONMENT_PREFIX)
+    # Addresses appear in messages, so they may hold no password.
+    if "@" in str(kafka["bootstrap.servers"]):
+        raise ConfigError("kafka.bootstrap.servers holds a login. Put it in sasl.username and sasl.password.")
+    if "@" in str(registry.get("url")):
+        raise ConfigError("schema_registry.url holds a login. Put it in basic.auth.user.info.")
+    if "avro" in (config.impressions.format, config.clicks.format) and not registry.get("url"):
+        raise ConfigError('the format "avro" needs a [schema_registry] table with a url.')
     return msgspec.structs.replace(
         config,
-        kafka={"bootstrap.servers": "127.0.0.1:9092", **dict(_flatten(config.kafka)), **overrides},
+        kafka=kafka,
+        schema_registry=registry,
         state_dir=(folder / config.state_dir.expanduser()).absolute(),
     )
+
+
+def _with_environment(table: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return dict(_flatten(table)) | {
+        name.removeprefix(prefix).lower().replace("_", "."): value
+        for name, value in os.environ.items()
+        if name.startswith(prefix) and not _KUBERNETES_LINK.fullmatch(name.removeprefix(prefix))
+    }
 
 
 def _convert(kind: type, value: object) -> object:

@@ -25,7 +25,7 @@ class Source(Section, frozen=True):
     """One of the user's topics, and where its events keep their id and time."""
 
     topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
-    format: Literal["msgpack", "json"] = "msgpack"
+    format: Literal["msgpack", "json", "avro"] = "msgpack"
     id: Name | Annotated[tuple[Name, ...], Meta(min_length=1)] = "id"
     time: Name = "time"
 
@@ -157,6 +157,7 @@ class Config(Section, frozen=True, kw_only=True):
     model: str = "default"
     state_dir: Path = Path("state")
     kafka: dict[str, Any] = field(default_factory=dict)
+    schema_registry: dict[str, Any] = field(default_factory=dict)
     impressions: Impressions = Impressions()
     clicks: Clicks = Clicks()
     join: Join = Join()

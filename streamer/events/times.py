@@ -6,13 +6,12 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from streamer.events.values import is_digit, read_number
-from streamer.events.wire import BOOL, EXTENSION, SIGNED, TEXT, UNSIGNED, big_endian, read_signed
+from streamer.events.wire import BOOL, EXTENSION, SIGNED, TEXT, TIMESTAMP_TYPE, UNSIGNED, big_endian, read_signed
 from streamer.kernels import U8, helper, inline
 
 INVALID = -1
 _YEAR_10000_MS = 253_402_300_800_000
 _DAYS_BEFORE_MONTH = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
-_TIMESTAMP_TYPE = 0xFF
 _ZERO, _DASH, _PLUS, _COLON, _POINT, _COMMA, _SPACE, _T, _Z = b"0-+:., tz"
 _LOWER_CASE = 0x20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -34,7 +33,7 @@ def read_time_ms(data: U8, kind: int, at: int, size: int) -> int:
         negative = data[at] >= 0x80 and (kind == SIGNED or size == 8)
         time_ms = INVALID if negative else _from_epoch(np.int64(big_endian(data, at, size)).item())
     elif kind == EXTENSION:
-        time_ms = _from_timestamp(data, at + 1, size - 1) if data[at] == _TIMESTAMP_TYPE else INVALID
+        time_ms = _from_timestamp(data, at + 1, size - 1) if data[at] == TIMESTAMP_TYPE else INVALID
     elif kind == BOOL:
         time_ms = INVALID
     else:
@@ -69,10 +68,8 @@ def _from_timestamp(data: U8, at: int, size: int) -> int:
     elif size == 8:
         word = big_endian(data, at, 8)
         seconds, nanoseconds = np.int64(word & np.uint64(2**34 - 1)), np.int64(word >> np.uint64(34))
-    elif size == 12:
-        seconds, nanoseconds = read_signed(data, at + 4, 8), np.int64(big_endian(data, at, 4))
     else:
-        return INVALID
+        seconds, nanoseconds = read_signed(data, at + 4, 8), np.int64(big_endian(data, at, 4))
     return int(seconds * 1000 + nanoseconds // 10**6) if 0 <= seconds < 2**40 else INVALID
 
 

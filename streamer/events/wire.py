@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from streamer.kernels import U8, inline
+from streamer.kernels import U8, helper, inline
 
 NIL, BOOL, UNSIGNED, SIGNED, FLOAT, TEXT, EXTENSION, LIST, MAP, BROKEN = range(10)
+TIMESTAMP_TYPE = 0xFF
 
 
 def _formats() -> U8:
@@ -39,6 +40,14 @@ def big_endian(data: U8, at: int, size: int) -> np.uint64:
     return word
 
 
+@helper
+def _is_timestamp(data: U8, at: int, size: int) -> bool:
+    """Of the extension types that msgpack reserves, this is the only one defined."""
+    if data[at] != TIMESTAMP_TYPE or size not in (5, 9, 13):
+        return False
+    return size == 5 or bool(np.int64(big_endian(data, at + 1, 4)) >> (2 if size == 9 else 0) < 10**9)
+
+
 @inline
 def header(data: U8, at: int, end: int) -> tuple[int, int, int]:
     """The kind of the value at `at`, where its content starts, and its size in bytes or items.
@@ -61,6 +70,8 @@ def header(data: U8, at: int, end: int) -> tuple[int, int, int]:
         return BROKEN, at, 0
     size += np.int64(big_endian(data, at + 1, width))
     if kind < LIST and content + size > end:
+        return BROKEN, at, 0
+    if kind == EXTENSION and data[content] >= 0x80 and not _is_timestamp(data, content, size):
         return BROKEN, at, 0
     return kind, content, size
 

@@ -42,7 +42,7 @@ class Joiner:
         self._config, self._join, self._source_id = config, config.join, start.impressions_topic_id
         self._impression_keys, self._click_keys = KeyReader(config.impressions), KeyReader(config.clicks)
         self._redactor = Redactor(config.examples.drop)
-        self.positions = start.positions
+        self.positions, self.topic_partitions = start.positions, start.impression_partitions
         self.waiting = {
             partition: Waiting(self._join, position.next_offset, position.reread_offset, final)
             for partition, position in self.positions.items()
@@ -90,6 +90,7 @@ class Joiner:
 
     def surveyed(self, survey: Survey) -> None:
         self.clicks.surveyed(survey)
+        self.topic_partitions = len(survey.impression_ends)
         for partition, waiting in self.waiting.items():
             waiting.progress.surveyed(survey.impression_ends[partition], survey.asked_ms)
 

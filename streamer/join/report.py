@@ -17,7 +17,9 @@ class JoinReport:
     #: When it last made progress, or was last seen to have good reason not to.
     moved_ms: int
     ready: bool = False
+    #: How many impression partitions it owns, of how many.
     partitions: int = 0
+    topic_partitions: int = 0
     waiting_for: str = ""
     #: How long ago the next impression's window and grace ended, counted from its arrival.
     lag_ms: int = 0
@@ -47,6 +49,7 @@ def report_on(joiner: Joiner, join: Join, last: JoinReport, now_ms: int) -> Join
         moved_ms=now_ms if moving else last.moved_ms,
         ready=True,
         partitions=len(queues),
+        topic_partitions=joiner.topic_partitions,
         waiting_for=joiner.waiting_for,
         lag_ms=max(now_ms - arrival_ms - join.window - join.grace, 0),
         held_clicks=len(joiner.clicks.table),

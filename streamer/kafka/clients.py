@@ -1,5 +1,7 @@
 """Kafka clients with Streamer's defaults, and their errors in words."""
 
+import logging
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -26,6 +28,8 @@ _LASTING = {
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.OFFSET_METADATA_TOO_LARGE,
 }
+_SECRET_KEY = re.compile(r"password|passphrase|secret|token$|\.pem$|\.config$|user\.info|^proxy$")
+_NOWHERE = logging.Logger("librdkafka", logging.CRITICAL + 1)
 log = get_logger(__name__)
 
 
@@ -64,7 +68,20 @@ def _create(
     try:
         return kind({**shared, **defaults, **properties, **required})
     except KafkaException as error:
-        raise ConfigError(f"[kafka]: {describe(error)}") from None
+        # librdkafka quotes a value that it refuses, and that may be a password under the wrong key.
+        problem = re.sub(r'(?s)value ".*" (?=for )', "value ", describe(error))
+        raise ConfigError(f"[kafka]: {without_secrets(problem, properties)}") from None
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"[kafka]: {without_secrets(str(error), properties)}") from None
+
+
+def without_secrets(text: str, properties: Properties) -> str:
+    """A library's message, with every secret among the properties hidden, and every part of one."""
+    secrets = [str(value) for key, value in properties.items() if _SECRET_KEY.search(key)]
+    parts = [part for secret in secrets for part in re.split(r"""[\s=:@"']""", secret) if len(part) > 3]
+    for secret in sorted(filter(None, [*secrets, *parts]), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
 
 
 def _dotted(overrides: Properties) -> dict[str, Any]:
@@ -74,7 +91,9 @@ def _dotted(overrides: Properties) -> dict[str, Any]:
 def producer(properties: Properties, **overrides: Any) -> Producer:
     """`overrides` are librdkafka properties, with `_` for `.`, that the user's cannot change."""
     defaults = {"compression.type": "lz4", "enable.idempotence": True}
-    return _create(Producer, defaults, properties, _dotted(overrides))
+    # A fatal error is raised to the caller. librdkafka would also print it, whatever its log level.
+    quiet = {} if "debug" in properties else {"logger": _NOWHERE}
+    return _create(Producer, {**defaults, **quiet}, properties, _dotted(overrides))
 
 
 def consumer(

@@ -19,6 +19,10 @@ _SAME_ARRIVAL_MS = 200
 
 
 def transcoder(config: Config, source: Source) -> Transcode:
+    if source.format == "avro":
+        from streamer.kafka.avro import AvroTranscoder  # It needs the [avro] extra.
+
+        return AvroTranscoder(config.schema_registry)
     return from_json if source.format == "json" else lambda values: values
 
 

@@ -86,7 +86,14 @@ def settings_of(admin: AdminClient, name: str) -> dict[str, str]:
     (answer,) = admin.describe_configs(
         [ConfigResource(ResourceType.TOPIC, name)], request_timeout=REQUEST_TIMEOUT_S
     ).values()
-    return {key: entry.value for key, entry in answer.result().items()}
+    try:
+        return {key: entry.value for key, entry in answer.result().items()}
+    except KafkaException as error:
+        if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise BrokerError(
+                f"this Kafka user lacks DescribeConfigs on the topic {name!r}. Have it granted."
+            ) from None
+        raise
 
 
 def create_topic(
@@ -108,9 +115,13 @@ def create_topic(
         if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise BrokerError(
                 f"cannot create the topic {name!r}: {describe(error)} "
-                f"An administrator can create it with {partitions} partition(s) and {config}."
+                f"An administrator can create it with {partitions} partition(s) and {spell_settings(config)}."
             ) from None
     return _await_leaders(admin, name)
+
+
+def spell_settings(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def _await_leaders(admin: AdminClient, name: str) -> Topic:

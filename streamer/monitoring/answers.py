@@ -14,6 +14,7 @@ from streamer.monitoring.reading import Reading
 _RECENT_MS = 10 * 60_000
 _ENOUGH_CLICKS = 100
 _LAG_MS = 5 * 60_000
+_LAG_OFFSETS = 3000
 _STALE_S = 15 * 60
 _LOST_SHARE = 0.01
 _MATCHED_SHARE, _NEARLY_ALL = 0.5, 0.8
@@ -85,6 +86,8 @@ def _healthy(reading: Reading, counts: Counter[str]) -> Answer:
         return Answer("warn", "Holding", states)
     if join and join.lag_ms > _LAG_MS:
         return Answer("warn", f"{span(join.lag_ms / 1000)} behind", f"That is beyond the window. {states}")
+    if (learn := reading.learn) and learn.lag_offsets > _LAG_OFFSETS:
+        return Answer("warn", "Behind", f"{learn.lag_offsets:,} offsets are still to be learned. {states}")
     return Answer("good", "Yes", states)
 
 

@@ -8,12 +8,7 @@ STALL_MS = 120_000
 #: Compiling and rebalancing both happen outside the group, and both may take minutes.
 OUTSIDE_GROUP_MS = 600_000
 
-_WAITS = {
-    "outage": "holding, because clicks have stopped",
-    "clicks": "reading clicks",
-    "window": "joining",
-    "impressions": "joining",
-}
+_WAITS = {"outage": "holding, because clicks have stopped", "clicks": "reading clicks"}
 
 
 class Health(NamedTuple):
@@ -37,7 +32,7 @@ def _join(reading: Reading) -> Health:
         return _stalled(still_ms)
     if not report.ready:
         return Health(alive=True, ready=False, state="waiting for its partitions")
-    state = _WAITS.get(report.waiting_for, "joining") if report.partitions else "spare, with no partition"
+    state = _WAITS.get(report.waiting_for, "working") if report.partitions else "spare, with no partition"
     return Health(alive=True, ready=True, state=state)
 
 

@@ -82,7 +82,7 @@ def _delays(reading: Reading, report: JoinReport) -> Panel:
     return {
         "kind": "bar",
         "title": "Click delay",
-        "note": f"clicks up to each delay; the window ends at {window}",
+        "note": f"clicks by delay, in doubling steps up to the window of {window}",
         "x": [span(edge_ms / 1000) for edge_ms in (*DELAY_EDGES_MS[:last].tolist(), window)],
         "series": {"clicks": report.delays[: last + 1].tolist()},
     }

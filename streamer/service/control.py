@@ -71,6 +71,7 @@ class Status(Entry, kw_only=True):
 
     reported_ms: int
     running: bool
+    topic_id: str
     next_offset: int
     #: `examples`, `clicks` and `models`, over everything learned and over the latest examples.
     overall: dict[str, Any]

@@ -23,6 +23,7 @@ def status_of(learner: Learner, publisher: Publisher | None, now_ms: int, runnin
     return Status(
         reported_ms=now_ms,
         running=running,
+        topic_id=journal.topic_id,
         next_offset=journal.next_offset,
         overall=learner.metrics.summary(),
         recent=learner.metrics.recent(),
@@ -52,7 +53,7 @@ class Duties:
         control.sync()
         reported = control.get(Status, self._config.model)
         #: Rejects from before this offset have been written, by this learner or by one before it.
-        self._reported_offset = reported.next_offset if reported else 0
+        self._reported_offset = reported.next_offset if reported and reported.topic_id == learner.journal.topic_id else 0
 
     def report(self, status: Status, rejects: Sequence[tuple[int, Reject]]) -> None:
         config = self._config

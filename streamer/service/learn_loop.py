@@ -44,6 +44,8 @@ class LearnReport:
     status: Status | None = None
     active: bool = False
     lag_offsets: int = 0
+    #: Scorers are rolled back, so no learner publishes.
+    pinned: bool = False
 
 
 class LearnLoop:
@@ -94,6 +96,7 @@ class LearnLoop:
             self.finished = self._is_drained()
         duties = self._duties
         live = self._control.get(Live)
+        self.report.pinned = live is not None and live.pinned is not None
         # A first model, and an operator's change, do not wait for the interval.
         urgent = (caught_up and live is None and not draining) or live != self._live
         if duties and not self.finished and (urgent or now_ms() >= self._publish_ms):

@@ -16,6 +16,7 @@ from streamer.kafka import clients, topics
 from streamer.learner.learner import Learner
 from streamer.learner.store import Store
 from streamer.logs import get_logger
+from streamer.monitoring.server import Monitor
 from streamer.service.clock import now_ms
 from streamer.service.join_loop import JoinLoop
 from streamer.service.join_topics import KafkaJoinTopics
@@ -44,6 +45,8 @@ class Service:
         self.config, self.roles, self._drain = config, roles, drain
         self.join: JoinLoop | None = None
         self.learn: LearnLoop | None = None
+        #: The address of the live page and the metrics, once they are served.
+        self.page: str | None = None
         self._stopping = threading.Event()
         self._joined = threading.Event()
 
@@ -51,7 +54,12 @@ class Service:
         self._stopping.set()
 
     def run(self) -> None:
-        self._prepare_topics()
+        with Monitor(self) as monitor:
+            self.page = monitor.address
+            self._prepare_topics()
+            self._run_roles()
+
+    def _run_roles(self) -> None:
         work = {"join": self._run_join, "learn": self._run_learn}
         roles = [_in_thread(role, work[role]) for role in self.roles]
         try:

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from streamer.config import Config
+from streamer.config import Config, parse_config
 from streamer.config.schema import Clicks, Impressions, Join
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
@@ -16,6 +16,8 @@ from streamer.join.start import Start
 from streamer.learner import state
 from streamer.learner.exporter import Exporter
 from streamer.learner.learner import Learner
+from streamer.serving.model import ServedModel
+from streamer.snapshots.chunks import Label, Parcel
 
 _EVENTS = Batch.of([from_python({"id": number, "time": 1}) for number in range(2000)])
 _OFFSETS = np.arange(len(_EVENTS))
@@ -31,11 +33,21 @@ def warm_up_join(config: Config) -> None:
     joiner.clicks.oldest_fresh_ms(0)
 
 
-def warm_up_learn(config: Config) -> None:
+def warm_up_learn(config: Config) -> bytes:
+    """Returns a snapshot of a toy model."""
     learner = Learner(
         msgspec.structs.replace(config, features=msgspec.structs.replace(config.features, bits=8))
     )
     examples = Examples(_EVENTS, _OFFSETS, (_OFFSETS % 2).astype(np.uint8))
     learner.learn_blocks([(0, Block(examples, "", np.zeros(len(_EVENTS), np.int32), _OFFSETS))])
-    Exporter(learner).snapshot(full=True).encode(config.snapshots.exact)
     state.fingerprint(learner)
+    learner.model.forget(0.5, 0.5)
+    return Exporter(learner).snapshot(full=True).encode(config.snapshots.exact)
+
+
+def compile_kernels() -> None:
+    """Fill Numba's cache for the service and the scorer. The kernels do not depend on the configuration."""
+    config = parse_config({"features": {"categorical": ["id"]}, "examples": {"drop": ["time"]}})
+    label = Label(model="", version=0, newest_version=0, created_ms=0, examples=0)
+    ServedModel.of(Parcel.wrap(label, warm_up_learn(config))).score({})
+    warm_up_join(config)

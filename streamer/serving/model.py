@@ -1,7 +1,6 @@
 """One version of a model, ready to score."""
 
 import functools
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -9,27 +8,26 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from streamer.config import FeatureSpec
 from streamer.errors import EventError, FormatError
 from streamer.events.encoding import from_python
 from streamer.events.limits import Problem
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
 from streamer.kernels import F64, I32
-from streamer.models import NAMES
+from streamer.models.posterior import Posterior
 from streamer.models.predictor import Predictor
+from streamer.models.rows import SERVING_WIDTH
 from streamer.serving.rows import Rows
+from streamer.serving.scoring import Event, Scoring
 from streamer.snapshots.chunks import Label, Parcel
 from streamer.snapshots.snapshot import Snapshot
 
-Event = Mapping[str, Any]
-ModelName = Literal["ftrl", "adpredictor", "blend"]
-
-_COLUMNS = {name: column for column, name in enumerate(NAMES)}
 _extractor_for = functools.lru_cache(maxsize=4)(Extractor)
 
 
 @dataclass(frozen=True, repr=False)
-class ServedModel:
+class ServedModel(Scoring):
     """It never changes, and any number of threads may use it."""
 
     label: Label
@@ -43,6 +41,9 @@ class ServedModel:
         """From a full model, or from a delta and the newest model that was built on its parent."""
         snapshot = Snapshot.decode(parcel.data)
         predictor = Predictor(snapshot.head)
+        spec, head = snapshot.features, predictor.head
+        if (head.bits, len(head.priors), snapshot.rows.shape[1]) != (spec.bits, len(spec.groups), SERVING_WIDTH):
+            raise FormatError("the snapshot's head, features and rows do not fit together")
         if parcel.label.parent is None:
             rows = Rows.of(snapshot.features.bits, snapshot.slots, snapshot.rows)
         elif parent and parent._extractor.spec == snapshot.features:
@@ -59,34 +60,30 @@ class ServedModel:
         return Snapshot(self._extractor.spec, self._head, *self._rows.in_use())
 
     @property
-    def version(self) -> int:
-        return self.label.version
+    def features(self) -> FeatureSpec:
+        return self._extractor.spec
 
-    @property
-    def age_s(self) -> float:
-        """Seconds since the learner made this version."""
-        return max(time.time() - self.label.created_ms / 1000, 0.0)
+    @functools.cached_property
+    def fields(self) -> tuple[str, ...]:
+        return self.features.fields
 
     def __repr__(self) -> str:
         return f"<model {self.label.model!r} version {self.version}>"
 
-    def score(self, event: Event, *, context: Event | None = None, model: ModelName = "blend") -> float:
-        """The probability of a click."""
-        return self.predict([from_python(event)], context).item(_column(model))
-
-    def score_many(
-        self, events: Iterable[Event], context: Event | None = None, *, model: ModelName = "blend"
-    ) -> list[float]:
-        """`context` supplies the fields that an event does not have itself."""
-        scores: list[float] = self.predict(list(map(from_python, events)), context)[
-            :, _column(model)
-        ].tolist()
-        return scores
+    @property
+    def model(self) -> Self:
+        return self
 
     def predict(self, events: list[bytes], context: Event | None = None) -> F64:
         """For msgpack events: a row each, with the probabilities of FTRL, adPredictor and the blend."""
         features, row_of = self._look_up(events, context)
         return self._predictor.predict(self._rows.values, row_of, features)
+
+    def weigh(self, events: list[bytes], context: Event | None = None) -> tuple[F64, Posterior]:
+        """Like `predict`, and with the weights behind the predictions."""
+        features, row_of = self._look_up(events, context)
+        posterior = Posterior(self._predictor.head, self._rows.values[row_of], features)
+        return self._predictor.predict(self._rows.values, row_of, features), posterior
 
     def _look_up(self, events: list[bytes], context: Event | None) -> tuple[Features, I32]:
         shared = context is not None
@@ -95,15 +92,7 @@ class ServedModel:
         features, problems = self._extractor.extract_request(data, bounds, shared)
         if np.count_nonzero(problems):
             index = int(np.flatnonzero(problems)[0])
-            raise EventError(
-                Problem(problems[index]).detail, None if shared and not index else index - shared
-            )
+            raise EventError(Problem(problems[index]).detail, None if shared and not index else index - shared)
         if shared:
             features = Features(features.bounds[1:], *features[1:])
         return features, self._rows.find(features.hashes)
-
-
-def _column(model: str) -> int:
-    if model not in _COLUMNS:
-        raise ValueError(f"model must be one of {', '.join(NAMES)}, not {model!r}")
-    return _COLUMNS[model]

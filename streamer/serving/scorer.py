@@ -12,7 +12,8 @@ from streamer.errors import FormatError, StreamerError
 from streamer.kafka.clients import Properties
 from streamer.logs import get_logger
 from streamer.serving.follower import Follower
-from streamer.serving.model import Event, ModelName, ServedModel
+from streamer.serving.model import ServedModel
+from streamer.serving.scoring import Scoring
 from streamer.snapshots.files import read_parcels
 
 #: With a cached model at hand, this is how long Kafka has to offer a newer one.
@@ -25,7 +26,7 @@ class NoModelError(StreamerError, TimeoutError):
     """No model came in time."""
 
 
-class Scorer:
+class Scorer(Scoring):
     """Scores with the newest model. Scoring never waits for Kafka, and any number of threads may do it."""
 
     def __init__(self, model: ServedModel | None = None) -> None:
@@ -123,22 +124,6 @@ class Scorer:
         if self._model is None:
             raise NoModelError("no model has come yet")
         return self._model
-
-    @property
-    def version(self) -> int:
-        return self.model.version
-
-    @property
-    def age_s(self) -> float:
-        return self.model.age_s
-
-    def score(self, event: Event, *, context: Event | None = None, model: ModelName = "blend") -> float:
-        return self.model.score(event, context=context, model=model)
-
-    def score_many(
-        self, events: Iterable[Event], context: Event | None = None, *, model: ModelName = "blend"
-    ) -> list[float]:
-        return self.model.score_many(events, context, model=model)
 
     def _start(self) -> None:
         assert self._source is not None

@@ -9,7 +9,7 @@ from streamer_replay.evaluation.tables import Result, labels, ranked_ablation, s
 Figure = dict[str, Any]
 
 #: The Okabe-Ito colours, which stay apart for colour-blind readers.
-_BLUE, _RED, _GREY, _INK = "#0072b2", "#d55e00", "#8b949e", "#1f2328"
+_BLUE, _RED, _GREY, _PALE, _INK = "#0072b2", "#d55e00", "#8b949e", "#c4cad1", "#1f2328"
 _COLOURS = {
     "constant": _GREY,
     "given": "#e69f00",
@@ -23,6 +23,7 @@ _COLOURS = {
 }
 _GUIDE = {"color": _GREY, "width": 1, "dash": "dot"}
 _WORST_SHOWN_NE = 1.15
+_FEW_CLICKS = 20
 
 
 def learning(result: Result, key: str, title: str) -> Figure:
@@ -92,7 +93,7 @@ def ablation(result: Result) -> Figure:
     trace = {
         "x": [gap["log_loss"] for gap in gaps],
         "error_x": {"array": margins, "color": _INK, "thickness": 1, "width": 3},
-        "marker": {"color": [verdict(gap, _BLUE, _RED, "#c4cad1") for gap in gaps]},
+        "marker": {"color": [verdict(gap, _BLUE, _RED, _PALE) for gap in gaps]},
     }
     axis = {"title": {"text": "Rise in log loss without it"}, "tickformat": ".3~r", "hoverformat": "+.6f"}
     return _bars([slice_label(row["name"]) for row in rows], trace, axis)
@@ -103,11 +104,17 @@ def slices(rows: list[Result]) -> Figure:
     trace = {
         "base": 1,
         "x": [None if row["ne"] is None else row["ne"] - 1 for row in rows],
-        "marker": {"color": [_BLUE if (row["ne"] or 0) < 1 else _RED for row in rows]},
+        "marker": {"color": [_slice_colour(row) for row in rows]},
     }
     axis = {"title": {"text": "NE within the slice"}, "hoverformat": ".4f"}
     guide = {"type": "line", "x0": 1, "x1": 1, "yref": "paper", "y0": 0, "y1": 1, "line": _GUIDE}
     return _bars([slice_label(row["value"]) for row in rows], trace, axis, shapes=[guide])
+
+
+def _slice_colour(row: Result) -> str:
+    if row["ne"] is None or row["clicks"] < _FEW_CLICKS:
+        return _PALE
+    return _BLUE if row["ne"] < 1 else _RED
 
 
 def _text(text: str) -> str:

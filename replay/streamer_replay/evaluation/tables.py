@@ -77,7 +77,7 @@ def methods(result: Result) -> Table:
         [label, *_measures(measures[name]), "" if name == base else _gap(gaps[name])]
         for name, label in labels(result).items()
     ]
-    last = "Above the best, 95%" if base == "truth" else f"Less {_LABELS[chosen]}, 95%"
+    last = "Above the best, 95%" if base == "truth" else f"Against {_LABELS[chosen]}, 95%"
     return Table(_title("Methods", result), " ".join(notes), ["Method", *_MEASURES, last], rows)
 
 

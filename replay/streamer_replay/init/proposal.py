@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from streamer.config import Config
 from streamer.config.schema import MAX_GROUPS
 from streamer_replay import spellings
 from streamer_replay.fields import Fields
@@ -34,6 +35,9 @@ class Proposal:
     features: dict[str, Use] = field(default_factory=dict)
     #: Every other column, with the reason.
     left_out: dict[str, str] = field(default_factory=dict)
+    #: If topics were sampled: all but the features, and how many clicks matched by its ids.
+    live: Config | None = None
+    matched: int = 0
 
 
 def propose(path: str | Path, options: TableOptions) -> Proposal:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from streamer.config import Source
 from streamer.errors import ConfigError
 from streamer_replay.init.proposal import Proposal
 from streamer_replay.sheet import fold
@@ -30,32 +31,29 @@ def already_exists(path: Path) -> ConfigError:
 
 
 def _render(proposal: Proposal) -> str:
-    taken = {fold(name) for name in (*proposal.features, *proposal.left_out)}
-    ids = proposal.id or (_unused("id", taken),)
-    no_id = "" if proposal.id else "  # No column was found. Replay makes ids up."
-    no_time = "" if proposal.time else "  # No column was found. Replay makes times up."
-    source = [
-        f'format = "{"json" if proposal.is_json_events else "msgpack"}"  # "msgpack" or "json"',
-        f"id = {_quote(ids[0]) if len(ids) == 1 else '[' + ', '.join(map(_quote, ids)) + ']'}{no_id}",
-        f"time = {_quote(proposal.time or _unused('time', taken))}{no_time}",
-    ]
+    live = proposal.live
+    impressions, clicks = (
+        (_found(live.impressions, proposal), _found(live.clicks, proposal)) if live else _guessed(proposal)
+    )
+    servers = live.kafka["bootstrap.servers"] if live else "127.0.0.1:9092"
+    registry = live and live.schema_registry.get("url")
     lines = [
         "# Proposed by `streamer init` from a sample. Check it against what you know of your events.",
-        'name = "ads"  # The prefix of the topics and consumer groups that Streamer creates.',
+        f"name = {_quote(live.name if live else 'ads')}"
+        "  # The prefix of the topics and consumer groups that Streamer creates.",
         "",
-        "[kafka]  # Any librdkafka property, SASL and TLS included.",
-        '"bootstrap.servers" = "127.0.0.1:9092"',
+        "[kafka]  # Any librdkafka property. Variables like STREAMER_KAFKA_SASL_PASSWORD add to these.",
+        f'"bootstrap.servers" = {_quote(servers)}',
         "",
+        *(["[schema_registry]", f"url = {_quote(registry)}", ""] if registry else []),
         "[impressions]  # In live events, a time is an epoch number or ISO 8601 text.",
-        'topic = "impressions"',
-        *source,
+        *impressions,
         "",
         "[clicks]  # A click carries the id of its impression.",
-        'topic = "clicks"',
-        *source,
+        *clicks,
         "",
         "[join]",
-        'window = "15m"  # A click counts up to this long after its impression.',
+        f'window = "{live.join.window if live else "15m"}"  # A click counts up to this long after its impression.',
         "",
         "[features]",
     ]
@@ -67,6 +65,32 @@ def _render(proposal: Proposal) -> str:
         lines += ["", "# Left out:"]
         lines += [f"#   {_quote(name)}: {reason}" for name, reason in proposal.left_out.items()]
     return "\n".join(lines) + "\n"
+
+
+def _guessed(proposal: Proposal) -> tuple[list[str], list[str]]:
+    taken = {fold(name) for name in (*proposal.features, *proposal.left_out)}
+    no_id = "" if proposal.id else "  # No column was found. Replay makes ids up."
+    no_time = "" if proposal.time else "  # No column was found. Replay makes times up."
+    source = [
+        f'format = "{"json" if proposal.is_json_events else "msgpack"}"  # "msgpack", "json" or "avro"',
+        f"id = {_id(proposal.id or (_unused('id', taken),))}{no_id}",
+        f"time = {_quote(proposal.time or _unused('time', taken))}{no_time}",
+    ]
+    return ['topic = "impressions"', *source], ['topic = "clicks"', *source]
+
+
+def _found(source: Source, proposal: Proposal) -> list[str]:
+    return [
+        f"topic = {_quote(source.topic)}",
+        f"format = {_quote(source.format)}",
+        f"id = {_id(source.id_paths)}"
+        + ("" if proposal.matched else "  # A guess: no sampled click matched."),
+        f"time = {_quote(source.time)}",
+    ]
+
+
+def _id(names: Sequence[str]) -> str:
+    return _quote(names[0]) if len(names) == 1 else f"[{', '.join(map(_quote, names))}]"
 
 
 def _unused(name: str, taken: set[str]) -> str:

@@ -1,0 +1,131 @@
+"""The whole loop on one machine: a real Kafka, replayed traffic, the service and a scorer."""
+
+import logging
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+
+from streamer.broker.node import LocalBroker
+from streamer.config import Config, Duration
+from streamer.config.schema import Snapshots
+from streamer.kafka import clients, topics
+from streamer.service.runner import Service
+from streamer.serving.scorer import Scorer
+from streamer_replay.avito import AvitoLog, generate, open_avito, ready_config
+from streamer_replay.encode import to_examples
+from streamer_replay.log import Rows
+from streamer_replay.send import send
+
+_SEARCHES = 300_000
+_MOST_IMPRESSIONS = 2_000_000
+_STEP_ROWS = 2000
+_ROW_S = 2.0
+_QUIET_S = 3.0
+_CANDIDATES = 6
+#: In an Avito event, these describe the ad. The rest describe the search and the user.
+_AD_FIELDS = ("Ad", "HistCTR", "Price", "CategoryMatch", "QueryTitle", "UserAd")
+
+
+def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
+    console = Console(markup=False, highlight=False, soft_wrap=True)
+    logging.getLogger("streamer.service").setLevel(logging.WARNING)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-demo-")))
+        broker = LocalBroker(folder / "kafka")
+        stack.callback(broker.stop, abruptly=True)
+        threads, stopping = stack.enter_context(ThreadPoolExecutor()), Event()
+        stack.callback(stopping.set)
+        compiler = stack.enter_context(subprocess.Popen([sys.executable, "-m", "streamer", "compile"], start_new_session=True))
+        stack.callback(compiler.kill)
+        console.print("Starting Apache Kafka and preparing traffic. The first run also compiles the kernels.")
+        started = threads.submit(broker.start)
+        log = _traffic(avito, folder)
+        config = _configuration(broker, folder)
+        first = next(iter(log))
+        to_examples(first, config)
+        started.result()
+        compiler.wait()
+        origin = "generated (synthetic) impressions in the Avito format" if log.synthetic else f"impressions from {avito}"
+        console.print(f"Kafka runs at {broker.address}. Replaying {len(log):,} {origin}; click delays are simulated.")
+
+        # At a click rate this low, one partition shows soonest that a window has passed.
+        admin = clients.connect(config.kafka)
+        topics.create_topic(admin, config.impressions.topic, 2)
+        topics.create_topic(admin, config.clicks.topic, 1)
+        service = Service(config)
+        stack.callback(service.stop)
+        running = threads.submit(service.run)
+        while not (running.done() or (service.learn and service.learn.report.active)):
+            time.sleep(0.1)
+        if service.page:
+            console.print(f"Watch it live at {service.page}")
+        sent = threads.submit(send, _paced(log, len(log) / seconds, stopping), config, progress=False)
+        _show_learning(console, service, lambda: sent.done() or running.done())
+        (running if running.done() else sent).result()
+        with Scorer.subscribe(config.topic("snapshots"), config.kafka) as scorer:
+            _show_auction(console, scorer, first.fields.slice(0, 500).to_pylist())
+
+
+def _traffic(avito: Path | None, folder: Path) -> AvitoLog:
+    if avito is None:
+        generate(folder / "avito", searches=_SEARCHES)
+        return open_avito(folder / "avito")
+    # The real set takes hours to replay, so this follows some of its users.
+    return open_avito(avito, user_share=min(_MOST_IMPRESSIONS / max(len(open_avito(avito)), 1), 1.0))
+
+
+def _configuration(broker: LocalBroker, folder: Path) -> Config:
+    return msgspec.structs.replace(
+        ready_config(),
+        kafka={"bootstrap.servers": broker.address},
+        state_dir=folder / "state",
+        snapshots=Snapshots(every=Duration.parse("1s")),
+    )
+
+
+def _paced(log: Iterable[Rows], rows_per_s: float, stopping: Event) -> Iterator[Rows]:
+    due_s = time.monotonic()
+    for rows in log:
+        for start in range(0, len(rows.labels), _STEP_ROWS):
+            if stopping.wait(due_s - time.monotonic()):
+                return
+            part = rows.slice(start, start + _STEP_ROWS)
+            due_s += len(part.labels) / rows_per_s
+            yield part
+
+
+def _show_learning(console: Console, service: Service, is_sent: Callable[[], bool]) -> None:
+    console.print("\nNE is log loss over that of the best constant, on impressions not yet learned. Lower is better.")
+    console.print(f"{'examples':>10}{'clicks':>8}{'log loss':>10}{'NE':>8}{'AUC':>7}{'calibration':>13}", style="bold")
+    shown, changed_s = 0, time.monotonic()
+    while not is_sent() or time.monotonic() - changed_s < _QUIET_S:
+        time.sleep(_ROW_S)
+        status = service.learn and service.learn.report.status
+        if status and status.overall["examples"] > shown and (blend := status.overall["models"]["blend"])["ne"]:
+            shown, changed_s = status.overall["examples"], time.monotonic()
+            bar = "#" * round(min(max(blend["ne"] - 0.8, 0), 0.22) * 100)
+            figures = f"{blend['log_loss']:>10.5f}{blend['ne']:>8.4f}{blend['auc']:>7.3f}{blend['calibration']:>13.2f}"
+            console.print(f"{shown:>10,}{status.overall['clicks']:>8,}{figures}  {bar}")
+
+
+def _show_auction(console: Console, scorer: Scorer, events: list[dict[str, Any]]) -> None:
+    search = {name: value for name, value in events[0].items() if not name.startswith(_AD_FIELDS)}
+    ads = {event["AdID"]: {name: value for name, value in event.items() if name not in search} for event in events}
+    candidates = [{**ad, "bid": 1 + 0.25 * number} for number, ad in enumerate(list(ads.values())[:_CANDIDATES])]
+    table = Table("rank", "ad", "bid", "click probability", "price per click", box=None)
+    for rank, winner in enumerate(scorer.rank(candidates, search, slots=[1] * len(candidates), reserve=0.1), 1):
+        figures = f"{winner.bid:.2f}", f"{winner.probability:.3%}", f"{winner.price:.2f}"
+        table.add_row(str(rank), str(winner.candidate["AdID"]), *figures)
+    console.print(f"\nA scorer took model version {scorer.version} from Kafka and ranks some ads, with made-up bids:")
+    console.print(table)

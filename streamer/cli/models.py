@@ -1,0 +1,104 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+
+models = typer.Typer(help="List, roll back, promote, export and inspect models.", no_args_is_help=True)
+
+
+@models.command("list")
+def list_(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show the published versions and the restore points."""
+    from streamer.cli.models_view import show_list
+    from streamer.config import load_config
+    from streamer.service.operations import list_models
+
+    found = list_models(load_config(config_file))
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        show_list(found)
+
+
+@models.command()
+def rollback(version: int, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Put scorers back on an earlier version, and keep them there."""
+    from streamer.config import load_config
+    from streamer.service.operations import roll_back
+
+    roll_back(load_config(config_file), version)
+    print(f"Scorers now get version {version}, until `streamer models resume`. Learning goes on.")
+
+
+@models.command()
+def resume(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """End a rollback, and let the live model through the gate."""
+    from streamer.config import load_config
+    from streamer.service import operations
+
+    operations.resume(load_config(config_file))
+    print("The live model's learner publishes again.")
+
+
+@models.command()
+def promote(model: str, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Switch scorers to another model."""
+    from streamer.config import load_config
+    from streamer.service import operations
+
+    if version := operations.promote(load_config(config_file), model):
+        print(f"Model {model} is live, from version {version}.")
+    else:
+        print(f"Model {model} is live. Scorers keep what they have until its learner runs and has caught up.")
+
+
+@models.command()
+def restore(
+    point: Annotated[int, typer.Argument(help="From `streamer models list`.")], config_file: ConfigFile = DEFAULT_CONFIG
+) -> None:
+    """Take the learner back to a restore point, and skip every example since. This cannot be undone."""
+    from streamer.config import load_config
+    from streamer.service import operations
+
+    operations.restore(load_config(config_file), point)
+    print(f"The learner goes back to restore point {point}. `streamer status` counts the examples struck out.")
+
+
+@models.command()
+def export(
+    file: Path,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    version: Annotated[int | None, typer.Option(help="Default: the one that scorers hold.")] = None,
+) -> None:
+    """Write a model to a file, for `Scorer.load`."""
+    from streamer.config import load_config
+    from streamer.service import operations
+
+    print(f"Wrote version {operations.export(load_config(config_file), file, version)} to {file}.")
+
+
+@models.command()
+def inspect(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show how sparse the stored model is, and which fields and crosses carry weight."""
+    from streamer.cli.models_view import show_inspection
+    from streamer.config import load_config
+    from streamer.learner import offline
+
+    found = offline.inspect(load_config(config_file))
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        show_inspection(found)
+
+
+@models.command()
+def detach(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Let the stored model go on learning from a new examples topic."""
+    from streamer.config import load_config
+    from streamer.learner import offline
+
+    offline.detach(load_config(config_file))
+    print("The model will learn the examples topic from its start.")

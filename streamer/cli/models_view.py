@@ -1,0 +1,35 @@
+"""`streamer models list` and `inspect` for people."""
+
+from typing import Any
+
+from streamer.cli.status_view import figure, plain_console, plain_table
+from streamer.events.times import to_iso
+
+
+def show_list(found: dict[str, Any]) -> None:
+    console = plain_console()
+    versions = plain_table("version", "model", "kind", "made", "examples", "bytes")
+    for each in found["versions"]:
+        made = to_iso(each["created_ms"])
+        versions.add_row(str(each["version"]), each["model"], each["kind"], made, f"{each['examples']:,}", f"{each['bytes']:,}")
+    points = plain_table("restore point", "model", "made", "examples")
+    for each in found["restore_points"]:
+        points.add_row(str(each["point"]), each["model"], to_iso(each["created_ms"]), f"{each['examples']:,}")
+    console.print(versions, "", points, "", sep="\n")
+    pin = "" if found["pinned"] is None else f", rolled back to version {found['pinned']}"
+    console.print(f"Live: {found['live'] or 'none yet'}{pin}")
+
+
+def show_inspection(found: dict[str, Any]) -> None:
+    console = plain_console()
+    console.print(
+        f"After {found['examples']:,} examples, {found['used']:,} of {found['slots']:,} slots are in use "
+        f"({found['share']:.1%}). {found['nonzero']:,} have an FTRL weight, and {found['served']:,} reach scorers.\n"
+    )
+    table = plain_table("field or cross", "kind", "share of effect", "slots", "served", "slope")
+    for group in found["groups"]:
+        counts = f"{group['used']:,}", f"{group['served']:,}"
+        table.add_row(group["name"], group["kind"], f"{group['share']:.1%}", *counts, figure(group["slope"], "+.3f"))
+    console.print(table)
+    if found["advice"]:
+        console.print(found["advice"], style="yellow")

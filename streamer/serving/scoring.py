@@ -1,0 +1,175 @@
+"""What can be asked of a model. A `Scorer` and a `ServedModel` both answer; each call uses one version."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from streamer.errors import EventError
+from streamer.events.encoding import from_python, value_at
+from streamer.models import NAMES
+from streamer.serving.auction import Placement, amounts, settle
+
+if TYPE_CHECKING:
+    from streamer.serving.model import ServedModel
+
+Event = Mapping[str, Any]
+ModelName = Literal["ftrl", "adpredictor", "blend"]
+
+_COLUMNS = {name: column for column, name in enumerate(NAMES)}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    ftrl: float
+    adpredictor: float
+    blend: float
+    #: adPredictor's credible interval for the probability.
+    low: float
+    high: float
+    #: FTRL's score: about the most that one more label could move its log-odds.
+    uncertainty: float
+
+
+@dataclass(frozen=True)
+class Contribution:
+    #: A field, or the fields of a cross.
+    name: str
+    kind: str
+    value: Any
+    log_odds: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`base` and the contributions, largest first, add up to the log-odds of `probability`."""
+
+    probability: float
+    base: float
+    contributions: list[Contribution]
+
+
+class Scoring(ABC):
+    @property
+    @abstractmethod
+    def model(self) -> "ServedModel": ...
+
+    @property
+    def version(self) -> int:
+        return self.model.label.version
+
+    @property
+    def age_s(self) -> float:
+        """Seconds since the learner made this version."""
+        return max(time.time() - self.model.label.created_ms / 1000, 0.0)
+
+    def score(self, event: Event, context: Event | None = None, *, model: ModelName = "blend") -> float:
+        """The probability of a click. `context` supplies the fields that the event does not have itself."""
+        return self.model.predict([from_python(event)], context).item(_column(model))
+
+    def score_many(self, events: Iterable[Event], context: Event | None = None, *, model: ModelName = "blend") -> list[float]:
+        scores: list[float] = self.model.predict(list(map(from_python, events)), context)[:, _column(model)].tolist()
+        return scores
+
+    def estimate(self, event: Event, context: Event | None = None, *, level: float = 0.95) -> Estimate:
+        """Every model's probability, and how sure they are."""
+        return self.estimate_many([event], context, level=level)[0]
+
+    def estimate_many(self, events: Iterable[Event], context: Event | None = None, *, level: float = 0.95) -> list[Estimate]:
+        predictions, posterior = self.model.weigh(list(map(from_python, events)), context)
+        table = np.column_stack([predictions, *posterior.intervals(level), posterior.uncertainties()])
+        return [Estimate(*row) for row in table.tolist()]
+
+    def explain(self, event: Event, context: Event | None = None, *, model: ModelName = "blend") -> Explanation:
+        """How much each field and cross moves the log-odds."""
+        served = self.model
+        predictions, posterior = served.weigh([from_python(event)], context)
+        probability, parts = predictions.item(_column(model)), posterior.contributions()[:, _column(model)].tolist()
+        contributions = []
+        for group, log_odds in zip(served.features.groups, parts, strict=True):
+            values = [_field_value(event, context or {}, name) for name in group.fields]
+            contributions.append(Contribution(group.name, group.kind, values if values[1:] else values[0], log_odds))
+        contributions.sort(key=lambda contribution: -abs(contribution.log_odds))
+        return Explanation(probability, math.log(probability / (1 - probability)) - sum(parts), contributions)
+
+    def rank(
+        self,
+        candidates: Sequence[Event],
+        context: Event | None = None,
+        *,
+        bids: str | Sequence[float] = "bid",
+        slots: int | Sequence[Any] = 1,
+        reserve: float = 0.0,
+        position_field: str | None = None,
+        reference_position: Any = None,
+        explore: bool = False,
+        seed: int | np.random.Generator | None = None,
+        cap: int | None = None,
+        seen: str | Sequence[float] = "seen",
+        model: ModelName = "blend",
+    ) -> list[Placement]:
+        """Run a second-price auction on bid times probability, and return the winners in order.
+
+        `bids` and `seen` are each a field of the candidates, or a list. `slots` is a number, for positions
+        1, 2 and so on, or the positions themselves. All candidates are compared at the reference position,
+        by default the first. `explore` ranks by Thompson sampling. With `cap`, a candidate that the user has
+        `seen` that often stays out.
+        """
+        served = self.model
+        if not 0 <= reserve < math.inf or (isinstance(slots, int) and slots < 0):
+            raise ValueError("reserve and slots must be zero or more")
+        positions = range(1, slots + 1) if isinstance(slots, int) else slots
+        offers = amounts(candidates, bids, "bids")
+        entrants = [index for index, bid in enumerate(offers) if bid >= reserve]
+        if cap is not None:
+            views = amounts(candidates, seen, "seen")
+            entrants = [index for index in entrants if views[index] < cap]
+        field = _position_field(served, position_field)
+        if not entrants or not positions:
+            return []
+
+        def placed(index: int, position: object) -> bytes:
+            return from_python({**candidates[index], field: position} if field else candidates[index])
+
+        events = [placed(index, positions[0] if reference_position is None else reference_position) for index in entrants]
+        try:
+            if explore:
+                probabilities = served.weigh(events, context)[1].sample(np.random.default_rng(seed))
+            else:
+                probabilities = served.predict(events, context)[:, _column(model)].tolist()
+        except EventError as error:
+            error.index = None if error.index is None else entrants[error.index]
+            raise
+        wins = settle([offers[index] for index in entrants], probabilities, len(positions), reserve)
+        winners = [entrants[win.entrant] for win in wins]
+        at_slots = served.predict(list(map(placed, winners, positions)), context)[:, _column(model)].tolist()
+        return [
+            Placement(index, candidates[index], position, probability, win.price, offers[index], win.score)
+            for index, position, probability, win in zip(winners, positions, at_slots, wins, strict=False)
+        ]
+
+
+def _column(model: str) -> int:
+    if model not in _COLUMNS:
+        raise ValueError(f"model must be one of {', '.join(NAMES)}, not {model!r}")
+    return _COLUMNS[model]
+
+
+def _field_value(event: Event, context: Event, name: str) -> object:
+    own = value_at(dict(event), name)
+    return own if own is not None or name in event else value_at(dict(context), name)
+
+
+def _position_field(served: "ServedModel", wanted: str | None) -> str | None:
+    """By default the model's field that is called "position", in any letter case and at any depth."""
+    fields = served.fields
+    if wanted is not None and wanted not in fields:
+        raise ValueError(f"position_field: the model has no field {wanted!r:.60}; it has {', '.join(fields)}")
+    found = [wanted] if wanted else [name for name in fields if name.rpartition(".")[2].lower() == "position"]
+    if len(found) > 1:
+        raise ValueError(f"position_field: say which of {', '.join(found)} the auction decides")
+    return found[0] if found else None

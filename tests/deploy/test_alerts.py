@@ -1,0 +1,54 @@
+"""Rules, dashboard, runbook and manual all speak of the same metrics and alerts."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from streamer.monitoring.metrics import Metric
+from streamer.serving import http_metrics
+from tests.monitoring.stand_in import program
+
+ROOT = Path(__file__).parents[2]
+CASES = Path(__file__).with_name("alert_cases.yml")
+GROUPS = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"]]
+
+
+def metrics_in(path):
+    names = re.findall(r"\bstreamer_[a-z_]+", Path(ROOT, path).read_text())
+    return {name.removesuffix("_bucket") for name in names}
+
+
+def test_each_alert_fires_in_its_case_and_in_no_other():
+    assert set(re.findall(r'alertname="(\w+)"', CASES.read_text())) == {rule["alert"] for rule in RULES}
+    done = subprocess.run([program("promtool"), "test", "rules", CASES], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "deploy/prometheus/alerts.yml",
+        "deploy/grafana/dashboard.json",
+        "docs/monitoring.md",
+        "docs/runbook.md",
+    ],
+)
+def test_every_metric_named_exists(path):
+    existing = {metric.full_name for metric in Metric} | metrics_in(http_metrics.__file__)
+    assert metrics_in(path)
+    assert metrics_in(path) - existing == set()
+
+
+def test_the_manual_lists_every_metric():
+    assert {metric.full_name for metric in Metric} - metrics_in("docs/monitoring.md") == set()
+
+
+def test_each_alert_points_to_its_own_runbook_entry():
+    entries = re.findall(r"^### (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    assert entries == [rule["alert"] for rule in RULES]
+    for rule in RULES:
+        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"

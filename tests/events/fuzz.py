@@ -1,0 +1,82 @@
+"""Feeds damaged events and snapshots to the kernels. With NUMBA_BOUNDSCHECK=1, a stray read raises.
+
+    NUMBA_BOUNDSCHECK=1 python -m tests.events.fuzz SEED ROUNDS
+"""
+
+import json
+import random
+import sys
+from collections import Counter
+
+import msgpack
+import numpy as np
+import zstandard
+
+from streamer.config import parse_config
+from streamer.errors import FormatError
+from streamer.events.batch import Batch
+from streamer.events.encoding import to_python
+from streamer.events.keys import KeyReader
+from streamer.events.redact import Redactor
+from streamer.features.extractor import Extractor
+from streamer.serving.model import ServedModel
+from streamer.snapshots.chunks import Assembler, Parcel
+from streamer.snapshots.files import read_parcels
+from tests.golden.make import FOLDER
+
+FEATURES = {"categorical": ["a", "m", "m.k"], "numeric": ["n"], "text": ["t"], "crosses": [["a", "t", "n"]]}
+SEEDS = [
+    {"id": 7, "time": "2015-05-18T19:54:32.123+08:00", "a": [1, -200, 2.5, "x" * 40], "t": "Ёж 東京 😀 ß"},
+    {"time": msgpack.Timestamp(2**35, 5), "id": "x", "m": {"k": {"z": [[]]}, 5: True}, "n": "-1.5e3"},
+    {"id": 2**63, "n": [1e308, 0, None], "t": [12.5, "b" * 300], "time": "1431978872.5"},
+]
+
+
+def mutate(data, rng):
+    data = bytearray(data)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at = rng.randrange(len(data) or 1)
+        data[at : at + rng.choice([0, 1, 1, 1, 3, len(data)])] = rng.randbytes(rng.choice([0, 1, 1, 1, 4]))
+    return bytes(data)
+
+
+def fuzz_events(rng, rounds, outcomes):
+    config = parse_config({"features": FEATURES})
+    keys, extractor, redactor = KeyReader(config.impressions), Extractor(config.features), Redactor(["m.k", "t"])
+    for _ in range(rounds):
+        # Alone in its buffer, an event cannot be overrun unnoticed.
+        raw = mutate(msgpack.packb(rng.choice(SEEDS)), rng)
+        events = Batch.of([raw])
+        keys.read(events)
+        refused = extractor.extract(events)[1][0]
+        outcomes["events refused" if refused else "events accepted"] += 1
+        if not refused:
+            unpacker = msgpack.Unpacker()
+            unpacker.feed(raw)
+            unpacker.skip()
+            assert unpacker.tell() == len(raw)
+            to_python(redactor.redact(events).event(0))
+
+
+def fuzz_snapshots(rng, rounds, outcomes):
+    parcel = read_parcels(FOLDER / "model")[1][0]
+    content, (chunk,) = zstandard.decompress(parcel.data), parcel.chunks()
+    for _ in range(rounds):
+        try:
+            if rng.random() < 0.2:
+                assert Assembler().add(mutate(chunk, rng)) in (None, parcel)
+                continue
+            # The checksum is made to fit, or nothing would get past it.
+            model = ServedModel.of(Parcel.wrap(parcel.label, zstandard.compress(mutate(content, rng))))
+            assert np.isfinite(model.score({"ad": 1, "price": 5}))
+            outcomes["snapshots accepted"] += 1
+        except FormatError:
+            outcomes["snapshots refused"] += 1
+
+
+if __name__ == "__main__":
+    seed, count = map(int, sys.argv[1:])
+    found = Counter()
+    fuzz_events(random.Random(seed), count, found)
+    fuzz_snapshots(random.Random(seed), count // 10, found)
+    print(json.dumps(found))

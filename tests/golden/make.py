@@ -1,0 +1,82 @@
+"""Writes one small sample of every stored format into a new folder.
+
+    python -m tests.golden.make tests/golden/NAME
+
+A folder is written once, when a format changes, and never again: every later release must open it.
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import msgspec
+
+from streamer.config import parse_config
+from streamer.learner import state
+from streamer.learner.exporter import Exporter
+from streamer.learner.learner import TOUCHED, Learner
+from streamer.learner.store import Store
+from streamer.service.control import Live, Point, Points, Struck
+from streamer.service.duties import status_of
+from streamer.serving.model import ServedModel
+from streamer.snapshots.chunks import Label, Parcel
+from streamer.snapshots.files import write_parcels
+from tests.simulation.world import YEAR_2015, World, traffic
+
+FOLDER = Path(__file__).parent / "1"
+SETTINGS = {"features": {"categorical": ["ad"], "numeric": ["price"], "crosses": [["ad", "price"]], "bits": 8}}
+EVENTS = [{"ad": 1, "price": 5}, {"ad": 6, "price": 90}, {}]
+
+
+def make(folder):
+    folder.mkdir()
+    world = World(**SETTINGS)
+    impressions, clicks = traffic(YEAR_2015, 200, 1000, one_in=4)
+    world.send("impressions", [{**event, "price": 3 ** event["ad"]} for event in impressions] + [b"\xc1"])
+    world.send("clicks", clicks)
+    world.drain()
+    (block,) = world.cluster.blocks
+    (folder / "block").write_bytes(*block.encode())
+    (folder / "position").write_text(world.cluster.commits[0][1])
+
+    config = parse_config(SETTINGS, folder)
+    learner = Learner(config)
+    exporter, parcels = Exporter(learner), []
+    with Store(config) as store:
+        for version, rows in enumerate([range(150), range(150, 200)], 1):
+            learner.learn_blocks([(version, block.take(list(rows)))])
+            store.save(learner)
+            parent = parcels[-1].digest if parcels else None
+            label = Label(model="default", version=version, newest_version=version, parent=parent, created_ms=0, examples=learner.examples)
+            parcels.append(Parcel.wrap(label, exporter.snapshot(full=not parcels).encode(exact=False)))
+    for needless in [*store.folder.glob("LOG*"), *store.folder.glob("*lock"), store.folder / "LOCK"]:
+        needless.unlink()
+    write_parcels(folder / "model", "ads.snapshots", parcels)
+    (folder / "checkpoint-header").write_bytes(state.encode_header(learner))
+    (folder / "checkpoint-rows").write_bytes(*state.encode_rows(learner, learner.changed_slots(TOUCHED)))
+
+    point = Point(next_offset=3, struck=[], created_ms=0, examples=200, slot=0, start_offset=0, parts=2, header_parts=1, crc32=0)
+    entries = [
+        Live(model="default", changed_ms=0),
+        Struck(topic_id="t", spans=[(3, 9)]),
+        Points(topic_id="t", origin="", definition=learner.definition, points=[point]),
+        status_of(learner, None, 0),
+    ]
+    (folder / "control.json").write_bytes(msgspec.json.encode({entry.key(): entry for entry in entries}))
+    expected = {
+        "fingerprint": state.fingerprint(learner),
+        "clicks": len(clicks),
+        "counts": world.positions()[0].counts,
+        "scores": ServedModel.of_chain(parcels).score_many(EVENTS),
+    }
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
+def copy_state(target):
+    shutil.copytree(FOLDER / "state", target / "state")
+    return parse_config(SETTINGS, target)
+
+
+if __name__ == "__main__":
+    make(Path(sys.argv[1]))

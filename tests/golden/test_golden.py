@@ -1,0 +1,93 @@
+"""What an earlier release stored opens whole, and what a later one stored is refused by name."""
+
+import base64
+import json
+import zlib
+
+import msgpack
+import msgspec
+import pytest
+import rocksdict
+import zstandard
+
+from streamer import Scorer
+from streamer.errors import NewerFormatError
+from streamer.join.blocks import Block
+from streamer.join.position import Position
+from streamer.learner import state
+from streamer.learner.learner import Learner
+from streamer.learner.store import Store
+from streamer.service.control import Live, Points, Status, Struck
+from streamer.snapshots.chunks import Assembler
+from streamer.snapshots.files import read_parcels
+from tests.golden.make import EVENTS, FOLDER, copy_state
+
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+
+def newer(packed):
+    return msgpack.packb({**msgpack.unpackb(packed), "format": 99, "something": "new"})
+
+
+def test_rocksdb_state_opens_and_learns_on(tmp_path):
+    learner = Learner(copy_state(tmp_path))
+    with Store(learner.config) as store:
+        store.load(learner)
+    assert state.fingerprint(learner) == EXPECTED["fingerprint"]
+    learner.learn(Block.decode((FOLDER / "block").read_bytes()).examples)
+    assert learner.examples == 400
+
+
+def test_a_checkpoint_opens(tmp_path):
+    learner = Learner(copy_state(tmp_path))
+    header = state.decode_header((FOLDER / "checkpoint-header").read_bytes(), "it")
+    state.check_owner(header, learner, "it")
+    state.load_header(learner, header)
+    state.load_rows(learner, (FOLDER / "checkpoint-rows").read_bytes())
+    assert state.fingerprint(learner) == EXPECTED["fingerprint"]
+
+
+def test_examples_positions_and_snapshots_open():
+    block = Block.decode((FOLDER / "block").read_bytes())
+    assert (len(block), block.examples.labels.sum()) == (200, EXPECTED["clicks"])
+    assert Position.decode(0, (FOLDER / "position").read_text()).counts == EXPECTED["counts"]
+    assert Scorer.load(FOLDER / "model").score_many(EVENTS) == pytest.approx(EXPECTED["scores"], rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", [Live, Struck, Points, Status])
+def test_control_entries_open(kind):
+    stored = json.loads((FOLDER / "control.json").read_text())[kind.key()]
+    assert json.loads(msgspec.json.encode(msgspec.convert(stored, kind))).items() >= stored.items()
+
+
+def open_newer_rocksdb(folder):
+    config = copy_state(folder)
+    db = rocksdict.Rdict(str(config.state_dir / "default"), rocksdict.Options(raw_mode=True))
+    db[b"record"] = newer(db[b"record"])
+    db.close()
+    Store(config)
+
+
+def open_newer_position(_):
+    packed = zlib.decompress(base64.b64decode((FOLDER / "position").read_text()))
+    Position.decode(0, base64.b64encode(zlib.compress(newer(packed))).decode())
+
+
+def open_newer_checkpoint(_):
+    packed = zstandard.decompress((FOLDER / "checkpoint-header").read_bytes())
+    state.decode_header(zstandard.compress(newer(packed)), "it")
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        open_newer_rocksdb,
+        open_newer_position,
+        open_newer_checkpoint,
+        lambda _: Block.decode(newer((FOLDER / "block").read_bytes())),
+        lambda _: Assembler().add(newer(*read_parcels(FOLDER / "model")[1][0].chunks())),
+    ],
+)
+def test_a_newer_format_is_refused_by_name(attempt, tmp_path):
+    with pytest.raises(NewerFormatError, match=r"format version 99.*Upgrade Streamer"):
+        attempt(tmp_path)

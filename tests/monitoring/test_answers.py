@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from tests.monitoring.stand_in import StandIn, quality
+
+NO_MATCH = {"clicks.matched": 0, "positives": 0}
+
+
+@pytest.fixture
+def service():
+    return StandIn().start()
+
+
+def verdict(service, question):
+    answer = service.answers()[question]
+    return answer["level"], answer["headline"]
+
+
+def test_all_is_well_with_a_working_service(service):
+    assert {answer["level"] for answer in service.work(3).answers().values()} == {"good"}
+
+
+def test_a_starting_service_is_neither_praised_nor_blamed():
+    assert {answer["level"] for answer in StandIn().answers().values()} == {"none"}
+
+
+def test_clicks_read_during_the_first_window_are_not_missed(service):
+    service.work(16, read=0, examples=0, **NO_MATCH)
+    assert verdict(service, "missed") == ("none", "Too early")
+    assert verdict(service.work(), "missed") == ("none", "Catching up")
+    assert verdict(service.work(), "missed") == ("good", "No")
+
+
+def test_ids_that_stop_matching_are_named_despite_a_long_good_past(service):
+    answer = service.work(50).work(8, **NO_MATCH).answers()["missed"]
+    assert answer["level"] == "bad"
+    assert "id fields" in answer["detail"]
+
+
+def test_one_of_several_joiners_does_not_judge_the_matches(service):
+    service.join.report.topic_partitions = 8
+    assert verdict(service.work(5, **{"clicks.matched": 25}), "missed") == ("none", "Shared")
+
+
+def test_a_wrong_format_is_named_until_it_is_past(service):
+    service.work(examples=0, **{"rejected.not_a_map": 5000, "clicks.rejected.no_id": 100})
+    assert verdict(service, "healthy") == verdict(service, "missed") == ("bad", "100% rejected")
+    assert "not_a_map" in service.answers()["healthy"]["detail"]
+    assert verdict(service.work(11), "healthy") == ("good", "Yes")
+
+
+def test_delays_near_the_window_say_that_it_is_too_short(service):
+    assert verdict(service.work(3).work(delay_ms=800_000), "missed") == ("warn", "Window too short")
+
+
+def test_an_outage_and_a_closed_gate_are_named(service):
+    service.join.report.waiting_for, service.learn.report.status.gate = "outage", "the click rate fell"
+    assert verdict(service, "missed") == ("bad", "Clicks stopped")
+    assert "the click rate fell" in service.answers()["fresh"]["detail"]
+
+
+def test_lag_with_progress_is_a_warning(service):
+    service.learn.report.lag_offsets = 9000
+    assert verdict(service, "healthy") == ("warn", "Behind")
+    service.join.report.lag_ms = 3_600_000
+    assert verdict(service, "healthy") == ("warn", "60 min behind")
+
+
+def test_without_examples_the_learner_is_idle_and_its_model_grows_old(service):
+    service.work().work(20, read=0, examples=0)
+    assert verdict(service, "learning") == ("warn", "Idle")
+    assert verdict(service, "fresh") == ("warn", "20 min old")
+
+
+@pytest.mark.parametrize(("clicks", "level"), [(50, "none"), (120, "good"), (5000, "bad")])
+def test_calibration_is_judged_against_chance(service, clicks, level):
+    service.learn.report.status.recent = quality(clicks, calibration=1.2)
+    assert service.answers()["calibrated"]["level"] == level
+
+
+def test_charts_show_rates_and_stay_small_however_long_the_service_runs(service):
+    throughput = json.loads(service.work(2000).text("/live.json"))["charts"][0]
+    assert len(throughput["x"]) <= 150
+    assert throughput["x"][-1] == service.now_ms
+    assert throughput["series"]["learned"][-1] == pytest.approx(5000 / 60, abs=0.01)

@@ -1,0 +1,65 @@
+"""The live page in headless Chromium."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.monitoring.stand_in import StandIn, part, program
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PAINTED = """() => [...document.querySelectorAll("canvas")].map(
+    (canvas) => Chart.getChart(canvas).getDatasetMeta(0).data.some((mark) => Number.isFinite(mark.y)))"""
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page()
+    page.errors, page.asked = [], []
+    page.on("console", lambda message: page.errors.append(message.text))
+    page.on("pageerror", lambda error: page.errors.append(error.message))
+    page.on("request", lambda request: page.asked.append(request.url))
+    yield page
+    page.close()
+
+
+def test_the_page_draws_from_its_own_address_and_follows_the_service(page):
+    service = StandIn().start().work(5)
+    with service.monitor as monitor:
+        page.goto(monitor.address)
+        expect(page.locator("#answers .good")).to_have_count(5)
+        assert page.evaluate(PAINTED) == [True] * 6
+        service.join.report.waiting_for = "outage"
+        expect(page.locator("#answers .bad")).to_contain_text("Clicks stopped")
+        assert page.errors == []
+    assert all(url.startswith(monitor.address + "/") for url in page.asked)
+    expect(page.get_by_role("alert")).to_contain_text("No answer from the service")
+
+
+def test_users_text_stays_text(page):
+    markup = '<img src=x onerror="document.title=1"></td><b>'
+    service = StandIn(slices=[markup]).start().work()
+    service.learn.report.status.slices = [part(markup, markup, calibration=2)]
+    service.learn.report.status.absent_fields = [markup]
+    with service.monitor as monitor:
+        page.goto(monitor.address)
+        expect(page.locator(".flagged td").first).to_have_text(markup)
+        expect(page.locator("#answers .warn")).to_contain_text(markup)
+        assert page.locator("img, b").count() == 0
+
+
+@pytest.mark.parametrize(("role", "charts", "elsewhere"), [("join", 4, 3), ("learn", 4, 1)])
+def test_a_process_with_one_role_shows_what_it_knows_even_on_a_phone(page, role, charts, elsewhere):
+    page.set_viewport_size({"width": 390, "height": 800})
+    with StandIn([role]).start().work(5).monitor as monitor:
+        page.goto(monitor.address)
+        expect(page.get_by_text("Not here")).to_have_count(elsewhere)
+        assert page.evaluate(PAINTED) == [True] * charts
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390

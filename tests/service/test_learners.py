@@ -1,0 +1,209 @@
+"""Learners that stop, lose their disks, stand by and are told what to do, on a real broker."""
+
+import json
+import shutil
+import time
+
+import msgspec
+import pytest
+
+from streamer import Scorer
+from streamer.config import FeatureSpec
+from streamer.errors import ConfigError
+from streamer.kafka import topics
+from streamer.learner import offline
+from streamer.learner.learner import Learner
+from streamer.learner.state import fingerprint
+from streamer.service import operations, runner
+from streamer.service.control import Point
+from streamer.service.restore_points import thin_out
+from tests.learning import FEATURES, block, send_blocks
+from tests.pipeline import until
+
+EVENT = {"ad": 7, "position": 1, "price": 20}
+BLOCKS = [block(2000, number, 2000 * number) for number in range(6)]
+FLOOD = block(2000, first=4000, clicked=1)
+
+
+@pytest.fixture(autouse=True)
+def examples_topic(pipeline, monkeypatch):
+    monkeypatch.setattr(runner, "_STILL_S", 0)
+    pipeline.configure(features=FEATURES, snapshots={"every": "100ms"})
+    pipeline.create_topics(1, 1)
+    topics.create_own_topics(pipeline.admin, pipeline.config, ["examples"])
+
+
+def learn(pipeline, *blocks, **changes):
+    if blocks:
+        send_blocks(pipeline, *blocks)
+    status = pipeline.drain("learn", **changes)
+    return status["learners"][status["model"]]
+
+
+def clean_pass(pipeline, *blocks):
+    learner = Learner(pipeline.config)
+    learner.learn_blocks(list(enumerate(blocks)))
+    return fingerprint(learner)
+
+
+def expire_examples(pipeline):
+    topic = topics.look_up(pipeline.admin, pipeline.config.topic("examples"))
+    for future in pipeline.admin.delete_records(topic.at(topics.end_offsets(pipeline.admin, topic))).values():
+        future.result()
+
+
+def recreate_examples(pipeline):
+    name = pipeline.config.topic("examples")
+    pipeline.admin.delete_topics([name])[name].result()
+    until(lambda: name not in pipeline.admin.list_topics(timeout=5).topics)
+    topics.create_own_topics(pipeline.admin, pipeline.config, ["examples"])
+
+
+def test_stopping_and_starting_even_with_an_empty_disk_equals_never_stopping(pipeline):
+    learn(pipeline, *BLOCKS[:2])
+    learn(pipeline, BLOCKS[2])
+    shutil.rmtree(pipeline.config.state_dir)
+    expire_examples(pipeline)
+    status = learn(pipeline, *BLOCKS[3:])
+    assert (status["fingerprint"], status["examples"], status["lost_offsets"]) == (clean_pass(pipeline, *BLOCKS), 12_000, 0)
+    assert learn(pipeline)["version"] == status["version"]
+
+
+def test_examples_that_expired_unlearned_are_reported_and_scorers_still_get_a_model(pipeline, caplog):
+    learn(pipeline, BLOCKS[0])
+    send_blocks(pipeline, *BLOCKS[1:4])
+    until(lambda: topics.extent(pipeline.admin, pipeline.config.topic("examples"))[1] == 6)
+    expire_examples(pipeline)
+    with pipeline.scorer() as scorer:
+        assert scorer.model.label.examples == 2000
+    assert learn(pipeline, BLOCKS[4])["lost_offsets"] >= 3
+    assert "deleted before they were learned" in caplog.text
+
+
+def test_a_standby_takes_over(pipeline, tmp_path):
+    send_blocks(pipeline, *BLOCKS[:2])
+    with pipeline.serving("learn", state_dir=tmp_path / "b") as one, pipeline.serving("learn") as two:
+        until(lambda: all(each.learn and each.learn.report.status for each in (one, two)))
+        active, standby = until(lambda: one.learn.report.active != two.learn.report.active and sorted((one, two), key=lambda s: -s.learn.report.active))
+        with pipeline.scorer() as scorer:
+            active.stop()
+            send_blocks(pipeline, BLOCKS[2])
+            until(lambda: scorer.model.label.examples == 6000)
+        assert standby.learn.report.active
+    assert learn(pipeline)["fingerprint"] == clean_pass(pipeline, *BLOCKS[:3])
+
+
+@pytest.mark.parametrize("disk", ["kept", "empty"])
+def test_changed_features_are_refused_and_scorers_keep_their_model(pipeline, disk):
+    version = learn(pipeline, BLOCKS[0])["version"]
+    if disk == "empty":
+        shutil.rmtree(pipeline.config.state_dir)
+    with pytest.raises(ConfigError, match=r"bits changed.*models promote"):
+        learn(pipeline, BLOCKS[1], features=msgspec.structs.replace(pipeline.config.features, bits=13))
+    with pipeline.scorer() as scorer:
+        assert scorer.version == version
+
+
+def test_a_second_model_learns_beside_the_live_one_until_it_is_promoted(pipeline):
+    learn(pipeline, *BLOCKS[:2])
+    second = {"model": "next", "features": FeatureSpec(categorical=("position",), bits=8)}
+    with pipeline.serving("learn"), pipeline.serving("learn", **second), pipeline.scorer() as scorer:
+        learners = until(lambda: (found := pipeline.status()["learners"]).get("next", {}).get("examples") == 4000 and found)
+        assert learners["default"]["models"]["blend"]["ne"] < learners["next"]["models"]["blend"]["ne"]
+        assert (scorer.model.label.model, learners["next"]["version"]) == ("default", None)
+        assert "no model 'nxt'" in pipeline.run("models", "promote", "nxt", ok=False).stderr
+        assert "is live, from version" in pipeline.run("models", "promote", "next").stdout
+        send_blocks(pipeline, BLOCKS[2])
+        until(lambda: scorer.model.label.examples == 6000)
+        assert (scorer.model.label.model, scorer.model.fields) == ("next", ("position",))
+
+
+def test_scorers_stay_on_a_rollback_until_resume(pipeline):
+    send_blocks(pipeline, BLOCKS[0])
+    with pipeline.serving("learn"), pipeline.scorer() as scorer:
+        models = []
+        for count, each in enumerate(BLOCKS[1:3], 2):
+            send_blocks(pipeline, each)
+            models.append(until(lambda count=count: scorer.model.label.examples == 2000 * count and scorer.model))
+        listed = json.loads(pipeline.run("models", "list", "--json").stdout)["versions"]
+        assert [(each["version"], each["kind"]) for each in listed[:2]] == [(1, "full"), (2, "delta")]
+        assert "no whole version 99" in pipeline.run("models", "rollback", 99, ok=False).stderr
+        pipeline.run("models", "rollback", models[0].version)
+        until(lambda: scorer.version == models[0].version)
+        send_blocks(pipeline, BLOCKS[3])
+        until(lambda: pipeline.status()["examples"] == 8000)
+    learn(pipeline, BLOCKS[4])
+    pipeline.run("models", "export", "pinned.model")
+    with pipeline.scorer() as scorer, pipeline.serving("learn"):
+        assert scorer.score(EVENT) == models[0].score(EVENT) == Scorer.load(pipeline.folder / "pinned.model").score(EVENT)
+        assert "rolled back to version" in pipeline.run("status").stdout
+        pipeline.run("models", "resume")
+        until(lambda: scorer.model.label.examples == 10_000)
+        assert scorer.version > models[1].version
+
+
+def test_a_flood_is_held_back_and_can_be_struck_out(pipeline, tmp_path):
+    good = learn(pipeline, *BLOCKS[:2])
+    flooded = learn(pipeline, FLOOD)
+    assert "click rate" in flooded["gate"]
+    assert learn(pipeline)["version"] == flooded["version"] == good["version"]
+    shutil.copytree(pipeline.config.state_dir, tmp_path / "stale")
+    with pipeline.serving("learn"), pipeline.scorer() as scorer:
+        pipeline.run("models", "restore", operations.list_models(pipeline.config)["restore_points"][0]["point"])
+        send_blocks(pipeline, BLOCKS[3])
+        until(lambda: scorer.model.label.examples == 6000 and scorer.version > good["version"])
+    for folder in ("state", "stale", "empty"):
+        status = learn(pipeline, state_dir=tmp_path / folder)
+        assert status["fingerprint"] == clean_pass(pipeline, *BLOCKS[:2], BLOCKS[3])
+        assert (status["passed_over"], status["gate"]) == ({"struck_out": 2000}, "")
+
+
+def test_resume_lets_a_held_model_through(pipeline):
+    learn(pipeline, *BLOCKS[:2])
+    held = learn(pipeline, FLOOD)
+    operations.resume(pipeline.config)
+    assert learn(pipeline)["version"] > held["version"]
+
+
+def test_a_recreated_examples_topic_is_named_and_the_model_can_be_detached(pipeline):
+    learn(pipeline, BLOCKS[0])
+    recreate_examples(pipeline)
+    with pytest.raises(ConfigError, match="models detach"):
+        learn(pipeline, *BLOCKS[1:3])
+    offline.detach(pipeline.config)
+    assert learn(pipeline)["fingerprint"] == clean_pass(pipeline, *BLOCKS[:3])
+
+
+def test_the_service_starts_warm_from_train_and_an_empty_disk_gets_that_too(pipeline):
+    rows = "".join(f"{number % 2},{number % 2}\n" for number in range(2000))
+    (pipeline.folder / "old.csv").write_text("ad,clicked\n" + rows)
+    pipeline.configure(features={"categorical": ["ad"], "bits": 10})
+    trained = json.loads(pipeline.run("train", "old.csv", "--label", "clicked", "--workers", 2, "--json").stdout)
+    assert (trained["examples"], trained["clicks"]) == (2000, 1000)
+    assert "already holds a model" in pipeline.run("train", "old.csv", "--label", "clicked", ok=False).stderr
+    assert "ad " in pipeline.run("models", "inspect").stdout
+    warm = learn(pipeline)
+    with pipeline.scorer() as scorer:
+        assert scorer.score({"ad": 0}) < 0.1 < 0.9 < scorer.score({"ad": 1})
+    shutil.rmtree(pipeline.config.state_dir)
+    assert learn(pipeline)["fingerprint"] == warm["fingerprint"]
+
+
+def test_old_snapshots_are_trimmed_only_behind_a_newer_full_model(pipeline):
+    pipeline.configure(snapshots={"keep": "1ms"})
+    for each in BLOCKS[:4]:
+        version = learn(pipeline, each)["version"]
+        time.sleep(0.01)
+    kept = operations.list_models(pipeline.config)["versions"]
+    assert (kept[0]["kind"], kept[-1]["version"]) == ("full", version)
+    assert kept[0]["version"] > 1
+
+
+def test_restore_points_are_few_and_reach_back_a_day():
+    points, hour_ms = [], 3_600_000
+    for hour in range(200):
+        fields = dict.fromkeys(Point.__struct_fields__, 0) | {"created_ms": hour * hour_ms}
+        points = thin_out([*points, Point(**fields)], hour * hour_ms)
+        ages = [hour - point.created_ms // hour_ms for point in points]
+        assert len(ages) <= 6
+        assert hour < 24 or (24 <= ages[0] <= 60 and ages[-2] <= 3), ages

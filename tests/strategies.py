@@ -1,0 +1,18 @@
+"""Random events whose few keys make it likely that configured fields occur."""
+
+from hypothesis import strategies as st
+
+KEYS = st.sampled_from(["a", "b", "c", "b.c", "", "поле", 7])
+SCALARS = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(-(2**63), 2**64 - 1),
+    st.floats(),
+    st.decimals(-1000, 1000, places=3).map(float),
+    st.decimals(-1000, 1000, places=3).map(str),
+    st.text(max_size=80),
+    st.text("aZß İé 12.-東京都ア😀́", max_size=12),
+    st.binary(max_size=12),
+)
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=3), max_leaves=8)
+EVENTS = st.dictionaries(KEYS, VALUES, max_size=5)
