@@ -1,7 +1,7 @@
 """A scorer inside a minimal ad server.
 
-    python examples/ad_server.py 127.0.0.1:9092 ads.snapshots 8000
-    curl '127.0.0.1:8000/?country=de'
+python examples/ad_server.py 127.0.0.1:9092 ads.snapshots 8000
+curl '127.0.0.1:8000/?country=de'
 """
 
 import json
@@ -19,7 +19,10 @@ def ad_server(scorer):
         page = dict(parse_qsl(environ["QUERY_STRING"]))
         winners = scorer.rank(ADS, context=page, slots=2, reserve=0.05, explore=True)
         # A real server would now send each winner to the impressions topic, with these same fields.
-        shown = [{"ad_id": each.candidate["ad_id"], "position": each.position, "price": each.price} for each in winners]
+        shown = [
+            {"ad_id": each.candidate["ad_id"], "position": each.position, "price": each.price}
+            for each in winners
+        ]
         start_response("200 OK", [("Content-Type", "application/json")])
         return [json.dumps(shown).encode()]
 

@@ -1,7 +1,7 @@
 """A scorer that knows only schemas/ and generic libraries. It is a model for one in another language.
 
-    pip install confluent-kafka msgpack xxhash zstandard
-    echo '{"ad_id": 7}' | python examples/standalone_scorer.py 127.0.0.1:9092 ads.snapshots
+pip install confluent-kafka msgpack xxhash zstandard
+echo '{"ad_id": 7}' | python examples/standalone_scorer.py 127.0.0.1:9092 ads.snapshots
 """
 
 import hashlib
@@ -106,7 +106,9 @@ def values(event, name, kind):
     """The field's words, each with its magnitude."""
     *_, value = None, *find(event, name)
     found = []
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else [value]):
+    for key, item in (
+        value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else [value])
+    ):
         if kind == "text":
             pairs = [(hashed(word), None) for word in words(item)]
         else:
@@ -124,7 +126,10 @@ def features(spec, event):
     groups += [("cross", names) for names in sorted(map(sorted, spec.get("crosses", [])))]
     for group, (kind, names) in enumerate(groups):
         as_listed = [next((k for k in kinds if name in spec.get(k, [])), "categorical") for name in names]
-        fields = [values(event, name, listed if kind == "cross" else kind) for name, listed in zip(names, as_listed, strict=True)]
+        fields = [
+            values(event, name, listed if kind == "cross" else kind)
+            for name, listed in zip(names, as_listed, strict=True)
+        ]
         for choice in itertools.product(*reversed(fields)):
             feature = hashed("\0".join([kind, *names]))
             for word, _ in reversed(choice):
@@ -145,7 +150,10 @@ def score(model, event):
     groups = {feature % 2 ** head["bits"]: group for group, feature, _ in reversed(found)}
     coordinates = [(1, *head["bias"])]
     for slot, x in counts.items():
-        (a, b, c, d), (ridge, slowing, precision) = model["rows"].get(slot, (0, 0, 0, 0)), head["priors"][groups[slot]]
+        (a, b, c, d), (ridge, slowing, precision) = (
+            model["rows"].get(slot, (0, 0, 0, 0)),
+            head["priors"][groups[slot]],
+        )
         rate, s2 = 1 / (ridge + slowing * b * b), 1 / (precision + d * d)
         coordinates.append((x, a * (1 + b * b) * rate, rate, c * (1 + d * d) * s2, s2))
     for *weights, slope_group, centre, scale in head["slopes"]:
@@ -160,7 +168,14 @@ def score(model, event):
     adpredictor = clip(math.log(max(math.erfc(-t), 1e-300) / max(math.erfc(t), 1e-300)), 35)
     base, c = head["base"], head["blend"]
     level = (ftrl + adpredictor) / 2 - base
-    blend = base + c[0] + c[1] * (ftrl - base) + c[2] * (adpredictor - base) + c[3] * min(level, 0) + c[4] * min(level + 1.5, 0)
+    blend = (
+        base
+        + c[0]
+        + c[1] * (ftrl - base)
+        + c[2] * (adpredictor - base)
+        + c[3] * min(level, 0)
+        + c[4] * min(level + 1.5, 0)
+    )
     log_odds = {"ftrl": ftrl, "adpredictor": adpredictor, "blend": clip(blend, 35)}
     return {name: 1 / (1 + math.exp(-value)) for name, value in log_odds.items()}
 
@@ -190,12 +205,24 @@ def assemble(messages):
         slots = itertools.accumulate((gap for (gap,) in records(content["gaps"], "<I")), initial=-1)
         rows = records(content["rows"], f"<{content['width']}{'e' if content['dtype'] == 'float16' else 'f'}")
         changes = dict(zip(list(slots)[1:], rows, strict=True))
-        model = {**content, **label, "digest": chunk["digest"], "rows": model["rows"] | changes if label["parent"] else changes}
+        model = {
+            **content,
+            **label,
+            "digest": chunk["digest"],
+            "rows": model["rows"] | changes if label["parent"] else changes,
+        }
     return model
 
 
 def read_topic(servers, topic):
-    consumer = Consumer({"bootstrap.servers": servers, "group.id": "standalone", "enable.partition.eof": True, "enable.auto.commit": False})
+    consumer = Consumer(
+        {
+            "bootstrap.servers": servers,
+            "group.id": "standalone",
+            "enable.partition.eof": True,
+            "enable.auto.commit": False,
+        }
+    )
     consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
     while (message := consumer.poll(30)) is not None and not message.error():
         yield message.value()

@@ -25,17 +25,33 @@ START_MS = 1_430_000_000_000
 def events(count, seed=0, first=0):
     """Ads with higher numbers, the first position and low prices draw more clicks."""
     random = np.random.default_rng(seed)
-    ads, positions, prices = random.integers(0, 10, count), random.integers(1, 4, count), random.lognormal(3, 1, count)
+    ads, positions, prices = (
+        random.integers(0, 10, count),
+        random.integers(1, 4, count),
+        random.lognormal(3, 1, count),
+    )
     odds = 0.03 * 1.45**ads / positions * (prices / 20) ** -0.3
     made = [
-        {"id": i, "time": START_MS + 10 * i, "ad": ad, "position": position, "price": price, "tags": [i % 3, i % 5], "query": f"red w{i % 11}"}
-        for i, (ad, position, price) in enumerate(zip(ads.tolist(), positions.tolist(), prices.tolist(), strict=True), first)
+        {
+            "id": i,
+            "time": START_MS + 10 * i,
+            "ad": ad,
+            "position": position,
+            "price": price,
+            "tags": [i % 3, i % 5],
+            "query": f"red w{i % 11}",
+        }
+        for i, (ad, position, price) in enumerate(
+            zip(ads.tolist(), positions.tolist(), prices.tolist(), strict=True), first
+        )
     ]
     return made, (random.random(count) < odds / (1 + odds)).astype(np.uint8)
 
 
 def examples(made, labels):
-    return Examples(Batch.of(list(map(msgpack.packb, made))), np.array([event["time"] for event in made]), labels)
+    return Examples(
+        Batch.of(list(map(msgpack.packb, made))), np.array([event["time"] for event in made]), labels
+    )
 
 
 def block(count, seed=0, first=0, clicked=None):
@@ -46,7 +62,9 @@ def block(count, seed=0, first=0, clicked=None):
 
 def send_blocks(pipeline, *blocks):
     """Write to the examples topic as a joiner would."""
-    messages = [Outgoing(pipeline.config.topic("examples"), value) for each in blocks for value in each.encode()]
+    messages = [
+        Outgoing(pipeline.config.topic("examples"), value) for each in blocks for value in each.encode()
+    ]
     Writer(pipeline.config.kafka, f"{pipeline.config.name}.tests").commit(messages)
 
 
@@ -68,6 +86,16 @@ class Publishing:
     def publish(self, full=False, full_offset=0):
         full, version = full or not self.parcels, len(self.parcels) + 1
         parent = None if full else self.parcels[-1].digest
-        label = Label(model="default", version=version, newest_version=version, parent=parent, full_offset=full_offset, created_ms=0, examples=self.learner.examples)
-        self.parcels.append(Parcel.wrap(label, self.exporter.snapshot(full).encode(self.learner.config.snapshots.exact)))
+        label = Label(
+            model="default",
+            version=version,
+            newest_version=version,
+            parent=parent,
+            full_offset=full_offset,
+            created_ms=0,
+            examples=self.learner.examples,
+        )
+        self.parcels.append(
+            Parcel.wrap(label, self.exporter.snapshot(full).encode(self.learner.config.snapshots.exact))
+        )
         return self.parcels[-1]

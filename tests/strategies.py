@@ -14,5 +14,9 @@ SCALARS = st.one_of(
     st.text("aZß İé 12.-東京都ア😀́", max_size=12),
     st.binary(max_size=12),
 )
-VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=3), max_leaves=8)
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=8,
+)
 EVENTS = st.dictionaries(KEYS, VALUES, max_size=5)

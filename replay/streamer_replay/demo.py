@@ -46,7 +46,9 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         stack.callback(broker.stop, abruptly=True)
         threads, stopping = stack.enter_context(ThreadPoolExecutor()), Event()
         stack.callback(stopping.set)
-        compiler = stack.enter_context(subprocess.Popen([sys.executable, "-m", "streamer", "compile"], start_new_session=True))
+        compiler = stack.enter_context(
+            subprocess.Popen([sys.executable, "-m", "streamer", "compile"], start_new_session=True)
+        )
         stack.callback(compiler.kill)
         console.print("Starting Apache Kafka and preparing traffic. The first run also compiles the kernels.")
         started = threads.submit(broker.start)
@@ -56,8 +58,14 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         to_examples(first, config)
         started.result()
         compiler.wait()
-        origin = "generated (synthetic) impressions in the Avito format" if log.synthetic else f"impressions from {avito}"
-        console.print(f"Kafka runs at {broker.address}. Replaying {len(log):,} {origin}; click delays are simulated.")
+        origin = (
+            "generated (synthetic) impressions in the Avito format"
+            if log.synthetic
+            else f"impressions from {avito}"
+        )
+        console.print(
+            f"Kafka runs at {broker.address}. Replaying {len(log):,} {origin}; click delays are simulated."
+        )
 
         # At a click rate this low, one partition shows soonest that a window has passed.
         admin = clients.connect(config.kafka)
@@ -106,13 +114,21 @@ def _paced(log: Iterable[Rows], rows_per_s: float, stopping: Event) -> Iterator[
 
 
 def _show_learning(console: Console, service: Service, is_sent: Callable[[], bool]) -> None:
-    console.print("\nNE is log loss over that of the best constant, on impressions not yet learned. Lower is better.")
-    console.print(f"{'examples':>10}{'clicks':>8}{'log loss':>10}{'NE':>8}{'AUC':>7}{'calibration':>13}", style="bold")
+    console.print(
+        "\nNE is log loss over that of the best constant, on impressions not yet learned. Lower is better."
+    )
+    console.print(
+        f"{'examples':>10}{'clicks':>8}{'log loss':>10}{'NE':>8}{'AUC':>7}{'calibration':>13}", style="bold"
+    )
     shown, changed_s = 0, time.monotonic()
     while not is_sent() or time.monotonic() - changed_s < _QUIET_S:
         time.sleep(_ROW_S)
         status = service.learn and service.learn.report.status
-        if status and status.overall["examples"] > shown and (blend := status.overall["models"]["blend"])["ne"]:
+        if (
+            status
+            and status.overall["examples"] > shown
+            and (blend := status.overall["models"]["blend"])["ne"]
+        ):
             shown, changed_s = status.overall["examples"], time.monotonic()
             bar = "#" * round(min(max(blend["ne"] - 0.8, 0), 0.22) * 100)
             figures = f"{blend['log_loss']:>10.5f}{blend['ne']:>8.4f}{blend['auc']:>7.3f}{blend['calibration']:>13.2f}"
@@ -121,11 +137,20 @@ def _show_learning(console: Console, service: Service, is_sent: Callable[[], boo
 
 def _show_auction(console: Console, scorer: Scorer, events: list[dict[str, Any]]) -> None:
     search = {name: value for name, value in events[0].items() if not name.startswith(_AD_FIELDS)}
-    ads = {event["AdID"]: {name: value for name, value in event.items() if name not in search} for event in events}
-    candidates = [{**ad, "bid": 1 + 0.25 * number} for number, ad in enumerate(list(ads.values())[:_CANDIDATES])]
+    ads = {
+        event["AdID"]: {name: value for name, value in event.items() if name not in search}
+        for event in events
+    }
+    candidates = [
+        {**ad, "bid": 1 + 0.25 * number} for number, ad in enumerate(list(ads.values())[:_CANDIDATES])
+    ]
     table = Table("rank", "ad", "bid", "click probability", "price per click", box=None)
-    for rank, winner in enumerate(scorer.rank(candidates, search, slots=[1] * len(candidates), reserve=0.1), 1):
+    for rank, winner in enumerate(
+        scorer.rank(candidates, search, slots=[1] * len(candidates), reserve=0.1), 1
+    ):
         figures = f"{winner.bid:.2f}", f"{winner.probability:.3%}", f"{winner.price:.2f}"
         table.add_row(str(rank), str(winner.candidate["AdID"]), *figures)
-    console.print(f"\nA scorer took model version {scorer.version} from Kafka and ranks some ads, with made-up bids:")
+    console.print(
+        f"\nA scorer took model version {scorer.version} from Kafka and ranks some ads, with made-up bids:"
+    )
     console.print(table)

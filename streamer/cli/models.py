@@ -57,14 +57,17 @@ def promote(model: str, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 
 @models.command()
 def restore(
-    point: Annotated[int, typer.Argument(help="From `streamer models list`.")], config_file: ConfigFile = DEFAULT_CONFIG
+    point: Annotated[int, typer.Argument(help="From `streamer models list`.")],
+    config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Take the learner back to a restore point, and skip every example since. This cannot be undone."""
     from streamer.config import load_config
     from streamer.service import operations
 
     operations.restore(load_config(config_file), point)
-    print(f"The learner goes back to restore point {point}. `streamer status` counts the examples struck out.")
+    print(
+        f"The learner goes back to restore point {point}. `streamer status` counts the examples struck out."
+    )
 
 
 @models.command()

@@ -11,7 +11,14 @@ def show_list(found: dict[str, Any]) -> None:
     versions = plain_table("version", "model", "kind", "made", "examples", "bytes")
     for each in found["versions"]:
         made = to_iso(each["created_ms"])
-        versions.add_row(str(each["version"]), each["model"], each["kind"], made, f"{each['examples']:,}", f"{each['bytes']:,}")
+        versions.add_row(
+            str(each["version"]),
+            each["model"],
+            each["kind"],
+            made,
+            f"{each['examples']:,}",
+            f"{each['bytes']:,}",
+        )
     points = plain_table("restore point", "model", "made", "examples")
     for each in found["restore_points"]:
         points.add_row(str(each["point"]), each["model"], to_iso(each["created_ms"]), f"{each['examples']:,}")
@@ -29,7 +36,9 @@ def show_inspection(found: dict[str, Any]) -> None:
     table = plain_table("field or cross", "kind", "share of effect", "slots", "served", "slope")
     for group in found["groups"]:
         counts = f"{group['used']:,}", f"{group['served']:,}"
-        table.add_row(group["name"], group["kind"], f"{group['share']:.1%}", *counts, figure(group["slope"], "+.3f"))
+        table.add_row(
+            group["name"], group["kind"], f"{group['share']:.1%}", *counts, figure(group["slope"], "+.3f")
+        )
     console.print(table)
     if found["advice"]:
         console.print(found["advice"], style="yellow")

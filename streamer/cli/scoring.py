@@ -44,7 +44,8 @@ def serve(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
     model_file: ModelFile = None,
     cache: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Keep the last model here, to start while Kafka is down.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep the last model here, to start while Kafka is down."),
     ] = None,
 ) -> None:
     """Score and rank over HTTP. Set STREAMER_SERVE_TOKEN to require a bearer token."""

@@ -9,7 +9,9 @@ from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
 
 def run(
     config_file: ConfigFile = DEFAULT_CONFIG,
-    role: Annotated[Literal["join", "learn"] | None, typer.Option(help="Run only one of the two roles.")] = None,
+    role: Annotated[
+        Literal["join", "learn"] | None, typer.Option(help="Run only one of the two roles.")
+    ] = None,
     drain: Annotated[
         bool,
         typer.Option("--drain", help="Take the topics as complete: work to their end, publish and exit."),

@@ -31,9 +31,13 @@ def show_training(result: dict[str, Any]) -> None:
     for name, measures in result["models"].items():
         table.add_row(name, *map(figure, measures.values()))
     data = "synthetic examples" if result["synthetic"] else "examples"
-    console.print(f"Learned {result['examples']:,} {data}, {result['clicks']:,} of them clicks, into {result['state']}.")
+    console.print(
+        f"Learned {result['examples']:,} {data}, {result['clicks']:,} of them clicks, into {result['state']}."
+    )
     if result["refused"]:
-        console.print(f"{result['refused']:,} events were past a limit, and were not learned.", style="yellow")
+        console.print(
+            f"{result['refused']:,} events were past a limit, and were not learned.", style="yellow"
+        )
     console.print(table)
 
 
@@ -78,7 +82,9 @@ def _show_join(console: Console, join: dict[str, Any], ledger: dict[str, Any]) -
         if reasons:
             console.print(f"  {what}: {_reasons(reasons)}", style="yellow")
     if ledger["expired_unread"]:
-        console.print(f"  {ledger['expired_unread']:,} impressions expired before they were read", style="yellow")
+        console.print(
+            f"  {ledger['expired_unread']:,} impressions expired before they were read", style="yellow"
+        )
 
 
 def _reasons(counts: dict[str, int]) -> str:

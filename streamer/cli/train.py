@@ -14,7 +14,8 @@ def train(
     config_file: ConfigFile = DEFAULT_CONFIG,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Cores to use.")] = 1,
     shards: Annotated[
-        int | None, typer.Option(min=1, max=256, help="The model depends on this alone. Default: the workers.")
+        int | None,
+        typer.Option(min=1, max=256, help="The model depends on this alone. Default: the workers."),
     ] = None,
     as_json: Json = False,
     label: table.Label = None,
@@ -39,9 +40,18 @@ def train(
 
     config = config_for(source, config_file)
     reading = table.table_options(
-        label=label, id=id, time=time, click_time=click_time, columns=columns, time_format=time_format, decimal=decimal, seed=seed
+        label=label,
+        id=id,
+        time=time,
+        click_time=click_time,
+        columns=columns,
+        time_format=time_format,
+        decimal=decimal,
+        seed=seed,
     )
-    options = SourceOptions(table=reading, clicks=clicks, cache=cache, start=start, stop=stop, user_share=user_share)
+    options = SourceOptions(
+        table=reading, clicks=clicks, cache=cache, start=start, stop=stop, user_share=user_share
+    )
     with open_source(source, config, options) as opened:
         result = offline.train(config, tracked(opened, len, "Training", opened.count), workers, shards)
     result |= {"synthetic": opened.synthetic, "state": str(config.state_dir / config.model)}

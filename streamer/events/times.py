@@ -6,7 +6,16 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from streamer.events.values import is_digit, read_number
-from streamer.events.wire import BOOL, EXTENSION, SIGNED, TEXT, TIMESTAMP_TYPE, UNSIGNED, big_endian, read_signed
+from streamer.events.wire import (
+    BOOL,
+    EXTENSION,
+    SIGNED,
+    TEXT,
+    TIMESTAMP_TYPE,
+    UNSIGNED,
+    big_endian,
+    read_signed,
+)
 from streamer.kernels import U8, helper, inline
 
 INVALID = -1

@@ -18,16 +18,22 @@ from streamer.models.parallel import ParallelTrainer
 _BATCH_EXAMPLES = 131_072
 
 
-def train(config: Config, source: Iterable[Examples], workers: int = 1, shards: int | None = None) -> dict[str, Any]:
+def train(
+    config: Config, source: Iterable[Examples], workers: int = 1, shards: int | None = None
+) -> dict[str, Any]:
     """Learn historical examples into a new state, from which the service starts warm. Returns its quality."""
     with Store(config) as store:
         if store.header:
-            raise StreamerError(f"{store.folder} already holds a model. Choose another `model`, or move the folder away.")
+            raise StreamerError(
+                f"{store.folder} already holds a model. Choose another `model`, or move the folder away."
+            )
         learner = Learner(config)
         trainer, refused = ParallelTrainer(learner.model, workers, shards), 0
         for examples in _batches(source):
             predictions, problems = trainer.learn(examples)
-            learner.metrics.add(predictions[problems == 0], examples.labels[problems == 0], examples.negatives)
+            learner.metrics.add(
+                predictions[problems == 0], examples.labels[problems == 0], examples.negatives
+            )
             refused += int(np.count_nonzero(problems))
         if not learner.examples:
             raise StreamerError("there are no examples to learn")

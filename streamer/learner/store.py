@@ -98,7 +98,9 @@ class Store:
         state.load_header(learner, header)
         with self._explained():
             parts = range(self._record.first_part, self._record.next_part)
-            self._stored_rows = sum(state.load_rows(learner, cast(bytes, self._db[_key(part)])) for part in parts)
+            self._stored_rows = sum(
+                state.load_rows(learner, cast(bytes, self._db[_key(part)])) for part in parts
+            )
 
     def save(self, learner: Learner, afresh: bool = False) -> None:
         """After a failure the learner's changes are no longer tracked, so the process must end."""

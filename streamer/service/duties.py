@@ -53,7 +53,9 @@ class Duties:
         control.sync()
         reported = control.get(Status, self._config.model)
         #: Rejects from before this offset have been written, by this learner or by one before it.
-        self._reported_offset = reported.next_offset if reported and reported.topic_id == learner.journal.topic_id else 0
+        self._reported_offset = (
+            reported.next_offset if reported and reported.topic_id == learner.journal.topic_id else 0
+        )
 
     def report(self, status: Status, rejects: Sequence[tuple[int, Reject]]) -> None:
         config = self._config

@@ -39,7 +39,9 @@ class _Pipeline(NamedTuple):
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 seat = SnapshotWriter(self.config, self.admin, self.control)
-                return seat.writer.commit(messages(seat, seat.live or Live(model=self.config.model, changed_ms=0)))
+                return seat.writer.commit(
+                    messages(seat, seat.live or Live(model=self.config.model, changed_ms=0))
+                )
             except KafkaException as error:
                 clients.raise_if_lasting(error)
                 if not attempts_left:
@@ -53,7 +55,9 @@ class _Pipeline(NamedTuple):
         chain = find_chain(self.snapshots, version)
         if not chain:
             what = "model" if version is None else f"version {version}"
-            raise StreamerError(f"the topic {self.snapshots.topic!r} holds no whole {what}. See `streamer models list`.")
+            raise StreamerError(
+                f"the topic {self.snapshots.topic!r} holds no whole {what}. See `streamer models list`."
+            )
         snapshot = ServedModel.of_chain(chain).snapshot()
         with np.errstate(over="ignore"):
             exact = not np.array_equal(snapshot.rows, snapshot.rows.astype(np.float16))
@@ -66,8 +70,13 @@ def _open(config: Config) -> Iterator[_Pipeline]:
     try:
         topics.look_up(admin, config.topic("control"))
     except topics.MissingTopic:
-        raise StreamerError(f"no learner of the pipeline {config.name!r} has run on this cluster yet") from None
-    with Control(config, admin) as control, Reader(config.kafka, config.topic("snapshots"), config.learn_group) as reader:
+        raise StreamerError(
+            f"no learner of the pipeline {config.name!r} has run on this cluster yet"
+        ) from None
+    with (
+        Control(config, admin) as control,
+        Reader(config.kafka, config.topic("snapshots"), config.learn_group) as reader,
+    ):
         control.sync()
         yield _Pipeline(config, admin, control, reader)
 
@@ -80,7 +89,11 @@ def list_models(config: Config) -> dict[str, Any]:
             {
                 "version": parcel.label.version,
                 "model": parcel.label.model,
-                "kind": "delta" if parcel.label.parent else "full" if parcel.label.version == parcel.label.newest_version else "rollback",
+                "kind": "delta"
+                if parcel.label.parent
+                else "full"
+                if parcel.label.version == parcel.label.newest_version
+                else "rollback",
                 "created_ms": parcel.label.created_ms,
                 "examples": parcel.label.examples,
                 "bytes": len(parcel.data),
@@ -88,12 +101,22 @@ def list_models(config: Config) -> dict[str, Any]:
             for parcel in whole_parcels(reader, *reader.extent())
         ]
         points = [
-            {"point": point.next_offset, "model": model, "created_ms": point.created_ms, "examples": point.examples}
+            {
+                "point": point.next_offset,
+                "model": model,
+                "created_ms": point.created_ms,
+                "examples": point.examples,
+            }
             for model in control.models()
             if (copies := usable_points(control, model, topic_id))
             for point in copies.points
         ]
-    return {"live": live and live.model, "pinned": live and live.pinned, "versions": versions, "restore_points": points}
+    return {
+        "live": live and live.model,
+        "pinned": live and live.pinned,
+        "versions": versions,
+        "restore_points": points,
+    }
 
 
 def roll_back(config: Config, version: int) -> None:
@@ -142,7 +165,9 @@ def restore(config: Config, point: int) -> None:
         def messages(seat: SnapshotWriter, live: Live) -> list[Outgoing]:
             copies = usable_points(control, config.model, topic.id)
             if not copies or point not in [each.next_offset for each in copies.points]:
-                raise StreamerError(f"model {config.model!r} has no restore point {point}. See `streamer models list`.")
+                raise StreamerError(
+                    f"model {config.model!r} has no restore point {point}. See `streamer models list`."
+                )
             span = point, topics.end_offsets(pipeline.admin, topic)[0]
             struck = Struck(topic_id=topic.id, spans=[*control.struck(config.model, topic.id), span])
             return [struck.message(config, config.model)]

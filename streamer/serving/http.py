@@ -35,7 +35,9 @@ class ScoreRequest(_Request):
     events: list[Event] = Field(max_length=MAX_EVENTS)
     uncertainty: bool = Field(False, description="Add adPredictor's credible interval and FTRL's score.")
     level: float = Field(0.95, gt=0, lt=1)
-    explain: bool = Field(False, description=f"Add each field's contribution, for up to {_MAX_EXPLAINED} events.")
+    explain: bool = Field(
+        False, description=f"Add each field's contribution, for up to {_MAX_EXPLAINED} events."
+    )
 
     @model_validator(mode="after")
     def _limit_explanations(self) -> "ScoreRequest":
@@ -45,7 +47,9 @@ class ScoreRequest(_Request):
 
 
 class RankRequest(_Request):
-    candidates: list[Event] = Field(max_length=MAX_EVENTS, description="Each has a `bid`, and with `cap` a `seen`.")
+    candidates: list[Event] = Field(
+        max_length=MAX_EVENTS, description="Each has a `bid`, and with `cap` a `seen`."
+    )
     slots: Any = Field(1, description="How many, or a list of their positions.", examples=[3, [1, 7]])
     reserve: Amount = 0
     position_field: str | None = None
@@ -115,9 +119,14 @@ def _scoring_routes(scorer: Scorer, metrics: ScorerMetrics) -> APIRouter:
         model, events, context = scorer.model, request.events, request.context
         with _naming_the_field("events"):
             if request.uncertainty:
-                scores = list(map(dataclasses.asdict, model.estimate_many(events, context, level=request.level)))
+                scores = list(
+                    map(dataclasses.asdict, model.estimate_many(events, context, level=request.level))
+                )
             else:
-                scores = [dict(zip(NAMES, row, strict=True)) for row in model.predict(list(map(from_python, events)), context).tolist()]
+                scores = [
+                    dict(zip(NAMES, row, strict=True))
+                    for row in model.predict(list(map(from_python, events)), context).tolist()
+                ]
         for event, entry in zip(events, scores, strict=True):
             entry["probability"] = entry[request.model]
             if request.explain:
@@ -134,7 +143,12 @@ def _scoring_routes(scorer: Scorer, metrics: ScorerMetrics) -> APIRouter:
         with _naming_the_field("candidates"):
             winners = model.rank(**dict(request))
         metrics.events.inc(len(request.candidates))
-        return _json({"version": model.version, "winners": [{key: getattr(each, key) for key in Winner.model_fields} for each in winners]})
+        return _json(
+            {
+                "version": model.version,
+                "winners": [{key: getattr(each, key) for key in Winner.model_fields} for each in winners],
+            }
+        )
 
     @routes.get("/model")
     async def model_information() -> dict[str, Any]:
@@ -183,7 +197,12 @@ def create_app(scorer: Scorer, token: str | None = None, loopback: bool = False)
     async def bad_request(request: Request, error: RequestValidationError) -> Response:
         # Unlike the default, this does not echo the input, which may be large or not valid JSON.
         problems = [
-            {"field": "body" if each["type"] == "json_invalid" else ".".join(map(str, each["loc"][1:])) or "body", "message": each["msg"]}
+            {
+                "field": "body"
+                if each["type"] == "json_invalid"
+                else ".".join(map(str, each["loc"][1:])) or "body",
+                "message": each["msg"],
+            }
             for each in error.errors()[:10]
         ]
         return _json({"detail": problems}, 422)

@@ -17,8 +17,12 @@ BEARER = HTTPBearer(auto_error=False)
 
 _OPEN_PATHS = ("/healthz", "/readyz")
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
-_TOO_LARGE = JSONResponse({"detail": f"the body is over {MAX_BODY_BYTES:,} bytes"}, 413, {"connection": "close"})
-_NO_TOKEN = JSONResponse({"detail": "the Authorization header lacks the bearer token"}, 401, {"www-authenticate": "Bearer"})
+_TOO_LARGE = JSONResponse(
+    {"detail": f"the body is over {MAX_BODY_BYTES:,} bytes"}, 413, {"connection": "close"}
+)
+_NO_TOKEN = JSONResponse(
+    {"detail": "the Authorization header lacks the bearer token"}, 401, {"www-authenticate": "Bearer"}
+)
 _WRONG_HOST = JSONResponse({"detail": "the Host header must name this machine, as localhost does"}, 421)
 
 
@@ -55,7 +59,9 @@ class Guard:
             return _WRONG_HOST
         if self._token and scope["path"] not in _OPEN_PATHS:
             scheme, _, token = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(token.encode("latin-1"), self._token.encode()):
+            if scheme.lower() != "bearer" or not hmac.compare_digest(
+                token.encode("latin-1"), self._token.encode()
+            ):
                 return _NO_TOKEN
         length = headers.get("content-length", "")
         return _TOO_LARGE if length.isdecimal() and int(length) > MAX_BODY_BYTES else None

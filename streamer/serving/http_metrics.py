@@ -13,14 +13,24 @@ _BUCKETS_S = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5)
 class ScorerMetrics:
     def __init__(self, scorer: Scorer) -> None:
         self.registry = registry = CollectorRegistry()
-        self.events = Counter("streamer_scorer_events_total", "Events and candidates scored.", registry=registry)
-        self._requests = Counter("streamer_scorer_requests_total", "Requests answered.", ["path", "status"], registry=registry)
+        self.events = Counter(
+            "streamer_scorer_events_total", "Events and candidates scored.", registry=registry
+        )
+        self._requests = Counter(
+            "streamer_scorer_requests_total", "Requests answered.", ["path", "status"], registry=registry
+        )
         self._seconds = Histogram(
-            "streamer_scorer_request_seconds", "Time to answer.", ["path"], buckets=_BUCKETS_S, registry=registry
+            "streamer_scorer_request_seconds",
+            "Time to answer.",
+            ["path"],
+            buckets=_BUCKETS_S,
+            registry=registry,
         )
         ready = Gauge("streamer_scorer_ready", "1 once there is a model.", registry=registry)
         version = Gauge("streamer_scorer_model_version", "The version in use.", registry=registry)
-        age = Gauge("streamer_scorer_model_age_seconds", "Time since that version was made.", registry=registry)
+        age = Gauge(
+            "streamer_scorer_model_age_seconds", "Time since that version was made.", registry=registry
+        )
         ready.set_function(lambda: scorer.ready)
         version.set_function(lambda: scorer.version if scorer.ready else math.nan)
         age.set_function(lambda: scorer.age_s if scorer.ready else math.nan)

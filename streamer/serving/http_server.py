@@ -19,7 +19,9 @@ def serve_http(scorer: Scorer, host: str, port: int, token: str | None) -> None:
     if token is not None and not token.strip():
         raise StreamerError("the bearer token is empty. Give it a value, or leave it unset to require none.")
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise StreamerError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -29,7 +31,9 @@ def serve_http(scorer: Scorer, host: str, port: int, token: str | None) -> None:
     log.info("serving", host=host, port=port)
     # A token already shuts web pages out, and a proxy on this machine may pass on any Host.
     app = create_app(scorer, token and token.strip(), loopback and not token)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5))
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    )
     # Uvicorn raises the signal again once it has stopped, which would otherwise end the process at once.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, server.handle_exit)

@@ -1,10 +1,10 @@
 """One version of a model, ready to score."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,7 +42,11 @@ class ServedModel(Scoring):
         snapshot = Snapshot.decode(parcel.data)
         predictor = Predictor(snapshot.head)
         spec, head = snapshot.features, predictor.head
-        if (head.bits, len(head.priors), snapshot.rows.shape[1]) != (spec.bits, len(spec.groups), SERVING_WIDTH):
+        if (head.bits, len(head.priors), snapshot.rows.shape[1]) != (
+            spec.bits,
+            len(spec.groups),
+            SERVING_WIDTH,
+        ):
             raise FormatError("the snapshot's head, features and rows do not fit together")
         if parcel.label.parent is None:
             rows = Rows.of(snapshot.features.bits, snapshot.slots, snapshot.rows)
@@ -92,7 +96,9 @@ class ServedModel(Scoring):
         features, problems = self._extractor.extract_request(data, bounds, shared)
         if np.count_nonzero(problems):
             index = int(np.flatnonzero(problems)[0])
-            raise EventError(Problem(problems[index]).detail, None if shared and not index else index - shared)
+            raise EventError(
+                Problem(problems[index]).detail, None if shared and not index else index - shared
+            )
         if shared:
             features = Features(features.bounds[1:], *features[1:])
         return features, self._rows.find(features.hashes)

@@ -4,7 +4,6 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 

@@ -71,28 +71,41 @@ class Scoring(ABC):
         """The probability of a click. `context` supplies the fields that the event does not have itself."""
         return self.model.predict([from_python(event)], context).item(_column(model))
 
-    def score_many(self, events: Iterable[Event], context: Event | None = None, *, model: ModelName = "blend") -> list[float]:
-        scores: list[float] = self.model.predict(list(map(from_python, events)), context)[:, _column(model)].tolist()
+    def score_many(
+        self, events: Iterable[Event], context: Event | None = None, *, model: ModelName = "blend"
+    ) -> list[float]:
+        scores: list[float] = self.model.predict(list(map(from_python, events)), context)[
+            :, _column(model)
+        ].tolist()
         return scores
 
     def estimate(self, event: Event, context: Event | None = None, *, level: float = 0.95) -> Estimate:
         """Every model's probability, and how sure they are."""
         return self.estimate_many([event], context, level=level)[0]
 
-    def estimate_many(self, events: Iterable[Event], context: Event | None = None, *, level: float = 0.95) -> list[Estimate]:
+    def estimate_many(
+        self, events: Iterable[Event], context: Event | None = None, *, level: float = 0.95
+    ) -> list[Estimate]:
         predictions, posterior = self.model.weigh(list(map(from_python, events)), context)
         table = np.column_stack([predictions, *posterior.intervals(level), posterior.uncertainties()])
         return [Estimate(*row) for row in table.tolist()]
 
-    def explain(self, event: Event, context: Event | None = None, *, model: ModelName = "blend") -> Explanation:
+    def explain(
+        self, event: Event, context: Event | None = None, *, model: ModelName = "blend"
+    ) -> Explanation:
         """How much each field and cross moves the log-odds."""
         served = self.model
         predictions, posterior = served.weigh([from_python(event)], context)
-        probability, parts = predictions.item(_column(model)), posterior.contributions()[:, _column(model)].tolist()
+        probability, parts = (
+            predictions.item(_column(model)),
+            posterior.contributions()[:, _column(model)].tolist(),
+        )
         contributions = []
         for group, log_odds in zip(served.features.groups, parts, strict=True):
             values = [_field_value(event, context or {}, name) for name in group.fields]
-            contributions.append(Contribution(group.name, group.kind, values if values[1:] else values[0], log_odds))
+            contributions.append(
+                Contribution(group.name, group.kind, values if values[1:] else values[0], log_odds)
+            )
         contributions.sort(key=lambda contribution: -abs(contribution.log_odds))
         return Explanation(probability, math.log(probability / (1 - probability)) - sum(parts), contributions)
 
@@ -135,7 +148,10 @@ class Scoring(ABC):
         def placed(index: int, position: object) -> bytes:
             return from_python({**candidates[index], field: position} if field else candidates[index])
 
-        events = [placed(index, positions[0] if reference_position is None else reference_position) for index in entrants]
+        events = [
+            placed(index, positions[0] if reference_position is None else reference_position)
+            for index in entrants
+        ]
         try:
             if explore:
                 probabilities = served.weigh(events, context)[1].sample(np.random.default_rng(seed))

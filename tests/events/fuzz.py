@@ -1,6 +1,6 @@
 """Feeds damaged events and snapshots to the kernels. With NUMBA_BOUNDSCHECK=1, a stray read raises.
 
-    NUMBA_BOUNDSCHECK=1 python -m tests.events.fuzz SEED ROUNDS
+NUMBA_BOUNDSCHECK=1 python -m tests.events.fuzz SEED ROUNDS
 """
 
 import json
@@ -42,7 +42,11 @@ def mutate(data, rng):
 
 def fuzz_events(rng, rounds, outcomes):
     config = parse_config({"features": FEATURES})
-    keys, extractor, redactor = KeyReader(config.impressions), Extractor(config.features), Redactor(["m.k", "t"])
+    keys, extractor, redactor = (
+        KeyReader(config.impressions),
+        Extractor(config.features),
+        Redactor(["m.k", "t"]),
+    )
     for _ in range(rounds):
         # Alone in its buffer, an event cannot be overrun unnoticed.
         raw = mutate(msgpack.packb(rng.choice(SEEDS)), rng)

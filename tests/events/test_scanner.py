@@ -38,17 +38,28 @@ def test_the_hash_is_xxh64(text):
 def test_the_scanner_accepts_what_msgpack_wrote_and_no_shorter_or_longer_bytes(event, data):
     packed = msgpack.packb({**event, "id": 1, "time": 2}, use_single_float=False)
     cut = data.draw(st.integers(1, len(packed) - 1))
-    assert read(packed, packed[:cut], packed + b"\0").problems.tolist() == [0, Problem.MALFORMED, Problem.MALFORMED]
+    assert read(packed, packed[:cut], packed + b"\0").problems.tolist() == [
+        0,
+        Problem.MALFORMED,
+        Problem.MALFORMED,
+    ]
 
 
 def test_an_id_is_the_same_as_integer_float_and_text():
-    keys = read(*({"id": id_, "time": 1} for id_ in (7, 7.0, "7", b"7", "07", 2**64 - 1, str(2**64 - 1), -7, "-7")))
+    keys = read(
+        *({"id": id_, "time": 1} for id_ in (7, 7.0, "7", b"7", "07", 2**64 - 1, str(2**64 - 1), -7, "-7"))
+    )
     assert [keys.ids.tolist().index(id_) for id_ in keys.ids] == [0, 0, 0, 0, 4, 5, 5, 7, 7]
     assert not keys.problems.any()
 
 
 def test_a_compound_id_keeps_its_parts_apart_and_reaches_into_maps():
-    events = [{"a": "ab", "b": {"c": "c"}}, {"a": "a", "b": {"c": "bc"}}, {"b.c": "c", "a": "ab"}, {"a": "ab"}]
+    events = [
+        {"a": "ab", "b": {"c": "c"}},
+        {"a": "a", "b": {"c": "bc"}},
+        {"b.c": "c", "a": "ab"},
+        {"a": "ab"},
+    ]
     keys = read(*({**event, "time": 1} for event in events), id=("a", "b.c"))
     assert keys.ids[0] == keys.ids[2] != keys.ids[1]
     assert keys.problems.tolist() == [0, 0, 0, Problem.NO_ID]
@@ -64,7 +75,9 @@ def test_every_spelling_of_a_time_gives_the_same_millisecond(naive, zone_minutes
         *(naive.isoformat(), naive.isoformat(" "), naive.isoformat() + "Z", local.isoformat()),
         *(local.strftime("%Y%m%dT%H%M%S,%f%z"), msgpack.Timestamp.from_unix_nano(micros * 1000)),
     ]
-    assert read(*({"id": 1, "time": each} for each in spellings)).time_ms.tolist() == [to_ms(moment)] * len(spellings)
+    assert read(*({"id": 1, "time": each} for each in spellings)).time_ms.tolist() == [to_ms(moment)] * len(
+        spellings
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +98,18 @@ def test_every_spelling_of_a_time_gives_the_same_millisecond(naive, zone_minutes
         ({"id": 1}, Problem.NO_TIME),
         *(
             ({"id": 1, "time": time}, Problem.BAD_TIME)
-            for time in (-1, True, [], 2**64 - 1, 1e308, float("nan"), "soon", "2015-02-29", "2015-05-18T24:00", "01/02/2024")
+            for time in (
+                -1,
+                True,
+                [],
+                2**64 - 1,
+                1e308,
+                float("nan"),
+                "soon",
+                "2015-02-29",
+                "2015-05-18T24:00",
+                "01/02/2024",
+            )
         ),
     ],
     ids=lambda value: value.reason if isinstance(value, Problem) else "",
@@ -97,7 +121,10 @@ def test_a_bad_event_is_named_and_its_neighbours_are_untouched(event, problem):
 
 def test_json_has_the_same_faults_and_takes_what_python_writes():
     lines = [b"", b"{", b"\xff", b"[1]", b"[" * 100_000, b" " * (MAX_EVENT_BYTES + 1)]
-    lines += [json.dumps({"id": id_, "time": 1, "x": float("nan"), "y": "\ud83d"}).encode() for id_ in (10**30, str(10**30))]
+    lines += [
+        json.dumps({"id": id_, "time": 1, "x": float("nan"), "y": "\ud83d"}).encode()
+        for id_ in (10**30, str(10**30))
+    ]
     keys = read(*from_json(lines))
     reasons = ["empty", "malformed", "malformed", "not_a_map", "too_deep", "too_large", "none", "none"]
     assert [Problem(problem).reason for problem in keys.problems] == reasons
@@ -119,7 +146,9 @@ def without(value, names):
         return [without(item, names) for item in value]
     if not isinstance(value, dict):
         return value
-    inner = {key: [name.removeprefix(f"{key}.") for name in names if name.startswith(f"{key}.")] for key in value}
+    inner = {
+        key: [name.removeprefix(f"{key}.") for name in names if name.startswith(f"{key}.")] for key in value
+    }
     return {key: without(item, inner[key]) for key, item in value.items() if str(key) not in names}
 
 

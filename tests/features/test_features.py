@@ -46,8 +46,12 @@ def test_the_kernel_gives_the_references_features(events):
     features, problems = extract(SPEC, *map(msgpack.packb, events))
     expected = [feature for event in events for feature in reference.features(SPEC, event)]
     assert not problems.any()
-    assert list(zip(features.groups.tolist(), features.hashes.tolist(), strict=True)) == [each[:2] for each in expected]
-    np.testing.assert_allclose(features.magnitudes, [math.nan if m is None else m for *_, m in expected], 1e-6, 1e-9)
+    assert list(zip(features.groups.tolist(), features.hashes.tolist(), strict=True)) == [
+        each[:2] for each in expected
+    ]
+    np.testing.assert_allclose(
+        features.magnitudes, [math.nan if m is None else m for *_, m in expected], 1e-6, 1e-9
+    )
 
 
 @pytest.mark.parametrize("vector", VECTORS["vectors"], ids=lambda vector: vector["about"])
@@ -94,7 +98,12 @@ def test_a_cross_keeps_its_parts_apart_however_it_is_listed():
 
 def test_an_event_with_too_many_features_is_refused_and_the_rest_flow():
     spec = {"text": ["t"], "crosses": [["a", "b", "c"]]}
-    events = [{}, {key: list(range(2000)) for key in "abc"}, {"t": "w " * 50_000}, {"t": "w " * (MAX_FEATURES - 1)}]
+    events = [
+        {},
+        {key: list(range(2000)) for key in "abc"},
+        {"t": "w " * 50_000},
+        {"t": "w " * (MAX_FEATURES - 1)},
+    ]
     features, problems = extract(spec, *map(msgpack.packb, events))
     assert problems.tolist() == [0, Problem.TOO_MANY_FEATURES, Problem.TOO_MANY_FEATURES, 0]
     assert np.diff(features.bounds).tolist() == [2, 0, 0, MAX_FEATURES]

@@ -25,7 +25,9 @@ from streamer.snapshots.files import write_parcels
 from tests.simulation.world import YEAR_2015, World, traffic
 
 FOLDER = Path(__file__).parent / "1"
-SETTINGS = {"features": {"categorical": ["ad"], "numeric": ["price"], "crosses": [["ad", "price"]], "bits": 8}}
+SETTINGS = {
+    "features": {"categorical": ["ad"], "numeric": ["price"], "crosses": [["ad", "price"]], "bits": 8}
+}
 EVENTS = [{"ad": 1, "price": 5}, {"ad": 6, "price": 90}, {}]
 
 
@@ -48,7 +50,14 @@ def make(folder):
             learner.learn_blocks([(version, block.take(list(rows)))])
             store.save(learner)
             parent = parcels[-1].digest if parcels else None
-            label = Label(model="default", version=version, newest_version=version, parent=parent, created_ms=0, examples=learner.examples)
+            label = Label(
+                model="default",
+                version=version,
+                newest_version=version,
+                parent=parent,
+                created_ms=0,
+                examples=learner.examples,
+            )
             parcels.append(Parcel.wrap(label, exporter.snapshot(full=not parcels).encode(exact=False)))
     for needless in [*store.folder.glob("LOG*"), *store.folder.glob("*lock"), store.folder / "LOCK"]:
         needless.unlink()
@@ -56,7 +65,17 @@ def make(folder):
     (folder / "checkpoint-header").write_bytes(state.encode_header(learner))
     (folder / "checkpoint-rows").write_bytes(*state.encode_rows(learner, learner.changed_slots(TOUCHED)))
 
-    point = Point(next_offset=3, struck=[], created_ms=0, examples=200, slot=0, start_offset=0, parts=2, header_parts=1, crc32=0)
+    point = Point(
+        next_offset=3,
+        struck=[],
+        created_ms=0,
+        examples=200,
+        slot=0,
+        start_offset=0,
+        parts=2,
+        header_parts=1,
+        crc32=0,
+    )
     entries = [
         Live(model="default", changed_ms=0),
         Struck(topic_id="t", spans=[(3, 9)]),

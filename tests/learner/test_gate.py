@@ -41,7 +41,9 @@ def test_steady_traffic_passes_from_the_first_example():
     assert not any(Stream().run(3000))
 
 
-@pytest.mark.parametrize(("change", "words"), [(flood, "click rate"), (drought, "click rate"), (lose_the_fields, "NE is")])
+@pytest.mark.parametrize(
+    ("change", "words"), [(flood, "click rate"), (drought, "click rate"), (lose_the_fields, "NE is")]
+)
 def test_a_sudden_fault_is_held_until_the_model_has_recovered(change, words):
     stream = Stream()
     stream.run(300)

@@ -34,7 +34,9 @@ def size(folder):
 
 
 def test_saving_and_loading_between_any_blocks_equals_one_run(tmp_path):
-    blocks = [block(count, count, 5000 * number) for number, count in enumerate([3000, 1, 700, 2500, 4000, 9, 1500])]
+    blocks = [
+        block(count, count, 5000 * number) for number, count in enumerate([3000, 1, 700, 2500, 4000, 9, 1500])
+    ]
     for each in blocks:
         resumed = learn_and_save(configure(tmp_path), each)
     straight = Learner(configure(tmp_path))
@@ -100,7 +102,9 @@ def test_a_damaged_file_is_named_and_nothing_is_overwritten(tmp_path, pattern, h
 def test_a_disk_that_takes_no_more_is_named_and_the_last_checkpoint_stays(tmp_path):
     before = fingerprint(learn_and_save(configure(tmp_path), block(100)))
     code = f"from tests.learner.test_store import *; c = configure({str(tmp_path)!r}); learn_and_save(c, block(100)); limit(); learn_and_save(c, block(30_000, first=100))"
-    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
     assert "is full" in done.stderr.splitlines()[-1]
     assert fingerprint(learn_and_save(configure(tmp_path))) == before
 

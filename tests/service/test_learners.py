@@ -65,7 +65,11 @@ def test_stopping_and_starting_even_with_an_empty_disk_equals_never_stopping(pip
     shutil.rmtree(pipeline.config.state_dir)
     expire_examples(pipeline)
     status = learn(pipeline, *BLOCKS[3:])
-    assert (status["fingerprint"], status["examples"], status["lost_offsets"]) == (clean_pass(pipeline, *BLOCKS), 12_000, 0)
+    assert (status["fingerprint"], status["examples"], status["lost_offsets"]) == (
+        clean_pass(pipeline, *BLOCKS),
+        12_000,
+        0,
+    )
     assert learn(pipeline)["version"] == status["version"]
 
 
@@ -84,7 +88,12 @@ def test_a_standby_takes_over(pipeline, tmp_path):
     send_blocks(pipeline, *BLOCKS[:2])
     with pipeline.serving("learn", state_dir=tmp_path / "b") as one, pipeline.serving("learn") as two:
         until(lambda: all(each.learn and each.learn.report.status for each in (one, two)))
-        active, standby = until(lambda: one.learn.report.active != two.learn.report.active and sorted((one, two), key=lambda s: -s.learn.report.active))
+        active, standby = until(
+            lambda: (
+                one.learn.report.active != two.learn.report.active
+                and sorted((one, two), key=lambda s: -s.learn.report.active)
+            )
+        )
         with pipeline.scorer() as scorer:
             active.stop()
             send_blocks(pipeline, BLOCKS[2])
@@ -108,7 +117,9 @@ def test_a_second_model_learns_beside_the_live_one_until_it_is_promoted(pipeline
     learn(pipeline, *BLOCKS[:2])
     second = {"model": "next", "features": FeatureSpec(categorical=("position",), bits=8)}
     with pipeline.serving("learn"), pipeline.serving("learn", **second), pipeline.scorer() as scorer:
-        learners = until(lambda: (found := pipeline.status()["learners"]).get("next", {}).get("examples") == 4000 and found)
+        learners = until(
+            lambda: (found := pipeline.status()["learners"]).get("next", {}).get("examples") == 4000 and found
+        )
         assert learners["default"]["models"]["blend"]["ne"] < learners["next"]["models"]["blend"]["ne"]
         assert (scorer.model.label.model, learners["next"]["version"]) == ("default", None)
         assert "no model 'nxt'" in pipeline.run("models", "promote", "nxt", ok=False).stderr
@@ -124,7 +135,9 @@ def test_scorers_stay_on_a_rollback_until_resume(pipeline):
         models = []
         for count, each in enumerate(BLOCKS[1:3], 2):
             send_blocks(pipeline, each)
-            models.append(until(lambda count=count: scorer.model.label.examples == 2000 * count and scorer.model))
+            models.append(
+                until(lambda count=count: scorer.model.label.examples == 2000 * count and scorer.model)
+            )
         listed = json.loads(pipeline.run("models", "list", "--json").stdout)["versions"]
         assert [(each["version"], each["kind"]) for each in listed[:2]] == [(1, "full"), (2, "delta")]
         assert "no whole version 99" in pipeline.run("models", "rollback", 99, ok=False).stderr
@@ -135,7 +148,11 @@ def test_scorers_stay_on_a_rollback_until_resume(pipeline):
     learn(pipeline, BLOCKS[4])
     pipeline.run("models", "export", "pinned.model")
     with pipeline.scorer() as scorer, pipeline.serving("learn"):
-        assert scorer.score(EVENT) == models[0].score(EVENT) == Scorer.load(pipeline.folder / "pinned.model").score(EVENT)
+        assert (
+            scorer.score(EVENT)
+            == models[0].score(EVENT)
+            == Scorer.load(pipeline.folder / "pinned.model").score(EVENT)
+        )
         assert "rolled back to version" in pipeline.run("status").stdout
         pipeline.run("models", "resume")
         until(lambda: scorer.model.label.examples == 10_000)
@@ -149,7 +166,9 @@ def test_a_flood_is_held_back_and_can_be_struck_out(pipeline, tmp_path):
     assert learn(pipeline)["version"] == flooded["version"] == good["version"]
     shutil.copytree(pipeline.config.state_dir, tmp_path / "stale")
     with pipeline.serving("learn"), pipeline.scorer() as scorer:
-        pipeline.run("models", "restore", operations.list_models(pipeline.config)["restore_points"][0]["point"])
+        pipeline.run(
+            "models", "restore", operations.list_models(pipeline.config)["restore_points"][0]["point"]
+        )
         send_blocks(pipeline, BLOCKS[3])
         until(lambda: scorer.model.label.examples == 6000 and scorer.version > good["version"])
     for folder in ("state", "stale", "empty"):
@@ -178,7 +197,9 @@ def test_the_service_starts_warm_from_train_and_an_empty_disk_gets_that_too(pipe
     rows = "".join(f"{number % 2},{number % 2}\n" for number in range(2000))
     (pipeline.folder / "old.csv").write_text("ad,clicked\n" + rows)
     pipeline.configure(features={"categorical": ["ad"], "bits": 10})
-    trained = json.loads(pipeline.run("train", "old.csv", "--label", "clicked", "--workers", 2, "--json").stdout)
+    trained = json.loads(
+        pipeline.run("train", "old.csv", "--label", "clicked", "--workers", 2, "--json").stdout
+    )
     assert (trained["examples"], trained["clicks"]) == (2000, 1000)
     assert "already holds a model" in pipeline.run("train", "old.csv", "--label", "clicked", ok=False).stderr
     assert "ad " in pipeline.run("models", "inspect").stdout

@@ -33,11 +33,15 @@ def labels(pipeline):
 @pytest.mark.parametrize("encoding", ["msgpack", "json"])
 def test_the_commands_take_events_from_the_topics_to_scores(pipeline, encoding):
     source = {"format": encoding}
-    config = pipeline.configure(features=FEATURES, impressions=source, clicks=source, snapshots={"exact": True})
+    config = pipeline.configure(
+        features=FEATURES, impressions=source, clicks=source, snapshots={"exact": True}
+    )
     pipeline.create_topics(3, 2)
     impressions, clicked = events(5000)
     delays = [-MINUTE - 1, -MINUTE, 0, 15 * MINUTE, 15 * MINUTE + 1]
-    clicks = [{"id": e["id"], "time": e["time"] + delays[e["id"] % 5]} for e in impressions if clicked[e["id"]]]
+    clicks = [
+        {"id": e["id"], "time": e["time"] + delays[e["id"] % 5]} for e in impressions if clicked[e["id"]]
+    ]
     pipeline.send("impressions", impressions)
     pipeline.send("clicks", sorted(clicks, key=lambda click: click["time"]))
     log = pipeline.run("run", "--drain").stderr
@@ -45,7 +49,10 @@ def test_the_commands_take_events_from_the_topics_to_scores(pipeline, encoding):
 
     examples = list(map(json.loads, pipeline.run("examples").stdout.splitlines()))
     assert {each["id"]: each["label"] for each in examples} == offline_join(impressions, clicks, config.join)
-    assert all(each["event"] == impressions[each["id"]] and each["time"] == each["event"]["time"] for each in examples)
+    assert all(
+        each["event"] == impressions[each["id"]] and each["time"] == each["event"]["time"]
+        for each in examples
+    )
     status = json.loads(pipeline.run("status", "--json").stdout)
     assert (status["examples"], status["clicks"]) == (5000, sum(each["label"] for each in examples))
     assert status["models"]["blend"]["ne"] < 0.95
@@ -149,7 +156,11 @@ def test_aborted_records_of_a_transactional_producer_are_not_events(pipeline):
     config = pipeline.config
     producer = clients.producer(config.kafka, transactional_id=config.name)
     producer.init_transactions(10)
-    for topic, id_, end in [("impressions", 1, "commit"), ("impressions", 2, "abort"), ("clicks", 1, "abort")]:
+    for topic, id_, end in [
+        ("impressions", 1, "commit"),
+        ("impressions", 2, "abort"),
+        ("clicks", 1, "abort"),
+    ]:
         producer.begin_transaction()
         producer.produce(getattr(config, topic).topic, msgpack.packb({"id": id_, "time": YEAR_2015}))
         producer.flush()
@@ -171,7 +182,9 @@ def test_status_says_why_the_joiner_holds_and_a_backfill_ends_it(pipeline):
         pipeline.send("clicks", clicks[100:])
         until(lambda: pipeline.status()["ledger"]["read"] == 8000)
     assert labels(pipeline) == offline_join(impressions, clicks, config.join)
-    assert count_impressions(config, [0, 1], YEAR_2015 + 10_000, YEAR_2015 + 50_000, 10**9) == pytest.approx(4000, abs=60)
+    assert count_impressions(config, [0, 1], YEAR_2015 + 10_000, YEAR_2015 + 50_000, 10**9) == pytest.approx(
+        4000, abs=60
+    )
 
 
 def test_clicks_deleted_before_the_first_start_are_not_taken_for_negatives(pipeline, caplog):
@@ -179,7 +192,9 @@ def test_clicks_deleted_before_the_first_start_are_not_taken_for_negatives(pipel
     config, (impressions, clicks) = pipeline.config, traffic(YEAR_2015, 5000, 1000, one_in=5)
     pipeline.send("impressions", impressions)
     pipeline.send("clicks", clicks)
-    for future in pipeline.admin.delete_records(topics.look_up(pipeline.admin, config.clicks.topic).at({0: 400})).values():
+    for future in pipeline.admin.delete_records(
+        topics.look_up(pipeline.admin, config.clicks.topic).at({0: 400})
+    ).values():
         future.result()
     skipped = pipeline.drain("join")["ledger"]["skipped_by_reason"]
     assert labels(pipeline).items() < offline_join(impressions, clicks, config.join).items()

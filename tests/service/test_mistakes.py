@@ -51,11 +51,19 @@ def test_a_bad_configuration(tmp_path, text, message):
         load_config(tmp_path / "bad.toml")
 
 
-def test_a_configuration_has_defaults_takes_secrets_from_the_environment_and_hides_them(tmp_path, monkeypatch):
+def test_a_configuration_has_defaults_takes_secrets_from_the_environment_and_hides_them(
+    tmp_path, monkeypatch
+):
     monkeypatch.setenv("STREAMER_KAFKA_SASL_PASSWORD", "sesame")
-    (tmp_path / "a.toml").write_text("\ufeff" + FEATURES + '[kafka]\nsasl.username = "me"\n', encoding="utf-8")
+    (tmp_path / "a.toml").write_text(
+        "\ufeff" + FEATURES + '[kafka]\nsasl.username = "me"\n', encoding="utf-8"
+    )
     config = load_config(tmp_path / "a.toml")
-    assert config.kafka == {"bootstrap.servers": "127.0.0.1:9092", "sasl.username": "me", "sasl.password": "sesame"}
+    assert config.kafka == {
+        "bootstrap.servers": "127.0.0.1:9092",
+        "sasl.username": "me",
+        "sasl.password": "sesame",
+    }
     assert (config.state_dir, config.join.window) == (tmp_path / "state", 900_000)
     assert "sesame" not in repr(config)
 
@@ -74,7 +82,9 @@ def test_missing_files_topics_and_brokers(pipeline):
 
 
 def test_score_keeps_its_output_in_step_around_a_bad_line(pipeline):
-    done = pipeline.run("score", "--model-file", FOLDER / "model", input='\ufeff{"ad": 1}\r\n\nad=2\n{"price": NaN}', ok=False)
+    done = pipeline.run(
+        "score", "--model-file", FOLDER / "model", input='\ufeff{"ad": 1}\r\n\nad=2\n{"price": NaN}', ok=False
+    )
     assert ["error" in json.loads(line) for line in done.stdout.splitlines()] == [False, True, False]
     assert "line 3" in done.stderr
 

@@ -51,13 +51,19 @@ def test_a_new_scorer_reads_only_from_the_newest_full_model_and_then_follows(pip
     for full in (False, True, False, False):
         topic.send(full)
     built, build = [], ServedModel.of
-    monkeypatch.setattr(ServedModel, "of", lambda parcel, parent=None: built.append(parcel.label.version) or build(parcel, parent))
+    monkeypatch.setattr(
+        ServedModel,
+        "of",
+        lambda parcel, parent=None: built.append(parcel.label.version) or build(parcel, parent),
+    )
     with pipeline.scorer() as scorer:
         held = scorer.model
         assert (built, held.version) == ([3, 4, 5], 5)
         topic.send()
         until(lambda: scorer.version == 6)
-        assert scorer.score(EVENT) == ServedModel.of_chain(topic.parcels[2:]).score(EVENT) != held.score(EVENT)
+        assert (
+            scorer.score(EVENT) == ServedModel.of_chain(topic.parcels[2:]).score(EVENT) != held.score(EVENT)
+        )
     assert scorer.version == 6
 
 
@@ -150,7 +156,9 @@ sys.exit(sum(os.waitpid(pid, 0)[1] for pid in children))
 
 
 def test_forked_workers_and_their_parent_all_go_on_following(kafka, topic):
-    with subprocess.Popen([sys.executable, "-c", FORKING, kafka, topic.name], stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        [sys.executable, "-c", FORKING, kafka, topic.name], stdout=subprocess.PIPE
+    ) as server:
         assert [server.stdout.readline() for _ in range(3)] == [b"1\n"] * 3
         topic.send()
         assert (server.communicate(timeout=60)[0], server.returncode) == (b"2\n" * 3, 0)

@@ -17,11 +17,20 @@ def test_scores_and_ranks_are_the_scorers(client, model):
     context, ads = {"price": 20}, [{"ad": 1, "bid": 2}, {"ad": 9, "bid": 1.5}]
     answer = client.post("/score", json={"events": ads, "context": context, "model": "ftrl"}).json()
     assert [each["probability"] for each in answer["scores"]] == model.score_many(ads, context, model="ftrl")
-    (rich,) = client.post("/score", json={"events": ads[:1], "uncertainty": True, "explain": True}).json()["scores"]
-    assert (rich["low"], rich["explanation"]["base"]) == (model.estimate(ads[0]).low, model.explain(ads[0]).base)
-    ranking = client.post("/rank", json={"candidates": ads, "context": context, "slots": 2, "reserve": 1}).json()
+    (rich,) = client.post("/score", json={"events": ads[:1], "uncertainty": True, "explain": True}).json()[
+        "scores"
+    ]
+    assert (rich["low"], rich["explanation"]["base"]) == (
+        model.estimate(ads[0]).low,
+        model.explain(ads[0]).base,
+    )
+    ranking = client.post(
+        "/rank", json={"candidates": ads, "context": context, "slots": 2, "reserve": 1}
+    ).json()
     expected = model.rank(ads, context, slots=2, reserve=1)
-    assert [(each["index"], each["price"]) for each in ranking["winners"]] == [(e.index, e.price) for e in expected]
+    assert [(each["index"], each["price"]) for each in ranking["winners"]] == [
+        (e.index, e.price) for e in expected
+    ]
     assert answer["version"] == ranking["version"] == client.get("/model").json()["version"] == 1
     assert 'streamer_scorer_requests_total{path="/score",status="200"} 2.0' in client.get("/metrics").text
 
@@ -56,7 +65,12 @@ def test_a_bad_request_gets_a_4xx_that_names_the_field(client, path, body, field
 
 @pytest.mark.parametrize(
     "body",
-    [b"\xff\xfe", b"[" * 100_000, b'{"events": [{"ad": "\\ud800", "price": NaN, "tags": 1' + b"0" * 40 + b'}], "explain": true}', b'{"\\ud800": 1}'],
+    [
+        b"\xff\xfe",
+        b"[" * 100_000,
+        b'{"events": [{"ad": "\\ud800", "price": NaN, "tags": 1' + b"0" * 40 + b'}], "explain": true}',
+        b'{"\\ud800": 1}',
+    ],
     ids=["not text", "deep", "odd values", "odd key"],
 )
 def test_no_body_makes_the_server_fail(client, body):
@@ -70,8 +84,14 @@ def test_a_large_body_is_refused_with_or_without_a_length(client):
 
 def test_a_token_guards_everything_but_the_probes(model):
     client = TestClient(create_app(Scorer(model), token="sesame"))
-    for headers, status in [({}, 401), ({"authorization": "Bearer wrong"}, 401), ({"authorization": "bearer sesame"}, 200)]:
-        assert {client.get(path, headers=headers).status_code for path in ("/model", "/metrics", "/openapi.json")} == {status}
+    for headers, status in [
+        ({}, 401),
+        ({"authorization": "Bearer wrong"}, 401),
+        ({"authorization": "bearer sesame"}, 200),
+    ]:
+        assert {
+            client.get(path, headers=headers).status_code for path in ("/model", "/metrics", "/openapi.json")
+        } == {status}
     assert {client.get(path).status_code for path in ("/healthz", "/readyz")} == {200}
 
 
@@ -81,9 +101,21 @@ def test_on_loopback_a_request_for_another_host_is_refused(client):
 
 def test_without_a_model_it_is_alive_but_not_ready():
     client = TestClient(create_app(Scorer()))
-    assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/model", "/metrics")] == [200, 503, 503, 200]
+    assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/model", "/metrics")] == [
+        200,
+        503,
+        503,
+        200,
+    ]
     assert client.post("/score", json={"events": []}).status_code == 503
 
 
 def test_openapi_describes_every_route(client):
-    assert set(client.get("/openapi.json").json()["paths"]) == {"/score", "/rank", "/model", "/metrics", "/healthz", "/readyz"}
+    assert set(client.get("/openapi.json").json()["paths"]) == {
+        "/score",
+        "/rank",
+        "/model",
+        "/metrics",
+        "/healthz",
+        "/readyz",
+    }

@@ -45,7 +45,9 @@ def test_contributions_add_up_to_the_score_with_a_base_that_is_the_models_own(mo
     found = [model.explain({**CONTEXT, "ad": ad, "position": 1}, model=name) for ad in (0, 9)]
     for explanation, ad in zip(found, (0, 9), strict=True):
         total = explanation.base + sum(each.log_odds for each in explanation.contributions)
-        assert 1 / (1 + math.exp(-total)) == pytest.approx(model.score({"ad": ad, "position": 1}, CONTEXT, model=name))
+        assert 1 / (1 + math.exp(-total)) == pytest.approx(
+            model.score({"ad": ad, "position": 1}, CONTEXT, model=name)
+        )
     worst, best = ({each.name: each for each in explanation.contributions} for explanation in found)
     assert worst["ad"].log_odds < -0.3 < 0.3 < best["ad"].log_odds
     assert (best["ad × position"].value, best["query"].value) == ([9, 1], "red w3")
@@ -117,4 +119,6 @@ def test_thompson_sampling_is_seeded_tries_new_ads_and_draws_each_weight_once(mo
     np.testing.assert_array_equal(sampled[:, 1], sampled[:, 2])
     assert 0.05 < (sampled[:, 1] > sampled[:, 0]).mean() < 0.6
     posterior = model.estimate({"ad": "new", "position": 1}, CONTEXT, level=0.8)
-    assert ((posterior.low < sampled[:, 1]) & (sampled[:, 1] < posterior.high)).mean() == pytest.approx(0.8, abs=0.05)
+    assert ((posterior.low < sampled[:, 1]) & (sampled[:, 1] < posterior.high)).mean() == pytest.approx(
+        0.8, abs=0.05
+    )

@@ -37,7 +37,9 @@ def test_a_weight_that_returns_to_zero_is_taken_back_by_a_delta(exact):
         made = [{"ad": ad, "time": 1} for ad, _ in pairs]
         source.learner.learn(examples(made, np.array([label for _, label in pairs], np.uint8)))
         source.publish()
-        return ServedModel.of_chain(source.parcels).explain({"ad": "a"}, model="ftrl").contributions[0].log_odds
+        return (
+            ServedModel.of_chain(source.parcels).explain({"ad": "a"}, model="ftrl").contributions[0].log_odds
+        )
 
     assert teach(*[("a", 1), ("b", 0)] * 10) > 0
     weights = [teach(("a", 0), ("b", 1)) for _ in range(10)]

@@ -17,8 +17,8 @@ from streamer_replay.avito import files
 from streamer_replay.avito.engine import Engine
 from streamer_replay.avito.files import CONTEXT, POSITIONS, Table
 from streamer_replay.avito.history import Tally, in_held_out_session, pair
-from streamer_replay.progress import steps
 from streamer_replay.avito.staging import stage, staged_path
+from streamer_replay.progress import steps
 
 SEARCHES_PER_PART = 1_000_000
 _OUTPUT = "COMPRESSION zstd, ROW_GROUP_SIZE 65536"

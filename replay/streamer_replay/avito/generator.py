@@ -24,8 +24,8 @@ from streamer_replay.avito.market import (
     Market,
     long_tail,
 )
-from streamer_replay.progress import steps
 from streamer_replay.avito.traffic import REAL_SEARCHES_PER_USER, Calibration, Impressions, Searches
+from streamer_replay.progress import steps
 
 #: Raised whenever the same arguments give other files.
 VERSION = 1
