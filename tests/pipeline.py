@@ -75,7 +75,7 @@ class Pipeline:
         topics.create_topic(self.admin, self.config.clicks.topic, clicks)
 
     def send(self, source, events, **where):
-        """Produce to "impressions" or "clicks". Dicts are encoded and keyed by id; bytes and None go as they are."""
+        """Produce to "impressions" or "clicks". Dicts are encoded and keyed by id; the rest go as is."""
         source = getattr(self.config, source)
         encode = msgpack.packb if source.format == "msgpack" else json.dumps
         producer = clients.producer(self.config.kafka)

@@ -131,7 +131,7 @@ def _show_learning(console: Console, service: Service, is_sent: Callable[[], boo
         ):
             shown, changed_s = status.overall["examples"], time.monotonic()
             bar = "#" * round(min(max(blend["ne"] - 0.8, 0), 0.22) * 100)
-            figures = f"{blend['log_loss']:>10.5f}{blend['ne']:>8.4f}{blend['auc']:>7.3f}{blend['calibration']:>13.2f}"
+            figures = "{log_loss:>10.5f}{ne:>8.4f}{auc:>7.3f}{calibration:>13.2f}".format(**blend)
             console.print(f"{shown:>10,}{status.overall['clicks']:>8,}{figures}  {bar}")
 
 

@@ -31,7 +31,8 @@ def show_inspection(found: dict[str, Any]) -> None:
     console = plain_console()
     console.print(
         f"After {found['examples']:,} examples, {found['used']:,} of {found['slots']:,} slots are in use "
-        f"({found['share']:.1%}). {found['nonzero']:,} have an FTRL weight, and {found['served']:,} reach scorers.\n"
+        f"({found['share']:.1%}). {found['nonzero']:,} have an FTRL weight, "
+        f"and {found['served']:,} reach scorers.\n"
     )
     table = plain_table("field or cross", "kind", "share of effect", "slots", "served", "slope")
     for group in found["groups"]:

@@ -45,7 +45,7 @@ def _check_retention(config: Config, admin: AdminClient, topic: topics.Topic, ea
     join, name, settings = config.join, topic.name, topics.settings_of(admin, topic.name)
     needed_ms = join.window + join.grace + early_ms
     wanted_ms, kept_ms = needed_ms + join.late, int(settings["retention.ms"])
-    fix = f"Set its retention.ms to at least {wanted_ms}, plus the longest stop that the service should survive."
+    fix = f"Set its retention.ms to at least {wanted_ms}, plus the longest stop to be survived."
     if "compact" in settings["cleanup.policy"]:
         message = f"{name!r} is compacted, so events that share a key can vanish before they are joined"
         return warning("retention", message, "Set its cleanup.policy to delete, unless the key is the id.")
@@ -106,7 +106,7 @@ def _check_own_topic(config: Config, admin: AdminClient, kind: OwnTopic) -> Iter
             yield (fault if kept_ms <= config.checkpoint_every_ms else warning)(
                 "retention",
                 f"{name!r} keeps examples for {Duration(kept_ms)}, but examples.retention is {retention}",
-                "Make the two agree: a learner with a new disk needs every example since its last checkpoint.",
+                "Make them agree: a learner with a new disk needs every example since its last checkpoint.",
             )
 
 

@@ -88,8 +88,8 @@ class Cohort:
         config = self.config
         shown_names = _candidates(self.impressions, config.impressions)
         click_names = _candidates(self.clicks, config.clicks)
-        shown = {(name,): self.impression_ids((name,)) for name in shown_names[:_MAX_CANDIDATES]}
-        clicked = {(name,): self.click_ids((name,)) for name in click_names[:_MAX_CANDIDATES]}
+        shown: dict[Names, Ids] = {(n,): self.impression_ids((n,)) for n in shown_names[:_MAX_CANDIDATES]}
+        clicked: dict[Names, Ids] = {(n,): self.click_ids((n,)) for n in click_names[:_MAX_CANDIDATES]}
         pairs = list(product([names for names in shown if shown[names].distinct_share > _UNIQUE], clicked))
         # A request that shows several ads is a compound id. Its parts have the same names in both topics.
         ends = {name.rpartition(".")[2]: name for name in click_names}

@@ -93,7 +93,8 @@ def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
             near = nearest(name, unused - set(config.examples.drop))
             yield (fault if near else warning)(
                 "fields",
-                f"examples.drop names {_quote(name)}, which none of {len(impressions):,} sampled impressions has",
+                f"examples.drop names {_quote(name)}, "
+                f"which none of {len(impressions):,} sampled impressions has",
                 f"Did you mean {_quote(near)}? That field is kept." if near else "Check its spelling.",
             )
     if not absent:

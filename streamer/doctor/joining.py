@@ -27,7 +27,8 @@ def check_matches(cohort: Cohort) -> tuple[list[Finding], Matches]:
     timely, found = cohort.merit(matches)
     share = min(matches.weights.sum() / max(cohort.expected, 1), 1)
     repeats = len(shown.hashes) >= 100 and shown.distinct_share < _LEAST_DISTINCT
-    ids = f"impressions.id = {spelled(config.impressions.id_paths)}, clicks.id = {spelled(config.clicks.id_paths)}"
+    ids = f"impressions.id = {spelled(config.impressions.id_paths)}, "
+    ids += f"clicks.id = {spelled(config.clicks.id_paths)}"
     trouble = f"{'few' if found else 'no'} clicks match an impression by id ({ids})"
     if repeats:
         trouble = f"{1 - shown.distinct_share:.0%} of impressions repeat an id, and would be dropped ({ids})"
@@ -92,5 +93,6 @@ def _check_delays(cohort: Cohort, matches: Matches) -> Iterator[Finding]:
     else:
         yield ok(
             "window",
-            f"the median delay is {span(median_ms)}; {share(late):.0%} of clicks miss the window of {join.window}",
+            f"the median delay is {span(median_ms)}; "
+            f"{share(late):.0%} of clicks miss the window of {join.window}",
         )

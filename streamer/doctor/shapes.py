@@ -29,7 +29,8 @@ def problems_of(events: Batch, source: Source) -> U8:
 
 
 def is_readable(problems: U8) -> Mask:
-    return (problems == Problem.NONE) | (problems >= Problem.NO_ID)
+    readable: Mask = (problems == Problem.NONE) | (problems >= Problem.NO_ID)
+    return readable
 
 
 def detect_format(values: Sequence[bytes], source: Source) -> Format | None:
@@ -62,7 +63,7 @@ def fields_of(events: Batch) -> dict[str, list[Any]]:
 
 
 def decoded(event: bytes) -> dict[Any, Any]:
-    """Empty for the few maps that the scanner takes and Python cannot hold, such as one with a list as a key."""
+    """Empty for the few maps that the scanner takes and Python cannot hold, as with a list for a key."""
     try:
         return dict(to_python(event))
     except (TypeError, ValueError):
@@ -82,7 +83,7 @@ def nearest(name: str, known: Collection[str]) -> str | None:
 
 
 def detect_time(events: Batch, source: Source) -> str | None:
-    """Of the fields that hold times, the one that is named like one, follows the topic's order and is latest."""
+    """The field of times that is named like one, follows the topic's order and is latest."""
     ranks = {}
     for name in fields_of(events):
         keys = TimeReader(replace(source, time=name)).read(events)

@@ -26,7 +26,8 @@ def check_no_clicks(impressions: Sampler, clicks: Sampler) -> Finding:
     ripe = size(impressions.extent) - size(impressions.after(latest_ms - join.window - join.grace))
     return (fault if ripe >= _IMPRESSIONS_FOR_A_CLICK else warning)(
         "clicks",
-        f"{clicks.source.topic!r} holds no clicks, though the windows of about {ripe:,} impressions have ended",
+        f"{clicks.source.topic!r} holds no clicks, "
+        f"though the windows of about {ripe:,} impressions have ended",
         "Check clicks.topic, and that its producer runs.",
     )
 
@@ -57,7 +58,8 @@ def check_partitions(clicks: Sampler, last_click_ms: int) -> Iterator[Finding]:
         if since > _MISSED and since * _turns_per_click(clicks, number, last_ms[number]) > _MISSED:
             yield fault(
                 "partitions",
-                f"partition {number} of {clicks.source.topic!r} has been silent since {to_iso(last_ms[number])}, "
+                f"partition {number} of {clicks.source.topic!r} has been silent "
+                f"since {to_iso(last_ms[number])}, "
                 f"while the others got about {since:,} clicks. Impressions whose clicks belong there are "
                 "learned as negatives",
                 "Check the producer, and any mirror, that writes this partition.",

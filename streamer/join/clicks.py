@@ -91,7 +91,7 @@ class Clicks:
         return any(partition.survivors_ms is not None for partition in self.partitions.values())
 
     def settle_losses(self) -> int | None:
-        """The time from which clicks are whole again after a deletion: NEVER if none survived, None if unknown."""
+        """When clicks are whole again after a deletion: NEVER if none survived, None if unknown."""
         lost = [partition for partition in self.partitions.values() if partition.survivors_ms is not None]
         if any(len(p.survivors_ms or ()) < _SURVIVORS and p.progress.confirmed_ms == -NEVER for p in lost):
             return None
@@ -110,7 +110,7 @@ class Clicks:
         return {n: p for n, p in self.partitions.items() if self._passed_ms(p) < time_ms}
 
     def ripe(self, next_ms: int) -> tuple[int, int]:
-        """The latest time and arrival of impressions whose clicks are all known, given the next one in line."""
+        """The latest time and arrival of impressions whose clicks are all known, given the next in line."""
         behind = self.behind(next_ms)
         time_ms = min(
             (self._passed_ms(p) for n, p in self.partitions.items() if n not in behind), default=NEVER

@@ -41,7 +41,7 @@ class Floor:
             self._raise(whole_ms + self._join.early, "clicks_expired")
 
     def make_room(self, oldest_waiting_ms: int) -> None:
-        """A full table first gives up the clicks kept for late impressions, and only then those needed now."""
+        """A full table first gives up the clicks kept for late impressions, and then those needed now."""
         table, early_ms = self._clicks.table, self._join.early
         while len(table) >= self._join.max_clicks:
             sixth_ms, half_ms = np.quantile(table.time_ms, [1 / 6, 1 / 2], method="higher") + 1 + early_ms

@@ -86,7 +86,7 @@ class OutageGuard:
         return touched
 
     def left(self, time_ms: I64, floor_ms: int) -> None:
-        """Remember impressions that have left, as long as they are evidence about the gap that they lie in."""
+        """Remember impressions that have left, while they are evidence about the gap that they lie in."""
         beats_ms = self._clicks.table.beats_ms
         passed = np.searchsorted(beats_ms, time_ms.max() - self._join.early)
         self._left_ms = np.concatenate([self._left_ms, time_ms])

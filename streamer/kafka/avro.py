@@ -142,7 +142,7 @@ def _read_float(value: float, *_: object) -> float:
     return float(str(np.float32(value)))
 
 
-def _read_decimal(value: bytes, schema: Mapping[str, Any], *_: object) -> int | float:
+def _read_decimal(value: bytes, schema: Any, *_: object) -> int | float:
     """A whole number keeps every digit, since it may be an id."""
     number = Decimal(f"{int.from_bytes(value, signed=True)}e{-schema.get('scale', 0)}")
     return int(number) if number == int(number) else float(number)

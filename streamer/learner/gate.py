@@ -31,7 +31,7 @@ class Gate(msgspec.Struct):
     baseline: list[float] = msgspec.field(default_factory=_empty)
     current: list[float] = msgspec.field(default_factory=_empty)
     closed_ms: int = 0
-    #: What was wrong with the last whole stretch, and the event time and wall time since which it has been so.
+    #: What was wrong with the last whole stretch, and since when, in event time and wall time.
     fault: str = ""
     held_since_event_ms: int | None = None
     held_since_ms: int | None = None

@@ -52,7 +52,7 @@ class Journal(msgspec.Struct, kw_only=True):
 
 
 def fits(next_offset: int, obeyed: Sequence[Span], struck: Sequence[Span]) -> bool:
-    """Whether a learner that came this far, leaving out `obeyed`, has learned nothing that is struck out now."""
+    """Whether a learner that came this far, leaving out `obeyed`, has learned nothing now struck out."""
     return all(span in obeyed or next_offset <= span[0] for span in struck)
 
 
@@ -127,7 +127,7 @@ class Learner:
         ]
 
     def _admit(self, offset: int, block: Block) -> Block | None:
-        """The examples whose impressions are new, so that a joiner group that was reset teaches nothing twice."""
+        """The examples whose impressions are new, so that a reset joiner group teaches nothing twice."""
         journal = self.journal
         journal.next_offset = offset + 1
         if block.source_id != journal.source_id:

@@ -52,7 +52,7 @@ def detach(config: Config) -> None:
 
 
 def inspect(config: Config) -> dict[str, Any]:
-    """The last checkpoint's sparsity, and which fields and crosses carry weight. The learner may be running."""
+    """The last checkpoint's sparsity, and which groups carry weight. The learner may be running."""
     learner = Learner(config)
     with Store(config, read_only=True) as store:
         store.load(learner)

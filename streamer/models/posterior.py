@@ -1,4 +1,4 @@
-"""What the weights say beyond a probability: uncertainty, samples and each field's part. See schemas/scoring.md."""
+"""Beyond a probability: uncertainty, samples and each field's part. See schemas/scoring.md."""
 
 import math
 from statistics import NormalDist
@@ -25,7 +25,7 @@ class Posterior:
         rate, s2 = 1 / (ridge + slowing * b**2), 1 / (precision + d**2)
         weights = np.column_stack([a * (1 + b**2) * rate, rate, c * (1 + d**2) * s2, s2])
 
-        # Each event also has the slopes and the bias. They get slots below zero, and the bias a group of its own.
+        # Each event also has the slopes and the bias. They get slots below zero, and the bias a new group.
         terms = [[term.w, term.rate, term.mu, term.s2] for term in (*head.slopes, head.bias)]
         along = np.column_stack([*self._slope_values(features, events), np.ones(self._count)]).ravel()
         groups = [*(slope.group for slope in head.slopes), len(head.priors)]

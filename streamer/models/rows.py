@@ -56,6 +56,9 @@ def small_rows(
         w = pull(row[Z], setup.l1) / (ridge + slowing * known)
         s2 = 1 / (precision + row[TAU])
         mu = row[NU] * s2
+        if not math.isfinite(row[Z] + row[N] + row[TAU] + row[NU] + w + mu):
+            out[i, 0] = math.nan  # Rounding would make a number of it, and the exporter must see it.
+            continue
         effect = max(abs(w), abs(per_mean * mu) + abs(per_variance * (1 / precision - s2)))
         # A weight that is known to be near zero stays, or exploration would take it for a new one.
         if effect < _PRUNE and row[TAU] < precision / 2:

@@ -162,8 +162,9 @@ class JoinLoop:
         survey = self._topics.survey()
         if self._first_survey and survey[1:] != self._first_survey[1:]:
             raise StreamerError(
-                "--drain takes the topics as complete, but they are still growing, so impressions whose clicks "
-                "are yet to come would be learned as negatives. Stop their producers, or run without --drain."
+                "--drain takes the topics as complete, but they are still growing, so impressions "
+                "whose clicks are yet to come would be learned as negatives. "
+                "Stop their producers, or run without --drain."
             )
         return survey
 

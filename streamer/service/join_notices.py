@@ -17,7 +17,7 @@ _SKIPS = {
     "skipped.late": "impressions came too late to be labelled, and were skipped; see join.late",
     "skipped.outage": "impressions were skipped, because the clicks of their time never came",
     "skipped.clicks_expired": "impressions were skipped, because their clicks were deleted from the topic",
-    "skipped.too_many_clicks": "impressions were skipped, because the click table is full; see join.max_clicks",
+    "skipped.too_many_clicks": "impressions were skipped, as the click table is full; see join.max_clicks",
     "expired": "impressions were deleted from the topic before they were read",
 }
 log = get_logger(__name__)

@@ -49,7 +49,10 @@ class LearnReport:
 
 
 class LearnLoop:
-    """After any KafkaException from `turn`, call `forget`. With `complete`, it ends once that is set and all is learned."""
+    """After any KafkaException from `turn`, call `forget`.
+
+    With `complete`, it ends once that is set and all is learned.
+    """
 
     def __init__(
         self, config: Config, store: Store, learner: Learner, complete: threading.Event | None = None
@@ -158,7 +161,7 @@ class LearnLoop:
         return bool(ends)
 
     def _survey(self) -> int:
-        """The topic's end. Nothing is stored or published before this has shown that it is still the same topic."""
+        """The topic's end. Nothing is stored or published until this shows that it is the same topic."""
         self._admin.poll(0)
         topic = topics.look_up(self._admin, self._config.topic("examples"), 3)
         end = topics.end_offsets(self._admin, topic, timeout_s=3)[0]

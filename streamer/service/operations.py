@@ -39,9 +39,8 @@ class _Pipeline(NamedTuple):
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 seat = SnapshotWriter(self.config, self.admin, self.control)
-                return seat.writer.commit(
-                    messages(seat, seat.live or Live(model=self.config.model, changed_ms=0))
-                )
+                seat.writer.commit(messages(seat, seat.live or Live(model=self.config.model, changed_ms=0)))
+                return
             except KafkaException as error:
                 clients.raise_if_lasting(error)
                 if not attempts_left:

@@ -48,9 +48,10 @@ def check_topic(learner: Learner, topic_id: str, end_offset: int) -> None:
     config, journal = learner.config, learner.journal
     if journal.topic_id not in ("", topic_id) or journal.next_offset > end_offset:
         raise ConfigError(
-            f"the state in {config.state_dir / config.model} was learned from another {config.topic('examples')!r} "
-            "topic: it was created again or cut short, or this is another cluster. To go on from this model, run "
-            "`streamer models detach`; to start afresh, move the folder away."
+            f"the state in {config.state_dir / config.model} was learned from another "
+            f"{config.topic('examples')!r} topic: it was created again or cut short, or this is another "
+            "cluster. To go on from this model, run `streamer models detach`; to start afresh, "
+            "move the folder away."
         )
 
 
@@ -59,8 +60,8 @@ def _check_history(own: Learner, copies: Points) -> None:
     state.check_definition(copies.definition, own, f"model {config.model!r} in Kafka")
     if own.journal.origin not in ("", copies.origin):
         raise ConfigError(
-            f"the state in {config.state_dir / config.model} is a warm start, but model {config.model!r} already "
-            "has another history in Kafka. Train under a new model name, or move the folder away."
+            f"the state in {config.state_dir / config.model} is a warm start, but model {config.model!r} "
+            "already has another history in Kafka. Train under a new model name, or move the folder away."
         )
 
 

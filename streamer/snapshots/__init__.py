@@ -1,1 +1,1 @@
-"""Models as scorers get them: full ones and deltas, compressed and cut into chunks. See schemas/snapshots.md."""
+"""Models as scorers get them: full ones and deltas, compressed and chunked. See schemas/snapshots.md."""

@@ -28,7 +28,7 @@ def broker(tmp_path_factory):
 
 @pytest.fixture
 def secured(broker, tmp_path, monkeypatch):
-    """A pipeline with its topics made in advance. Its `admin` is the administrator; it logs in as `streamer`."""
+    """A pipeline with topics made in advance. Its `admin` is the administrator; it logs in as `streamer`."""
     with Pipeline(broker.address, tmp_path, f"s{uuid.uuid4().hex[:8]}") as pipeline:
         fill(pipeline, *traffic(count=1500))
         for name, settings in documented_topics(pipeline.config).items():

@@ -12,7 +12,7 @@ SETTINGS = {
 
 
 def traffic(count=4000, minutes=120, rate=0.1, delay_ms=MINUTE_MS, seed=0):
-    """Both are in time order, and end together as live topics do. Each has a counter called `id` as a decoy."""
+    """Both are in time order, and end together as live topics do. Each has a decoy counter called `id`."""
     random = np.random.default_rng(seed)
     shown_ms = START_MS + np.sort(random.integers(0, minutes * MINUTE_MS, count))
     impressions = [

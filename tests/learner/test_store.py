@@ -101,7 +101,8 @@ def test_a_damaged_file_is_named_and_nothing_is_overwritten(tmp_path, pattern, h
 
 def test_a_disk_that_takes_no_more_is_named_and_the_last_checkpoint_stays(tmp_path):
     before = fingerprint(learn_and_save(configure(tmp_path), block(100)))
-    code = f"from tests.learner.test_store import *; c = configure({str(tmp_path)!r}); learn_and_save(c, block(100)); limit(); learn_and_save(c, block(30_000, first=100))"
+    code = f"from tests.learner.test_store import *; c = configure({str(tmp_path)!r}); "
+    code += "learn_and_save(c, block(100)); limit(); learn_and_save(c, block(30_000, first=100))"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True
     )

@@ -55,7 +55,7 @@ class World:
         return self.cluster.now_ms
 
     def send(self, topic, events, arrive=None, partition=None):
-        """`arrive` gives each event's arrival time; by default they arrive now. Dicts count for the oracle."""
+        """`arrive` gives each event's arrival time; by default now. Dicts count for the oracle."""
         for event in events:
             if isinstance(event, dict):
                 self.sent[topic].append(event)

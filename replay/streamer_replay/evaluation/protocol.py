@@ -1,7 +1,7 @@
 """Which examples are learned, and which are scored."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from streamer.features.extractor import Extractor
 from streamer.kernels import F64
 from streamer.models.model import Model
 from streamer_replay.evaluation.plan import Plan
+from streamer_replay.progress import tracked
 from streamer_replay.sources import Part, Source, log_parts
 
 
@@ -65,9 +66,13 @@ class Protocol:
                 part = part.take(np.flatnonzero(problems == 0))
                 features, _ = self._extractors[0].extract(part.examples.events)
             if len(labels := part.examples.labels):
-                self.label_runs += np.count_nonzero(np.diff(labels, prepend=last_label))
+                self.label_runs += int(np.count_nonzero(np.diff(labels, prepend=last_label)))
                 last_label = int(labels[-1])
                 yield Step(part.examples, features, part.true_probability, learned, scored)
+
+    def tracked(self, title: str) -> Generator[Step, None, None]:
+        """The steps, with their progress on standard error."""
+        return tracked(self, lambda step: len(step.examples), title, self.count)
 
     def _in_order(self) -> Iterator[tuple[Part, tuple[bool, bool]]]:
         done = 0

@@ -21,7 +21,6 @@ from streamer.models.model import Model
 from streamer_replay.evaluation.curves import Curves
 from streamer_replay.evaluation.methods import Methods
 from streamer_replay.evaluation.plan import Plan, Variant, reading_config, variants
-from streamer_replay.evaluation.progress import tracked
 from streamer_replay.evaluation.protocol import Protocol, Step
 from streamer_replay.evaluation.scores import Scores, difference
 from streamer_replay.evaluation.served import Served
@@ -82,7 +81,7 @@ def _main_pass(
         served = (
             stack.enter_context(closing(Served(config))) if source.real_times and not plan.contest else None
         )
-        for step in stack.enter_context(closing(tracked(protocol, "Evaluating"))):
+        for step in stack.enter_context(closing(protocol.tracked("Evaluating"))):
             found = methods.run(step)
             learned += len(step.examples) * step.learned
             as_served = served.run(step.examples, step.features) if served else None
@@ -186,7 +185,7 @@ def _variant_passes(
 
 def _variant_pass(protocol: Protocol, group: Sequence[Variant], title: str) -> list[Scores]:
     trials = [_Trial(variant) for variant in group]
-    with ThreadPoolExecutor(os.cpu_count()) as threads, closing(tracked(protocol, title)) as steps:
+    with ThreadPoolExecutor(os.cpu_count()) as threads, closing(protocol.tracked(title)) as steps:
         for step in steps:
             list(threads.map(_Trial.run, trials, repeat(step)))
     return [trial.scores for trial in trials]

@@ -12,7 +12,6 @@ from streamer_replay.avito import AvitoLog
 from streamer_replay.encode import to_examples
 from streamer_replay.evaluation.outputs import SUBMISSION, replacing
 from streamer_replay.evaluation.plan import Plan
-from streamer_replay.evaluation.progress import tracked
 from streamer_replay.evaluation.protocol import Protocol
 from streamer_replay.sources import SourceOptions, open_source
 
@@ -22,7 +21,7 @@ def write_submission(folder: Path, config: Config, options: SourceOptions, name:
     with open_source(folder, config, options) as source, replacing(target, SUBMISSION) as file:
         test = _test_rows(source.avito)
         model, extractor, column = Model(config), Extractor(config.features), NAMES.index(name)
-        for step in tracked(Protocol(source, config, Plan()), "Learning for the submission"):
+        for step in Protocol(source, config, Plan()).tracked("Learning for the submission"):
             step.run(model, step.features)
         file.write(SUBMISSION)
         for rows in test:

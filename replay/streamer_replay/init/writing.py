@@ -53,7 +53,8 @@ def _render(proposal: Proposal) -> str:
         *clicks,
         "",
         "[join]",
-        f'window = "{live.join.window if live else "15m"}"  # A click counts up to this long after its impression.',
+        f'window = "{live.join.window if live else "15m"}"'
+        "  # A click counts up to this long after its impression.",
         "",
         "[features]",
     ]
