@@ -1,6 +1,6 @@
 """Time, peak memory and disk of the Avito replay at two sizes ten times apart, on synthetic files.
 
-    python benchmarks/avito_scale.py SMALL_DIR LARGE_DIR
+    python -m benchmarks.avito_scale SMALL_DIR LARGE_DIR
 
 Each stage runs in a process of its own. The folders and their caches are left for other uses.
 """

@@ -1,5 +1,9 @@
 import os
+import subprocess
+import sys
+import tempfile
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -10,6 +14,19 @@ from tests.pipeline import Pipeline
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """With several workers, start one broker for them all, and compile the kernels once."""
+    if session.config.getoption("numprocesses", None) and "STREAMER_TEST_BROKER" not in os.environ:
+        stack = ExitStack()
+        session.config.add_cleanup(stack.close)
+        broker = LocalBroker(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        stack.callback(broker.stop, abruptly=True)
+        with subprocess.Popen([sys.executable, "-m", "streamer", "compile"]):
+            broker.start()
+        os.environ["STREAMER_TEST_BROKER"] = broker.address
 
 
 @pytest.fixture(scope="session")

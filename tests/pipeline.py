@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -11,31 +10,12 @@ import msgpack
 import msgspec
 from confluent_kafka import KafkaError, TopicPartition
 
+from benchmarks.rig import to_toml
 from streamer import Scorer
 from streamer.config import load_config
 from streamer.kafka import clients, topics
 from streamer.service.runner import ROLES, Service
 from streamer.service.status import read_status
-
-
-def until(condition, timeout_s=60):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
-    return value
-
-
-def to_toml(settings):
-    lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items() if not isinstance(value, dict)]
-    for name, table in settings.items():
-        if isinstance(table, dict):
-            lines += [
-                f"[{name}]",
-                *(f"{json.dumps(k)} = {json.dumps(v, ensure_ascii=False)}" for k, v in table.items()),
-            ]
-    return "\n".join(lines) + "\n"
 
 
 class Pipeline:

@@ -95,7 +95,10 @@ def value_at(event: object, name: str) -> Any:
 
 def to_json(value: object) -> bytes:
     """Binary strings become Base64, and numbers that are not finite become null."""
-    return msgspec.json.encode(_printable(value))
+    try:
+        return msgspec.json.encode(_printable(value))
+    except UnicodeEncodeError:  # JSON's escapes can spell half a character.
+        return msgspec.json.encode(_encodable(_printable(value)))
 
 
 def _printable(value: object) -> object:

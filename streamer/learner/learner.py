@@ -32,6 +32,8 @@ class Journal(msgspec.Struct, kw_only=True):
     #: Empty until a trained or detached state first meets an examples topic.
     topic_id: str = ""
     next_offset: int = 0
+    #: If this is higher, only transaction markers and aborted blocks lie between the two.
+    read_offset: int = 0
     #: Empty for a model that began from nothing; otherwise it names the warm start.
     origin: str = ""
     #: The offsets of the examples topic that an operator has struck out.

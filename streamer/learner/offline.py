@@ -61,7 +61,8 @@ def inspect(config: Config) -> dict[str, Any]:
 
 def _save_unattached(store: Store, learner: Learner) -> None:
     journal = learner.journal
-    journal.topic_id, journal.next_offset, journal.struck, journal.origin = "", 0, [], fingerprint(learner)
+    journal.topic_id, journal.struck, journal.origin = "", [], fingerprint(learner)
+    journal.next_offset = journal.read_offset = 0
     store.save(learner, afresh=True)
 
 

@@ -157,6 +157,7 @@ class LearnLoop:
         self._rejects += self.learner.learn_blocks(list(decode_blocks(messages)))
         if messages or ends:
             self._read_offset = max(ends.get(0, 0), *(offset_of(message) + 1 for message in messages), 0)
+            self.learner.journal.read_offset = self._read_offset
             self.report.moved_ms = now_ms()
         return bool(ends)
 

@@ -32,12 +32,13 @@ def recover(own: Learner, admin: AdminClient, control: Control) -> Learner:
     )
     journal = learner.journal
     if journal.next_offset < first:
-        if journal.topic_id:
-            journal.lost_offsets += first - journal.next_offset
+        unread = max(journal.next_offset, journal.read_offset)
+        if journal.topic_id and unread < first:
+            journal.lost_offsets += first - unread
             log.error(
                 "examples were deleted before they were learned; raise examples.retention",
-                first_lost_offset=journal.next_offset,
-                offsets=first - journal.next_offset,
+                first_lost_offset=unread,
+                offsets=first - unread,
             )
         journal.next_offset = first
     journal.topic_id, journal.struck = topic.id, struck

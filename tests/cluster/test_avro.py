@@ -8,6 +8,7 @@ from uuid import UUID
 import pytest
 from confluent_kafka import KafkaException
 
+from benchmarks.rig import until
 from streamer.config import Source
 from streamer.doctor.examination import examine
 from streamer.doctor.rejects import read_rejects
@@ -22,7 +23,6 @@ from streamer.service.runner import Service
 from streamer_replay.init.topics import propose_from_topics
 from streamer_replay.topics import prepare_topics
 from tests.cluster.registry import Registry
-from tests.pipeline import until
 
 
 def record(name, **fields):

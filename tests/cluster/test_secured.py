@@ -4,6 +4,7 @@ import uuid
 import pytest
 from confluent_kafka.admin import AclOperation, ResourceType
 
+from benchmarks.rig import until
 from streamer import Scorer
 from streamer.config import load_config
 from streamer.doctor.examination import examine
@@ -13,7 +14,7 @@ from streamer.service.runner import Service
 from streamer.service.status import read_status
 from tests.cluster.secured import PASSWORDS, SecuredBroker, documented_grants, documented_topics
 from tests.doctor.traffic import fill, traffic
-from tests.pipeline import Pipeline, until
+from tests.pipeline import Pipeline
 
 PASSWORD = "STREAMER_KAFKA_SASL_PASSWORD"
 

@@ -8,12 +8,12 @@ from html.parser import HTMLParser
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.rig import to_toml
 from streamer.cli import app
 from streamer.errors import StreamerError
 from streamer_replay.evaluation.report import write_report
 from streamer_replay.evaluation.terminal import print_result
 from tests.evaluation.logs import backtest, configuration, traffic, write_csv
-from tests.pipeline import to_toml
 
 FIELD, GIVEN = "</script><img src=x onerror=f()>", '<a href="//x/">[/red]</a>'
 VALUES = ["<b>bold</b> &amp; {{7*7}}", "[link=x]:smile:[/]", "\"'><script>f()</script>", "\x1b[2J\u202e"]

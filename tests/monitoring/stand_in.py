@@ -67,6 +67,7 @@ class StandIn:
             status = Status(
                 reported_ms=self.now_ms,
                 running=True,
+                topic_id="examples",
                 next_offset=50,
                 overall=quality(),
                 recent=quality(),

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import pytest
 
+from benchmarks.rig import until
 from streamer.broker.node import free_port
 from tests.monitoring.stand_in import get, program
-from tests.pipeline import until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

@@ -7,6 +7,7 @@ import time
 import msgspec
 import pytest
 
+from benchmarks.rig import until
 from streamer import Scorer
 from streamer.config import FeatureSpec
 from streamer.errors import ConfigError
@@ -18,7 +19,6 @@ from streamer.service import operations, runner
 from streamer.service.control import Point
 from streamer.service.restore_points import thin_out
 from tests.learning import FEATURES, block, send_blocks
-from tests.pipeline import until
 
 EVENT = {"ad": 7, "position": 1, "price": 20}
 BLOCKS = [block(2000, number, 2000 * number) for number in range(6)]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import NewPartitions
 
+from benchmarks.rig import until
 from streamer.errors import StreamerError
 from streamer.kafka import clients, topics
 from streamer.kafka.probe import count_impressions
@@ -18,7 +19,6 @@ from streamer.learner.store import Store
 from streamer.service.clock import now_ms
 from streamer.service.examples import read_examples
 from tests.learning import FEATURES, events, predict
-from tests.pipeline import until
 from tests.simulation.world import MINUTE, YEAR_2015, offline_join, traffic
 
 LIVE = {"join": {"window": "1s", "early": "500ms", "grace": "500ms"}, "snapshots": {"every": "200ms"}}

@@ -7,12 +7,12 @@ import socket
 
 import pytest
 
+from benchmarks.rig import until
 from streamer.broker.node import free_port
 from streamer.config import load_config
 from streamer.errors import ConfigError
 from streamer.kafka import topics
 from tests.golden.make import FOLDER
-from tests.pipeline import until
 
 FEATURES = '[features]\ncategorical = ["ad"]\n'
 

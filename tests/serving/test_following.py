@@ -10,13 +10,13 @@ from pathlib import Path
 import httpx
 import pytest
 
+from benchmarks.rig import until
 from streamer import NoModelError, Scorer
 from streamer.broker.node import free_port
 from streamer.kafka import clients, topics
 from streamer.kafka.transactions import Outgoing, Writer
 from streamer.serving.model import ServedModel
 from tests.learning import Publishing
-from tests.pipeline import until
 
 EVENT = {"ad": 7, "position": 1}
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -1,4 +1,4 @@
-"""Vowpal Wabbit and River on Streamer's own hashed features, for accuracy.py."""
+"""Vowpal Wabbit and River on Streamer's own hashed features."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The two speed ratios of accuracy.py."""
+"""The two speed ratios."""
 
 import math
 import time

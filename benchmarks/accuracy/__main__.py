@@ -1,6 +1,6 @@
 """The default model against Vowpal Wabbit and River, and what each of its methods costs and gains.
 
-    python benchmarks/accuracy.py --tables DIR --avito DIR
+    python -m benchmarks.accuracy --tables DIR --avito DIR
 
 `--tables` holds samples of four public logs: criteo.tsv, avazu.csv, talkingdata.csv and open-bandit.csv.
 `--avito` holds the Avito files, real or generated. A part whose folder is not given is left out.
@@ -11,16 +11,16 @@ import argparse
 import itertools
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import zstandard
-from accuracy_peers import DEFAULTS, VowpalWabbit, halve_rate, river_ne
-from accuracy_speed import against_plain, two_workers
 from msgspec.structs import replace
 
+from benchmarks.accuracy.peers import DEFAULTS, VowpalWabbit, halve_rate, river_ne
+from benchmarks.accuracy.speed import against_plain, two_workers
+from benchmarks.rig import Checks, report
 from streamer.config import Config, Duration, FeatureSpec
 from streamer.config.models import Admission, AdPredictor, Ftrl
 from streamer.events.examples import Examples
@@ -36,9 +36,6 @@ from streamer_replay.avito import open_avito, ready_config
 from streamer_replay.encode import to_examples
 from streamer_replay.log import Rows
 from streamer_replay.tables import TableOptions, open_table
-
-#: Each check's description, and whether it was met.
-Checks = Iterator[tuple[str, bool]]
 
 AVAZU = (
     "C1 banner_pos site_id site_domain site_category app_id app_domain app_category device_id device_ip "
@@ -226,7 +223,7 @@ def main() -> int:
     parser.add_argument("--tables", type=Path)
     parser.add_argument("--avito", type=Path)
     parser.add_argument("--only", choices=("tables", "shift", "avito", "speed"))
-    arguments, missed = parser.parse_args(), False
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         parts = {
             "tables": arguments.tables and tables(arguments.tables, Path(scratch)),
@@ -234,11 +231,8 @@ def main() -> int:
             "avito": arguments.avito and avito(arguments.avito, Path(scratch)),
             "speed": arguments.avito and speed(arguments.avito),
         }
-        for name, checks in parts.items():
-            for text, met in checks if checks and arguments.only in (None, name) else ():
-                print("met   " if met else "MISSED", text, flush=True)
-                missed |= not met
-    return int(missed)
+        wanted = [checks for name, checks in parts.items() if checks and arguments.only in (None, name)]
+        return int(not report(itertools.chain(*wanted)))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,20 @@
+"""`streamer`, with a safeguard switched off: a joiner commits its offsets only now and then."""
+
+from itertools import count
+
+from streamer.cli import main
+from streamer.service.join_topics import KafkaJoinTopics
+
+commit, commits = KafkaJoinTopics.commit, count(1)
+
+
+def commit_without_offsets(self, lease, output):
+    if next(commits) % 10 == 0 or not output.blocks:
+        commit(self, lease, output)
+    else:
+        self._writer.commit(self._messages(output))
+
+
+if __name__ == "__main__":
+    KafkaJoinTopics.commit = commit_without_offsets
+    main()
