@@ -17,11 +17,14 @@ REQUEST_TIMEOUT_S = 10.0
 
 _Client = TypeVar("_Client")
 _COMPLAINT_INTERVAL_S = 30.0
+_RIGHTS = {
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: "a right on the cluster",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "Read on one of Streamer's groups",
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "Read or Write on a topic",
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "Write on one of Streamer's transactional ids",
+}
 _LASTING = {
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    *_RIGHTS,
     KafkaError.INCONSISTENT_GROUP_PROTOCOL,
     KafkaError.INVALID_SESSION_TIMEOUT,
     KafkaError.INVALID_TRANSACTION_TIMEOUT,
@@ -143,25 +146,35 @@ def connect(properties: Properties, timeout_s: float = REQUEST_TIMEOUT_S) -> Adm
         except KafkaException as error:
             client.poll(0)
             cause = complaints.last or error.args[0]
-        servers = properties.get("bootstrap.servers")
-        if cause.code() == KafkaError._AUTHENTICATION:
-            raise BrokerError(
-                f"Kafka at {servers} refused the login: {cause.str()}. Check sasl.username and sasl.password."
-            )
-        if time.monotonic() >= deadline_s:
-            raise BrokerError(
-                f"cannot reach Kafka at {servers}: {cause.str()}. "
-                "Check bootstrap.servers and security.protocol under [kafka], or start `streamer broker`."
-            )
+        if cause.code() == KafkaError._AUTHENTICATION or time.monotonic() >= deadline_s:
+            raise BrokerError(why_unreachable(properties, cause))
+
+
+def why_unreachable(properties: Properties, cause: KafkaError) -> str:
+    servers = properties.get("bootstrap.servers")
+    words = re.sub(
+        r"^\S+/(bootstrap|\d+): (SASL authentication error: )?| \(after \d+ms in state .*", "", cause.str()
+    )
+    if cause.code() == KafkaError._AUTHENTICATION:
+        words = words.replace("Authentication failed during authentication due to ", "")
+        return f"Kafka at {servers} refused the login: {words}. Check sasl.username and sasl.password."
+    return (
+        f"cannot reach Kafka at {servers}: {words}. "
+        "Check bootstrap.servers and security.protocol, or start `streamer broker`."
+    )
 
 
 def raise_if_lasting(error: KafkaException) -> None:
     """Most errors pass, and the caller tries again. These need a person."""
     cause = error.args[0]
     if isinstance(cause, KafkaError) and cause.code() in _LASTING:
-        raise BrokerError(f"Kafka refuses: {cause.str()}. `streamer doctor` says what is needed.") from None
+        raise BrokerError(
+            f"Kafka refuses: {describe(error)}. `streamer doctor` says what is needed."
+        ) from None
 
 
 def describe(error: KafkaException) -> str:
     cause = error.args[0]
-    return cause.str() if isinstance(cause, KafkaError) else str(cause)
+    if not isinstance(cause, KafkaError):
+        return str(cause)
+    return f"this Kafka user lacks {_RIGHTS[cause.code()]}" if cause.code() in _RIGHTS else cause.str()

@@ -24,7 +24,7 @@ class Reader:
     def __init__(
         self, properties: Properties, topic: str, group: str, tuning: Properties = BLOCK_TUNING
     ) -> None:
-        self.topic = topic
+        self.topic, self._properties = topic, properties
         self._complaints = clients.Complaints()
         self._consumer = clients.consumer(properties, group, {"error_cb": self._complaints, **tuning})
         self._paused: set[int] = set()
@@ -38,11 +38,17 @@ class Reader:
     def close(self) -> None:
         self._consumer.close()
 
-    def last_complaint(self) -> str | None:
-        """Why a connection last failed. This stops the reading."""
+    def diagnose(self) -> str | None:
+        """Why the topic cannot be read, if Kafka or the topic is the cause. This stops the reading."""
         self.read_from({})
-        self._consumer.poll(0)
-        return self._complaints.last.str() if self._complaints.last else None
+        try:
+            error = self._consumer.list_topics(self.topic, 0.5).topics[self.topic].error
+        except KafkaException as failure:
+            self._consumer.poll(0)
+            return clients.why_unreachable(self._properties, self._complaints.last or failure.args[0])
+        if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            return "this Kafka user lacks Read on the topic"
+        return "the topic does not exist" if error else None
 
     def read_from(self, offsets: Mapping[int, int]) -> None:
         """Replace what is being read."""

@@ -39,9 +39,7 @@ def look_up(admin: AdminClient, name: str, timeout_s: float = REQUEST_TIMEOUT_S)
         if code == KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise MissingTopic(f"the topic {name!r} does not exist. Check its name, or create it.") from None
         if code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise BrokerError(
-                f"this Kafka user may not describe the topic {name!r}. Grant it access."
-            ) from None
+            raise BrokerError(f"this Kafka user lacks Read on the topic {name!r}. Have it granted.") from None
         raise
     return Topic(name, str(found.topic_id), range(len(found.partitions)))
 

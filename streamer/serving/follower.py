@@ -3,9 +3,10 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
 from streamer.errors import FormatError, NewerFormatError
 from streamer.kafka.clients import Properties, describe
@@ -114,22 +115,9 @@ class Follower(threading.Thread):
     def _explain(self, error: Exception) -> str:
         if not isinstance(error, KafkaException):
             return repr(error)
-        if error.args[0].code() in (
-            KafkaError._UNKNOWN_PARTITION,
-            KafkaError.UNKNOWN_TOPIC_OR_PART,
-            KafkaError._UNKNOWN_TOPIC,
-        ):
-            return "the topic does not exist"
-        unreachable = error.args[0].code() in (
-            KafkaError._TRANSPORT,
-            KafkaError._TIMED_OUT,
-            KafkaError._ALL_BROKERS_DOWN,
-        )
-        return (
-            f"cannot reach Kafka: {self._reader.last_complaint() or describe(error)}"
-            if unreachable
-            else describe(error)
-        )
+        with suppress(KafkaException):
+            return self._reader.diagnose() or describe(error)
+        return describe(error)
 
     def _complain(self, trouble: str) -> None:
         if time.monotonic() >= self._complain_s:

@@ -90,7 +90,7 @@ class Scorer(Scoring):
         self._arrived.wait(min(timeout, _CACHE_PATIENCE_S) if self._model else timeout)
         if self._model is None and self._follower and self._source:
             raise NoModelError(
-                f"no model came from {self._source[0]!r} within {timeout:g} s: {self._follower.trouble}"
+                f"no model from {self._source[0]!r} in {timeout:g} s: {self._follower.trouble}"
             )
 
     def close(self) -> None:

@@ -31,7 +31,7 @@ def broker(tmp_path_factory):
 def secured(broker, tmp_path, monkeypatch):
     """A pipeline with topics made in advance. Its `admin` is the administrator; it logs in as `streamer`."""
     with Pipeline(broker.address, tmp_path, f"s{uuid.uuid4().hex[:8]}") as pipeline:
-        fill(pipeline, *traffic(count=1500))
+        fill(pipeline, *traffic(count=4000))
         for name, settings in documented_topics(pipeline.config).items():
             topics.create_topic(pipeline.admin, name, 1, settings)
         monkeypatch.setenv(PASSWORD, PASSWORDS["streamer"])
@@ -70,7 +70,7 @@ def test_the_whole_loop_works_with_exactly_the_documented_rights(broker, secured
     assert "warning" not in log
 
     status = secured.run("status", "--json")
-    assert json.loads(status.stdout)["examples"] == 1500
+    assert json.loads(status.stdout)["examples"] == 4000
     version = json.loads(status.stdout)["version"]
     commands = [status, secured.run("models", "rollback", version), secured.run("models", "resume")]
     secured.configure(kafka={"bootstrap.servers": broker.address, "security.protocol": "PLAINTEXT"})
@@ -101,7 +101,7 @@ def test_a_wrong_password_gets_a_short_message(broker, secured, monkeypatch):
     with pytest.raises(StreamerError) as service:
         Service(config).run()
     with pytest.raises(StreamerError) as scorer:
-        Scorer.subscribe(config.topic("snapshots"), scorer_login(broker, "wrong-guess"), timeout=3)
+        Scorer.subscribe(config.topic("snapshots"), scorer_login(broker, "wrong-guess"), timeout=5)
     for message in (*faults(config), str(service.value), str(scorer.value)):
         assert "sasl.password" in message
         assert "wrong-guess" not in message
@@ -131,19 +131,16 @@ def test_a_missing_right_stops_the_service_and_is_named_by_the_doctor(secured, r
     assert any("lacks" in message and named in message for message in faults(config))
     with pytest.raises(StreamerError) as caught:
         Service(config, drain=True).run()
-    print("SAID", caught.value)
     assert "lacks" in str(caught.value)
     assert len(str(caught.value)) < 250
 
 
 def test_a_scorer_without_rights_is_told_so(broker, secured):
-    with pytest.raises(StreamerError, match="lacks") as caught:
+    with pytest.raises(StreamerError, match="lacks"):
         Scorer.subscribe(secured.config.topic("snapshots"), scorer_login(broker), timeout=2)
-    print("SAID", caught.value)
 
 
 def test_a_certificate_that_is_not_trusted_is_named(secured):
     del secured.settings["kafka"]["ssl.ca.location"]
     (message,) = faults(secured.configure())
-    print("SAID", message)
     assert "ssl.ca.location" in message

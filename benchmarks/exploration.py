@@ -1,0 +1,69 @@
+"""Thompson sampling against greedy ranking, in a synthetic closed loop where new ads keep arriving.
+
+    python -m benchmarks.exploration
+
+The scorer's ranking decides what is shown, and the learner sees only that. Exits 1 unless sampling earns more.
+"""
+
+import sys
+
+import numpy as np
+
+from benchmarks.rig import Checks, report
+from streamer.config import parse_config
+from streamer.events.batch import Batch
+from streamer.events.encoding import from_python
+from streamer.events.examples import Examples
+from streamer.learner.exporter import Exporter
+from streamer.learner.learner import Learner
+from streamer.serving.model import ServedModel
+from streamer.snapshots.chunks import Label, Parcel
+
+SEEDS = 10
+#: Student's t for 95%, with 9 degrees of freedom.
+T = 2.262
+ROUNDS, REQUESTS = 300, 200
+#: Every fourth round a new ad replaces the oldest. Each request may show any of some of them.
+ADS, CANDIDATES = 40, 20
+
+
+def clicks_earned(seed: int, explore: bool) -> int:
+    """Both ways of ranking meet the same ads, requests and luck."""
+    world, draws = np.random.default_rng(seed), np.random.default_rng([seed, 1])
+    learner = Learner(parse_config({"features": {"categorical": ["ad", "site"], "bits": 14}}))
+    exporter, label = (
+        Exporter(learner),
+        Label(model="", version=0, newest_version=0, created_ms=0, examples=0),
+    )
+    appeal, site_effects, clicks = world.normal(-3.2, 0.7, ADS + ROUNDS), world.normal(0, 0.3, 5), 0
+    for round_ in range(ROUNDS):
+        model = ServedModel.of(Parcel.wrap(label, exporter.snapshot(full=True).encode(exact=False)))
+        shown = []
+        for site in world.integers(0, 5, REQUESTS).tolist():
+            ads = [{"ad": round_ // 4 + ad, "bid": 1} for ad in world.permutation(ADS)[:CANDIDATES].tolist()]
+            (winner,) = model.rank(ads, {"site": site}, explore=explore, seed=draws)
+            shown.append({"ad": winner.candidate["ad"], "site": site})
+        log_odds = np.array([appeal[event["ad"]] + site_effects[event["site"]] for event in shown])
+        labels = (world.logistic(size=REQUESTS) < log_odds).astype(np.uint8)
+        learner.learn(
+            Examples(Batch.of(list(map(from_python, shown))), np.full(REQUESTS, round_ * 60_000), labels)
+        )
+        clicks += int(labels.sum())
+    return clicks
+
+
+def checks() -> Checks:
+    greedy, sampled = np.array(
+        [[clicks_earned(s, explore) for s in range(SEEDS)] for explore in (False, True)]
+    )
+    gains = (sampled - greedy) / greedy.mean()
+    margin = T * gains.std(ddof=1) / np.sqrt(SEEDS)
+    yield (
+        f"clicks in {ROUNDS * REQUESTS:,} requests: greedy {greedy.mean():.0f}, Thompson {sampled.mean():.0f}; "
+        f"{gains.mean():+.1%} ± {margin:.1%} (95%), ahead in {np.count_nonzero(gains > 0)} of {SEEDS} seeds",
+        gains.mean() > margin,
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(not report(checks()))

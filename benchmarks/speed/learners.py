@@ -1,0 +1,134 @@
+"""Streamer's learner from raw event bytes, and Vowpal Wabbit from features that are already hashed."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.accuracy.peers import VowpalWabbit, entropy
+from benchmarks.rig import Rig
+from benchmarks.speed.contenders import Run, require
+from benchmarks.traffic import FEATURES, Traffic
+from streamer.config import parse_config
+from streamer.events.examples import Examples
+from streamer.features.extractor import Extractor
+from streamer.intrinsics import prefetch
+from streamer.join.blocks import Block
+from streamer.kafka import topics
+from streamer.kafka.transactions import Outgoing, Writer
+from streamer.kernels import F64, I64, U8, kernel
+from streamer.learner.learner import Learner
+from streamer.learner.store import Store
+from streamer.models.ftrl import pull, update_ftrl
+from streamer.models.links import sigmoid
+from streamer.models.state import N, Z
+from streamer.service.duties import Duties
+from streamer.service.learn_loop import LearnLoop
+from streamer.service.publisher import Publisher
+from streamer.service.runner import Service
+
+_BLOCK = 3000
+_FTRL = "--ftrl --ftrl_alpha 0.1 --ftrl_beta 1 --ignore m"
+
+
+class Learners:
+    def __init__(self, folder: Path, count: int) -> None:
+        self._count = count
+        self._config = config = parse_config({"features": FEATURES})
+        self._peer, extractor = VowpalWabbit(folder, config.features), Extractor(config.features)
+        self._blocks: list[Examples] = []
+        for stretch in Traffic(count, 1_430_000_000_000).stretches(20 * _BLOCK):
+            examples = Examples(stretch.impressions(config.impressions), stretch.time_ms, stretch.labels)
+            self._peer.add(extractor.extract(examples.events)[0], examples.labels)
+            self._blocks += (examples.slice(at, at + _BLOCK) for at in range(0, len(examples), _BLOCK))
+        self._peer.ne(_FTRL)  # This pass reads text and writes the cache, which is faster.
+        self._entropy = entropy(np.concatenate([examples.labels for examples in self._blocks]))
+        self._learn(1), self._learn_ftrl(1)
+
+    def vowpal_wabbit(self) -> Run:
+        return self._timed(lambda: self._peer.ne(_FTRL))
+
+    def streamer(self) -> Run:
+        return self._timed(self._learn)
+
+    def ftrl_alone(self) -> Run:
+        return self._timed(self._learn_ftrl)
+
+    def storing_share(self, rig: Rig, passes: int = 4) -> float:
+        """The share of a learner's time that checkpoints and snapshots take, in a backlog, at 24 bits."""
+        config = rig.configure("none", features={"bits": 24}, monitoring={"port": 0})
+        topics.create_own_topics(rig.admin, config, ["examples"])
+        writer, topic = Writer(config.kafka, "benchmark"), config.topic("examples")
+        for number, examples in enumerate(self._blocks * passes):
+            block = Block(examples, str(number), np.zeros(len(examples), np.int32), np.arange(len(examples)))
+            writer.commit(Outgoing(topic, value) for value in block.encode())
+        spent_s = Counter[str]()
+        with ExitStack() as stack:
+            for owner, name in (
+                (LearnLoop, "turn"),
+                (Store, "save"),
+                (Publisher, "publish"),
+                (Duties, "copy_if_due"),
+            ):
+                stack.enter_context(patch.object(owner, name, _clocked(getattr(owner, name), spent_s)))
+            # What a learner does once, as it stops, is no part of its running.
+            stack.enter_context(patch.object(LearnLoop, "finish"))
+            Service(config, ["learn"], drain=True).run()
+        rig.delete_topics(config.name)
+        return (spent_s.total() - spent_s["turn"]) / spent_s["turn"]
+
+    def _learn(self, blocks: int | None = None) -> float:
+        learner = Learner(self._config)
+        for examples in self._blocks[:blocks]:
+            learner.learn(examples)
+        return learner.metrics.summary()["models"]["blend"]["ne"]
+
+    def _learn_ftrl(self, blocks: int | None = None) -> float:
+        extractor, table = Extractor(self._config.features), np.zeros((1 << self._config.features.bits, 2))
+        loss = 0.0
+        for examples in self._blocks[:blocks]:
+            features, _ = extractor.extract(examples.events)
+            loss += _ftrl(table, features.bounds, features.hashes.view(np.int64), examples.labels)
+        return loss / self._count / self._entropy
+
+    def _timed(self, learn: Callable[[], float]) -> Run:
+        wall_s, cpu_s = time.perf_counter(), time.process_time()
+        ne = learn()
+        wall_s, cpu_s = time.perf_counter() - wall_s, time.process_time() - cpu_s
+        require(0.8 < ne < 1, f"a learner's NE of {ne}")
+        return Run(self._count / wall_s, cpu_s / self._count * 1e6, np.nan)
+
+
+def _clocked(method: Callable[..., None], spent_s: Counter[str]) -> Callable[..., None]:
+    def run(*arguments: Any, **options: Any) -> None:
+        began_s = time.perf_counter()
+        method(*arguments, **options)
+        spent_s[method.__name__] += time.perf_counter() - began_s
+
+    return run
+
+
+@kernel
+def _ftrl(table: F64, bounds: I64, hashes: I64, labels: U8) -> float:
+    """The service always runs both learners, so this loop runs its FTRL update alone. Returns the loss."""
+    mask, loss = len(table) - 1, 0.0
+    for i in range(len(labels)):
+        score = 0.0
+        for j in range(bounds[i], bounds[i + 1]):
+            prefetch(table, 2 * (hashes[min(j + 64, len(hashes) - 1)] & mask))
+            row = table[np.uint64(hashes[j] & mask)]
+            score += pull(row[Z], 0.0) / (10 + 10 * math.sqrt(row[N]))
+        p = sigmoid(score)
+        loss -= math.log(p if labels[i] else 1 - p)
+        for j in range(bounds[i], bounds[i + 1]):
+            row = table[np.uint64(hashes[j] & mask)]
+            update_ftrl(
+                row, pull(row[Z], 0.0) / (10 + 10 * math.sqrt(row[N])), p - labels[i], 10.0, True, 1.0
+            )
+    return loss
