@@ -2,7 +2,8 @@
 
     python -m benchmarks.exploration
 
-The scorer's ranking decides what is shown, and the learner sees only that. Exits 1 unless sampling earns more.
+The scorer's ranking decides what is shown, and the learner sees only that.
+Exits 1 unless sampling earns more.
 """
 
 import sys
@@ -59,7 +60,8 @@ def checks() -> Checks:
     gains = (sampled - greedy) / greedy.mean()
     margin = T * gains.std(ddof=1) / np.sqrt(SEEDS)
     yield (
-        f"clicks in {ROUNDS * REQUESTS:,} requests: greedy {greedy.mean():.0f}, Thompson {sampled.mean():.0f}; "
+        f"clicks in {ROUNDS * REQUESTS:,} requests: greedy {greedy.mean():.0f}, "
+        f"Thompson {sampled.mean():.0f}; "
         f"{gains.mean():+.1%} ± {margin:.1%} (95%), ahead in {np.count_nonzero(gains > 0)} of {SEEDS} seeds",
         gains.mean() > margin,
     )

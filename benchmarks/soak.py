@@ -59,9 +59,8 @@ def samples(rig: Rig, count: int) -> Iterator[Sample]:
     with running(config, "run", "--drain") as drain:
         drain.wait()
     status = read_status(config)
-    print(
-        f"learned {status['examples']:,} of {count:,}; fill {status['learners']['default']['fill']['share']:.0%}"
-    )
+    fill = status["learners"]["default"]["fill"]["share"]
+    print(f"learned {status['examples']:,} of {count:,}; {fill:.0%} of the table is in use")
     if status["examples"] != count:
         raise RuntimeError(f"not every impression was learned: {status['ledger']}")
 

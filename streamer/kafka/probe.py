@@ -24,7 +24,8 @@ def count_impressions(
 
         def offset_at(partition: int, offsets: range, time_ms: int) -> int:
             def typical_ms(offset: int) -> int:
-                sample = reader.scan(offset, min(offset + _SAMPLE, offsets.stop), partition)
+                stop = min(offset + _SAMPLE, offsets.stop)
+                sample = reader.scan(max(stop - _SAMPLE, offsets.start), stop, partition)
                 found = keys.read(Batch.of(transcode(list(map(value_of, sample)))))
                 good_ms = found.time_ms[found.problems == 0]
                 return int(np.median(good_ms)) if len(good_ms) else 0

@@ -45,7 +45,7 @@ def test_the_commands_take_events_from_the_topics_to_scores(pipeline, encoding):
     pipeline.send("impressions", impressions)
     pipeline.send("clicks", sorted(clicks, key=lambda click: click["time"]))
     log = pipeline.run("run", "--drain").stderr
-    assert all(json.loads(line)["level"] == "info" for line in log.splitlines())
+    assert {json.loads(line)["level"] for line in log.splitlines()} == {"info"}, log
 
     examples = list(map(json.loads, pipeline.run("examples").stdout.splitlines()))
     assert {each["id"]: each["label"] for each in examples} == offline_join(impressions, clicks, config.join)
@@ -70,9 +70,9 @@ def test_live_traffic_flows_through_unkeyed_quiet_and_new_partitions_and_a_resta
     pipeline.create_topics(2, 3)
     sent = [], []
 
-    def send(name, partition, one_in=4):
-        impressions, clicks = traffic(now_ms(), 200, 1, one_in, delay_ms=100, prefix=name)
-        clicks = clicks if one_in < 1000 else []
+    def send(name, partition, count=200):
+        impressions, clicks = traffic(now_ms(), count, 1, one_in=4, delay_ms=100, prefix=name)
+        clicks = [] if name == "unclicked" else clicks
         pipeline.send("clicks", map(msgpack.packb, clicks), partition=partition)
         pipeline.send("impressions", map(msgpack.packb, impressions), partition=partition)
         sent[0].extend(impressions), sent[1].extend(clicks)
@@ -89,8 +89,8 @@ def test_live_traffic_flows_through_unkeyed_quiet_and_new_partitions_and_a_resta
             until(lambda: scorer.model.label.examples == 400)
     with pipeline.serving("join"):
         pipeline.send("impressions", [msgpack.packb(sent[0][0])], partition=0)
-        send("unclicked", 0, one_in=1000)
-        until(lambda: pipeline.status()["ledger"]["read"] == 601)
+        send("unclicked", 0, count=10)
+        until(lambda: pipeline.status()["ledger"]["read"] == 411)
     assert labels(pipeline) == offline_join(*sent, config.join)
     assert pipeline.status()["ledger"]["duplicates"] == 1
 
