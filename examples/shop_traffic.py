@@ -38,7 +38,7 @@ def view(at_s: float) -> tuple[Event, float]:
         "view": {"uid": uuid.uuid4().hex, "shown_at": iso(at_s)},
         "ad": {"id": ad, "price": price},
         "page": {"position": position, "query": query},
-        "visitor": {"country": country, "email": f"visitor{random.randrange(500)}@example.com"},
+        "visitor": {"country": country, "email": f"visitor{random.randrange(10**7)}@example.com"},
     }
     return event, 1 / (1 + math.exp(-log_odds))
 

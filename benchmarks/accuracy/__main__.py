@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import zstandard
 from msgspec.structs import replace
 
 from benchmarks.accuracy.peers import DEFAULTS, VowpalWabbit, halve_rate, river_ne
@@ -32,6 +31,7 @@ from streamer.models.metrics import Metrics
 from streamer.models.model import Model
 from streamer.models.parallel import ParallelTrainer
 from streamer.models.predictor import Predictor
+from streamer.snapshots.snapshot import Snapshot
 from streamer_replay.avito import open_avito, ready_config
 from streamer_replay.encode import to_examples
 from streamer_replay.log import Rows
@@ -71,7 +71,7 @@ def ne(predictions: F64, labels: U8) -> F64:
     return measure(metrics)
 
 
-class Snapshot:
+class Frozen:
     """A model frozen twice, exactly and as it is published, to be scored on later examples."""
 
     def __init__(self, model: Model) -> None:
@@ -81,19 +81,24 @@ class Snapshot:
         exact, small = (model.serving_rows(slots, exact) for exact in (True, False))
         self._forms = [(np.pad(rows, ((1, 0), (0, 0))), Metrics()) for rows in (exact, small)]
         kept = small.any(axis=1)
-        gaps = np.diff(slots[kept], prepend=0).astype(np.uint32)
-        packed = zstandard.compress(gaps.tobytes() + small[kept].astype(np.float16).tobytes())
-        self._share = len(packed) / model.table[slots].nbytes
+        published = Snapshot(model.spec, model.head(), slots[kept], small[kept]).encode(exact=False)
+        self._sizes = len(published), model.table[slots].nbytes + sum(a.nbytes for a in model.dense.values())
+        self._errors: list[F64] = []
 
     def score(self, features: Features, labels: U8) -> None:
         row_of = self._row_of[features.hashes % len(self._row_of)]
-        for rows, metrics in self._forms:
-            metrics.add(self._predictor.predict(rows, row_of, features), labels)
+        exact, small = (self._predictor.predict(rows, row_of, features) for rows, _ in self._forms)
+        self._forms[0][1].add(exact, labels), self._forms[1][1].add(small, labels)
+        self._errors.append(np.abs(small[:, 2] / exact[:, 2] - 1))
 
     def check(self, name: str) -> tuple[str, bool]:
         cost = measure(self._forms[1][1])[2] / measure(self._forms[0][1])[2] - 1
-        text = f"{name}: served rows are {self._share:.1%} of the touched state, for {cost:+.3%} of NE"
-        return text, self._share <= 0.2 and cost <= 0.001
+        errors, share = np.concatenate(self._errors), self._sizes[0] / self._sizes[1]
+        text = (
+            f"{name}: the snapshot has {self._sizes[0]:,} bytes, {share:.1%} of the touched state, for "
+            f"{cost:+.3%} of NE; scores move by {errors.mean():.1%}, p99 {np.quantile(errors, 0.99):.1%}"
+        )
+        return text, share <= 0.2 and cost <= 0.001
 
 
 def tables(folder: Path, scratch: Path) -> Checks:
@@ -116,7 +121,7 @@ def tables(folder: Path, scratch: Path) -> Checks:
         )
         model, cut = Model(config), len(labels) * 4 // 5
         model.learn(features._replace(bounds=features.bounds[: cut + 1]), examples.slice(0, cut))
-        snapshot = Snapshot(model)
+        snapshot = Frozen(model)
         snapshot.score(features._replace(bounds=features.bounds[cut:]), labels[cut:])
         yield snapshot.check(name)
 
@@ -167,7 +172,7 @@ def avito(folder: Path, scratch: Path) -> Checks:
         examples = to_examples(rows, config)
         (features, _), labels = extractor.extract(examples.events), examples.labels
         if seen >= len(log) * 4 // 5:
-            snapshot = snapshot or Snapshot(model)
+            snapshot = snapshot or Frozen(model)
             snapshot.score(features, labels)
         seen += len(labels)
         peer.add(features, labels)

@@ -13,6 +13,8 @@ SERVING_WIDTH = 4
 _PRUNE = 0.008
 # Significant bits. The few rows that many events use, or that matter much, get all there are.
 _FINE, _COARSE, _EVIDENCE = 11, 4, 3
+# Coarse rounding of a larger weight would hardly show in the loss, but would in a rare event's price.
+_LARGE = 0.04
 _FLOAT16_LARGEST, _FLOAT16_EXPONENT = 57_344.0, -24
 
 
@@ -25,10 +27,13 @@ def _round(value: float, bits: int) -> float:
 
 
 @inline
-def _shrink(weight: float, prior: float, slowing: float, known: float, n: float) -> tuple[float, float]:
+def _shrink(
+    weight: float, prior: float, slowing: float, known: float, n: float, doubt_matters: bool
+) -> tuple[float, float]:
     """Evidence is rounded hard, and the other number makes up for it so that the weight comes out right."""
     root = _round(math.sqrt(known), _EVIDENCE) if slowing * known > 0.02 * prior else 0.0
-    bits = _FINE if n * weight * weight > 0.02 else _COARSE
+    root = _round(math.sqrt(known), _FINE) if doubt_matters else root
+    bits = _FINE if abs(weight) > _LARGE or n * weight * weight > 0.02 else _COARSE
     return _round(weight * (prior + slowing * root * root) / (1 + root * root), bits), root
 
 
@@ -63,5 +68,6 @@ def small_rows(
         # A weight that is known to be near zero stays, or exploration would take it for a new one.
         if effect < _PRUNE and row[TAU] < precision / 2:
             continue
-        out[i, 0], out[i, 1] = _shrink(w, ridge, slowing, known, row[N])
-        out[i, 2], out[i, 3] = _shrink(mu, precision, 1.0, row[TAU], row[TAU])
+        out[i, 0], out[i, 1] = _shrink(w, ridge, slowing, known, row[N], False)
+        doubt_matters = abs(per_variance) * s2 * s2 * row[TAU] > _PRUNE
+        out[i, 2], out[i, 3] = _shrink(mu, precision, 1.0, row[TAU], row[TAU], doubt_matters)

@@ -44,14 +44,14 @@ class Node:
     """One process, with a folder of its own."""
 
     def __init__(self, config, name, role, module):
-        self.role, self.folder, self._module = role, config.state_dir.parent / name, module
+        self.role, self.folder, self.module = role, config.state_dir.parent / name, module
         self.folder.mkdir()
         shutil.copy(config.state_dir.parent / "streamer.toml", self.folder)
         self.config, self.log = load_config(self.folder / "streamer.toml"), self.folder / "log"
         self.start()
 
     def start(self, *options):
-        command = [sys.executable, "-m", self._module, "run", "--role", self.role, *options]
+        command = [sys.executable, "-m", self.module, "run", "--role", self.role, *options]
         environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, cwd=self.folder, env=environment, stderr=log)
@@ -210,6 +210,7 @@ def run_storm(impressions, faults, seed=0, safeguards=True, say=lambda text: Non
             node.process.terminate()
         storm.done["unclean_stops"] = sum(node.process.wait(60) != 0 for node in nodes)
         for node in (nodes[0], *nodes[3:]):
+            node.module = "streamer"
             node.start("--drain")
             assert node.process.wait(280) == 0, node.log.read_text()
 

@@ -10,6 +10,7 @@ from streamer.config import load_config
 from streamer.doctor.examination import examine
 from streamer.errors import StreamerError
 from streamer.kafka import topics
+from streamer.service import operations
 from streamer.service.runner import Service
 from streamer.service.status import read_status
 from tests.cluster.secured import PASSWORDS, SecuredBroker, documented_grants, documented_topics
@@ -63,6 +64,8 @@ def test_the_whole_loop_works_with_exactly_the_documented_rights(broker, secured
         assert 0 < scorer.score({"ad": 1}) < 1
         service.terminate()
         assert service.wait() == 0
+        operations.roll_back(config, scorer.version)
+        operations.resume(config)
         Service(config, drain=True).run()
         until(lambda: scorer.version == read_status(config)["version"])
     assert topics.extent(secured.admin, config.topic("snapshots"))[0] > 0, "old snapshots were not trimmed"

@@ -37,7 +37,10 @@ ANY_FEATURES = {"features": {"crosses": [["a", "b"]]}}
         ("positions", "Position", Position),
         ("state", "Header", state.Header),
         ("state", "RocksDB", store._Record),
-        *(("control", name, getattr(control, name)) for name in ("Live", "Struck", "Points", "Point", "Status")),
+        *(
+            ("control", name, getattr(control, name))
+            for name in ("Live", "Struck", "Points", "Point", "Status")
+        ),
     ],
 )
 def test_a_schema_lists_the_keys_that_are_written(page, heading, struct):
@@ -47,7 +50,9 @@ def test_a_schema_lists_the_keys_that_are_written(page, heading, struct):
 def test_the_schemas_describe_a_reject_and_every_reason():
     reject = json.loads(examples.encode_reject(Reject("topic", 0, 0, Problem.EMPTY)))
     assert keys("schemas/examples.md", "Rejects") == list(reject)
-    stated = {reason.strip("`"): meaning.lower() for reason, meaning in rows("schemas/events.md", "Limits")[2:]}
+    stated = {
+        reason.strip("`"): meaning.lower() for reason, meaning in rows("schemas/events.md", "Limits")[2:]
+    }
     assert stated == {problem.reason: problem.detail.lower() for problem in Problem if problem}
 
 
@@ -62,11 +67,15 @@ def test_every_configuration_key_is_documented():
 
 
 def test_the_stated_defaults_are_the_defaults():
-    stated = [row[:2] for row in rows("docs/configuration.md") if row[1].startswith("`") and row[0] != "`kafka`"]
+    stated = [
+        row[:2] for row in rows("docs/configuration.md") if row[1].startswith("`") and row[0] != "`kafka`"
+    ]
     settings = tomllib.loads("\n".join(f"{key.strip('`')} = {value.strip('`')}" for key, value in stated))
     settings["features"] |= ANY_FEATURES["features"]
     assert len(stated) > 25
-    assert msgspec.structs.asdict(parse_config(settings)) == msgspec.structs.asdict(parse_config(ANY_FEATURES))
+    assert msgspec.structs.asdict(parse_config(settings)) == msgspec.structs.asdict(
+        parse_config(ANY_FEATURES)
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -57,7 +57,7 @@ def test_the_tutorial_ends_in_a_scored_request(tmp_path):
 
 
 def test_a_log_is_evaluated_replayed_and_served_as_the_pages_say(tmp_path):
-    lines = [f"{i % 13},{i % 3},{int(i % 13 == 7 and i % 4 == 0 or i % 97 == 0)}\n" for i in range(5000)]
+    lines = [f"{i % 13},{i % 3},{int((i % 13 == 7 and i % 4 == 0) or i % 97 == 0)}\n" for i in range(5000)]
     (tmp_path / "log.csv").write_text("".join(["ad_id,position,click\n", *lines]))
     steps = [
         ("sh", "streamer broker --port 9092\n"),
@@ -71,10 +71,16 @@ def test_a_log_is_evaluated_replayed_and_served_as_the_pages_say(tmp_path):
 
 
 def test_generated_avito_files_run_through_kafka_to_a_scorer(tmp_path):
-    steps = [*blocks("docs/avito.md", "sh"), ("sh", "streamer status --json > status; echo {} | streamer score\n")]
+    steps = [
+        *blocks("docs/avito.md", "sh"),
+        ("sh", "streamer status --json > status; echo {} | streamer score\n"),
+    ]
     output = follow(tmp_path, steps)
     status = json.loads((tmp_path / "status").read_text())
-    assert f"Sent {status['examples']:,} synthetic impressions to impressions and {status['clicks']:,} " in output
+    assert (
+        f"Sent {status['examples']:,} synthetic impressions to avito.impressions and {status['clicks']:,} "
+        in output
+    )
     assert status["models"]["blend"]["ne"] < 0.95
     assert 0 < json.loads(output.splitlines()[-1])["blend"] < 0.1
 
@@ -83,5 +89,7 @@ def test_the_demo_learns_and_ranks(tmp_path):
     output = follow(tmp_path, [("sh", "streamer demo --seconds 8\n")])
     assert "synthetic" in output
     assert "Watch it live at http://127.0.0.1:" in output
-    assert float(re.findall(r"^ +[\d,]+ +[\d,]+ +\S+ +(\S+) ", output.partition("A scorer")[0], re.M)[-1]) < 0.95
+    assert (
+        float(re.findall(r"^ +[\d,]+ +[\d,]+ +\S+ +(\S+) ", output.partition("A scorer")[0], re.M)[-1]) < 0.95
+    )
     assert len(re.findall(r"^ *\d +\d+ +\S+ +\S+% +\S+ *$", output, re.MULTILINE)) == 6

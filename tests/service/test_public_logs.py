@@ -39,7 +39,13 @@ def test_ipinyous_two_logs_are_joined(pipeline, real_data, window, positives):
     [
         ("avazu.csv", {"label": "click"}, {"categorical": AVAZU.split()}, (9999, 1706), 0.935),
         ("criteo.tsv", {"label": "y", "columns": ("y", "I1..I13", "C1..C26")}, CRITEO, (10_000, 2182), 0.905),
-        ("talkingdata.csv", {"label": "is_attributed", "time": "click_time"}, TALKINGDATA, (100_000, 227), 0.65),
+        (
+            "talkingdata.csv",
+            {"label": "is_attributed", "time": "click_time"},
+            TALKINGDATA,
+            (100_000, 227),
+            0.65,
+        ),
     ],
 )
 def test_a_table_loses_no_row_and_its_scorer_agrees(
@@ -57,4 +63,4 @@ def test_a_table_loses_no_row_and_its_scorer_agrees(
     with Store(config) as store:
         store.load(learner := Learner(config))
     served, learned = np.array([json.loads(line)["blend"] for line in scored]), predict(learner, events)[:, 2]
-    assert np.abs(served / learned - 1).mean() < 0.02
+    assert np.abs(served / learned - 1).mean() < 0.01
