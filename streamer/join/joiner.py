@@ -169,12 +169,12 @@ class Joiner:
             self.waiting_for = "impressions"
             return Bound(-NEVER, NEVER, floor_ms)
         ripe_ms, arrival_ms = self.clicks.ripe(next_ms)
-        time_ms = self.guard.limit_ms(floor_ms, oldest_ms, min(ripe_ms, in_order_ms, newest_ms), now_ms)
-        if self.guard.holding:
-            self.waiting_for = "outage"
+        unread = any(not partition.progress.at_end for partition in self.clicks.behind(next_ms).values())
+        if unread and all(waiting.next_arrival_ms > arrival_ms for waiting in self.waiting.values()):
+            time_ms = -NEVER  # Nothing is ripe, and clicks that are still unread would look like an outage.
         else:
-            unread = any(not partition.progress.at_end for partition in self.clicks.behind(next_ms).values())
-            self.waiting_for = "clicks" if unread else "window"
+            time_ms = self.guard.limit_ms(floor_ms, oldest_ms, min(ripe_ms, in_order_ms, newest_ms), now_ms)
+        self.waiting_for = "outage" if self.guard.holding else "clicks" if unread else "window"
         return Bound(time_ms, arrival_ms, floor_ms)
 
     def _emit(self, taken: dict[int, Impressions], now_ms: int) -> None:
