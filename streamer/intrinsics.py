@@ -17,20 +17,27 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(array.data, [context.cast(builder, args[1], signature.args[1], types.intp)])
 
 
-def _loader(bits: int) -> Any:
-    def typed(typing_context: Any, data: Any, at: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            address = _address(context, builder, signature, args)
-            if context.enable_boundscheck:
-                array = context.make_array(signature.args[0])(context, builder, args[0])
-                last = builder.add(args[1], ir.Constant(args[1].type, bits // 8 - 1))
-                cgutils.do_boundscheck(context, builder, last, array.nitems, 0)
-            word = builder.load(builder.bitcast(address, ir.IntType(bits).as_pointer()), align=1)
-            return builder.zext(word, ir.IntType(64))
+def _load(typing_context: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args)
+        if context.enable_boundscheck:
+            array = context.make_array(signature.args[0])(context, builder, args[0])
+            for index in (args[1], builder.add(args[1], args[1].type(7))):
+                cgutils.do_boundscheck(context, builder, index, array.nitems, 0)
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
-        return types.uint64(data, types.intp), generate
+    return types.uint64(data, types.intp), generate
 
-    return intrinsic(typed)
+
+def _swap(typing_context: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda context, builder, signature, args: builder.bswap(args[0])
+
+
+def _zeros(typing_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.intp(types.uint64), generate
 
 
 def _copy(typing_context: Any, target: Any, to: Any, source: Any, start: Any, size: Any) -> Any:
@@ -56,8 +63,11 @@ def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
 
 
 #: `load64(data, at)`: the little-endian word at a byte position, aligned or not.
-load64: Callable[[U8, int], np.uint64] = _loader(64)
-load32: Callable[[U8, int], np.uint64] = _loader(32)
+load64: Callable[[U8, int], np.uint64] = intrinsic(_load)
+#: `swap_bytes(word)`: the word with its bytes in reverse order.
+swap_bytes: Callable[[np.uint64], np.uint64] = intrinsic(_swap)
+#: `trailing_zeros(word)`: how many of its lowest bits are 0. The word must not be.
+trailing_zeros: Callable[[np.uint64], int] = intrinsic(_zeros)
 #: `copy_bytes(target, to, source, start, size)`
 copy_bytes: Callable[[U8, int, U8, int, int], None] = intrinsic(_copy)
 #: `prefetch(array, flat_index)`: start loading an element of a contiguous array into the cache.

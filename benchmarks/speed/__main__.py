@@ -54,6 +54,22 @@ def service(rig: Rig, count: int, rounds: int) -> Checks:
     rig.delete_topics("events")
 
 
+def scale(rig: Rig, count: int, rounds: int) -> Checks:
+    short, long = Backlog(rig, "events-short", count * 4 // 10), Backlog(rig, "events-long", count * 4)
+    few, many, bare = take_turns(
+        rounds,
+        {
+            f"service on {count * 4 // 10:,}": short.service,
+            f"service on {count * 4:,}": long.service,
+            f"bare consume() of {count * 4:,}": long.bare,
+        },
+    )
+    yield faster("ten times the events", many, few, 0.9)
+    yield f"and {(more := many.memory_mb / few.memory_mb):.2f} times the memory", more < 1.5
+    yield faster("service against bare consume(), on the longer backlog", many, bare, 0.45)
+    rig.delete_topics("events")
+
+
 def joiner(rig: Rig, count: int, rounds: int) -> Checks:
     backlog = Backlog(rig, "events", count)
     short, ours, streams = take_turns(
@@ -99,7 +115,7 @@ def steady(rig: Rig, count: int, rounds: int) -> Checks:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (service, joiner, learner, replay, steady)}
+    parts = {part.__name__: part for part in (service, scale, joiner, learner, replay, steady)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--impressions", type=int, default=5_000_000)
     parser.add_argument("--rounds", type=int, default=3)

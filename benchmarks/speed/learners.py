@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,6 +17,7 @@ from benchmarks.accuracy.peers import VowpalWabbit, entropy
 from benchmarks.rig import Rig
 from benchmarks.speed.contenders import Run, require
 from benchmarks.traffic import FEATURES, Traffic
+from streamer.ahead import one_ahead
 from streamer.config import parse_config
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
@@ -29,11 +32,12 @@ from streamer.models.ftrl import pull, update_ftrl
 from streamer.models.links import sigmoid
 from streamer.models.state import N, Z
 from streamer.service.duties import Duties
-from streamer.service.learn_loop import LearnLoop
+from streamer.service.learn_loop import FETCH_BLOCKS, LearnLoop
 from streamer.service.publisher import Publisher
 from streamer.service.runner import Service
 
-_BLOCK = 3000
+#: About what a message of the examples topic holds.
+_BLOCK = 2500
 _FTRL = "--ftrl --ftrl_alpha 0.1 --ftrl_beta 1 --ignore m"
 
 
@@ -42,13 +46,15 @@ class Learners:
         self._count = count
         self._config = config = parse_config({"features": FEATURES})
         self._peer, extractor = VowpalWabbit(folder, config.features), Extractor(config.features)
-        self._blocks: list[Examples] = []
+        self._blocks: list[tuple[int, Block]] = []
         for stretch in Traffic(count, 1_430_000_000_000).stretches(20 * _BLOCK):
             examples = Examples(stretch.impressions(config.impressions), stretch.time_ms, stretch.labels)
             self._peer.add(extractor.extract(examples.events)[0], examples.labels)
-            self._blocks += (examples.slice(at, at + _BLOCK) for at in range(0, len(examples), _BLOCK))
+            block = Block(examples, "", np.zeros(len(examples), np.int32), stretch.numbers)
+            for rows in np.array_split(np.arange(len(block)), 20):
+                self._blocks.append((len(self._blocks), block.take(rows)))
         self._peer.ne(_FTRL)  # This pass reads text and writes the cache, which is faster.
-        self._entropy = entropy(np.concatenate([examples.labels for examples in self._blocks]))
+        self._entropy = entropy(np.concatenate([block.examples.labels for _, block in self._blocks]))
         self._learn(1), self._learn_ftrl(1)
 
     def vowpal_wabbit(self) -> Run:
@@ -65,9 +71,8 @@ class Learners:
         config = rig.configure("none", features={"bits": 24}, monitoring={"port": 0})
         topics.create_own_topics(rig.admin, config, ["examples"])
         writer, topic = Writer(config.kafka, "benchmark"), config.topic("examples")
-        for number, examples in enumerate(self._blocks * passes):
-            block = Block(examples, str(number), np.zeros(len(examples), np.int32), np.arange(len(examples)))
-            writer.commit(Outgoing(topic, value) for value in block.encode())
+        for number, (_, block) in product(range(passes), self._blocks):
+            writer.commit(Outgoing(topic, value) for value in replace(block, source_id=str(number)).encode())
         spent_s = Counter[str]()
         with ExitStack() as stack:
             for owner, name in (
@@ -84,16 +89,16 @@ class Learners:
         return (spent_s.total() - spent_s["turn"]) / spent_s["turn"]
 
     def _learn(self, blocks: int | None = None) -> float:
-        learner = Learner(self._config)
-        for examples in self._blocks[:blocks]:
-            learner.learn(examples)
+        learner, wanted = Learner(self._config), self._blocks[:blocks]
+        for start in range(0, len(wanted), FETCH_BLOCKS):
+            learner.learn_blocks(wanted[start : start + FETCH_BLOCKS])
         return learner.metrics.summary()["models"]["blend"]["ne"]
 
     def _learn_ftrl(self, blocks: int | None = None) -> float:
         extractor, table = Extractor(self._config.features), np.zeros((1 << self._config.features.bits, 2))
-        loss = 0.0
-        for examples in self._blocks[:blocks]:
-            features, _ = extractor.extract(examples.events)
+        loss, wanted = 0.0, [block.examples for _, block in self._blocks[:blocks]]
+        extracted = one_ahead(extractor.extract(examples.events)[0] for examples in wanted)
+        for examples, features in zip(wanted, extracted, strict=True):
             loss += _ftrl(table, features.bounds, features.hashes.view(np.int64), examples.labels)
         return loss / self._count / self._entropy
 

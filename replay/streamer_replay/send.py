@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from streamer.ahead import one_ahead
 from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
@@ -72,7 +73,7 @@ def _send(
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, disable=not progress, redirect_stdout=False) as bar:
         task = bar.add_task("Impressions", total=total)
-        for records in merged if speed is None else _paced(merged, speed):
+        for records in one_ahead(merged) if speed is None else _paced(merged, speed):
             if not impressions + clicks and records.time_ms[0] < replayed_ms - config.join.window:
                 _log.warning(
                     f"The topics hold an earlier replay up to {to_iso(replayed_ms)}, and this log starts at "

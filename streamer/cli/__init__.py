@@ -3,6 +3,8 @@
 Commands import the library inside their functions, so that `--help` does not wait for Numba.
 """
 
+import atexit
+import gc
 import os
 import sys
 
@@ -52,6 +54,12 @@ def _start() -> None:
 
 
 def main() -> None:
+    # Imports and Kafka messages make many objects that the collector tracks, and next to no cycles.
+    gc.set_threshold(100_000)
+    # Nothing multiplies large matrices, and OpenBLAS's threads would spin while a command starts.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Spares a last collection over all that Numba has loaded.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="streamer")
     except StreamerError as error:

@@ -18,16 +18,12 @@ def run(
     ] = False,
 ) -> None:
     """Run the service: join impressions with clicks, learn, and publish snapshots."""
-    import gc
-
     from streamer.config import load_config
     from streamer.service.runner import ROLES, Service
 
     service = Service(load_config(config_file), [each for each in ROLES if role in (None, each)], drain)
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: service.stop())
-    # Every Kafka message is an object that the collector tracks, though none is ever part of a cycle.
-    gc.set_threshold(100_000)
     service.run()
 
 

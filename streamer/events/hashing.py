@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from streamer.intrinsics import load32, load64
+from streamer.events.wire import little_endian
+from streamer.intrinsics import load64
 from streamer.kernels import U8, helper, inline, kernel
 
 _P1 = np.uint64(0x9E3779B185EBCA87)
@@ -41,6 +42,37 @@ def combine(seed: np.uint64, word: np.uint64) -> np.uint64:
     return _avalanche(_absorb(seed + _P5 + np.uint64(8), word))
 
 
+@inline
+def _pick(condition: bool, chosen: np.uint64, otherwise: np.uint64) -> np.uint64:
+    return otherwise ^ ((chosen ^ otherwise) & (_ZERO - np.uint64(condition)))
+
+
+@inline
+def _finish(state: np.uint64, rest: np.uint64, size: int) -> np.uint64:
+    """Take in the last 0 to 7 bytes. Lengths vary at random, so doing every step beats branching."""
+    half = size >= 4
+    state = _pick(half, _rotate(state ^ ((rest & np.uint64(0xFFFFFFFF)) * _P1), 23) * _P2 + _P3, state)
+    rest >>= np.uint64(32 * half)
+    for i in range(3):
+        byte = (rest >> np.uint64(8 * i)) & np.uint64(0xFF)
+        state = _pick(i < (size & 3), _rotate(state ^ (byte * _P5), 11) * _P1, state)
+    return _avalanche(state)
+
+
+@inline
+def hash_short(text: np.uint64, size: int) -> np.uint64:
+    """`hash_bytes` of up to 7 bytes, given as a little-endian word."""
+    return _finish(_P5 + np.uint64(size), text, size)
+
+
+@inline
+def hash_medium(data: U8, at: int, size: int) -> np.uint64:
+    """`hash_bytes` of up to 15 bytes."""
+    state, whole = _P5 + np.uint64(size), size & 8
+    state = _pick(whole != 0, _absorb(state, little_endian(data, at, whole)), state)
+    return _finish(state, little_endian(data, at + whole, size & 7), size & 7)
+
+
 @helper
 def hash_bytes(data: U8, at: int, size: int) -> np.uint64:
     """XXH64 with seed 0."""
@@ -59,13 +91,7 @@ def hash_bytes(data: U8, at: int, size: int) -> np.uint64:
     while at + 8 <= end:
         state = _absorb(state, load64(data, at))
         at += 8
-    if at + 4 <= end:
-        state = _rotate(state ^ (load32(data, at) * _P1), 23) * _P2 + _P3
-        at += 4
-    while at < end:
-        state = _rotate(state ^ (np.uint64(data[at]) * _P5), 11) * _P1
-        at += 1
-    return _avalanche(state)
+    return _finish(state, little_endian(data, at, end - at), end - at)
 
 
 def hash_text(text: str) -> int:

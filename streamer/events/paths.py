@@ -6,7 +6,7 @@ import numpy as np
 
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, MAX_ITEMS, Problem
 from streamer.events.values import SPELLING_END, spell
-from streamer.events.wire import BROKEN, LIST, MAP, TEXT, header
+from streamer.events.wire import BROKEN, LIST, MAP, TEXT, header, little_endian
 from streamer.kernels import I64, U8, helper, inline
 
 ABSENT = -1
@@ -14,7 +14,8 @@ ROOT = 0
 #: Stands for a map that leads to no wanted field.
 NOWHERE = -1
 _IN_LIST = -2
-_PARENT, _CHILD, _KEY_AT, _KEY_SIZE = range(4)
+#: An edge. Its head is the first 8 bytes of its key, which is all of most keys.
+_PARENT, _CHILD, _KEY_AT, _KEY_SIZE, _HEAD = range(5)
 
 
 class Paths:
@@ -36,13 +37,14 @@ class Paths:
         ]
         self._nodes = nodes
         self.keys = np.frombuffer(b"".join(key for _, _, key in edges), np.uint8)
-        self.edges = np.zeros((16 << len(edges).bit_length(), 4), np.int64)
+        self.edges = np.zeros((16 << len(edges).bit_length(), 5), np.int64)
         key_at = 0
         for parent, child, key in edges:
-            row = _home(parent, key, 0, len(key), len(self.edges) - 1)
+            head = int.from_bytes(key[:8].ljust(8, b"\0"), "little", signed=True)
+            row = _home(parent, head, len(key), len(self.edges) - 1)
             while self.edges[row, _CHILD]:
                 row = (row + 1) % len(self.edges)
-            self.edges[row] = parent, child, key_at, len(key)
+            self.edges[row] = parent, child, key_at, len(key), head
             key_at += len(key)
 
     def node(self, name: str) -> int:
@@ -58,25 +60,23 @@ def new_stack() -> I64:
 
 
 @inline
-def _home(parent: int, key: U8 | bytes, at: int, size: int, mask: int) -> int:
-    """Where an edge's search starts. Field names mostly differ in length or at an end."""
-    if size == 0:
-        return 0
-    return int(
-        (parent * 977 + size * 131 + key[at] * 37 + key[at + size // 2] * 11 + key[at + size - 1]) & mask
-    )
+def _home(parent: int, head: int, size: int, mask: int) -> int:
+    """Where an edge's search starts. It takes only bits that are the same with and without overflow."""
+    return (((head ^ (head >> 32) ^ (size * 131 + parent * 977)) * 0x9E3779B185EB) >> 32) & mask
 
 
 @inline
 def _follow(edges: I64, keys: U8, parent: int, key: U8, at: int, size: int) -> int:
-    row = _home(parent, key, at, size, len(edges) - 1)
-    while edges[row, _CHILD]:
-        if edges[row, _KEY_SIZE] == size and edges[row, _PARENT] == parent:
-            same, key_at = 0, edges[row, _KEY_AT]
-            while same < size and keys[key_at + same] == key[at + same]:
+    head = np.int64(little_endian(key, at, min(size, 8))).item()
+    row = _home(parent, head, size, len(edges) - 1)
+    while edges[np.uint64(row), _CHILD]:
+        edge = edges[np.uint64(row)]
+        if edge[_HEAD] == head and edge[_KEY_SIZE] == size and edge[_PARENT] == parent:
+            same = 8
+            while same < size and keys[edge[_KEY_AT] + same] == key[at + same]:
                 same += 1
-            if same == size:
-                return int(edges[row, _CHILD])
+            if same >= size:
+                return int(edge[_CHILD])
         row = (row + 1) & (len(edges) - 1)
     return NOWHERE
 

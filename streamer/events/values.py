@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamer.events.hashing import combine, hash_bytes
+from streamer.events.hashing import combine, hash_bytes, hash_medium, hash_short
 from streamer.events.wire import (
     BOOL,
     EXTENSION,
@@ -16,6 +16,7 @@ from streamer.events.wire import (
     read_float,
     read_signed,
 )
+from streamer.intrinsics import trailing_zeros
 from streamer.kernels import U8, helper, inline
 
 MISSING = np.uint64(0)
@@ -80,9 +81,31 @@ def spell(data: U8, kind: int, at: int, size: int, scratch: U8) -> int:
     return SPELLING_END
 
 
-@helper
+@inline
+def _hash_digits(number: np.uint64) -> np.uint64:
+    """For a number below 10^7. Its digits are cut apart side by side in one word: by fours, twos and ones."""
+    high = number // np.uint64(10_000)
+    fours = high | ((number - high * np.uint64(10_000)) << np.uint64(32))
+    high = ((fours * np.uint64(10_486)) >> np.uint64(20)) & np.uint64(0x0000007F0000007F)
+    twos = high | ((fours - high * np.uint64(100)) << np.uint64(16))
+    high = ((twos * np.uint64(103)) >> np.uint64(10)) & np.uint64(0x000F000F000F000F)
+    ones = high | ((twos - high * _TEN) << np.uint64(8))
+    zeros = trailing_zeros(ones | np.uint64(1 << 56)) // 8
+    return hash_short((ones | np.uint64(0x3030303030303030)) >> np.uint64(8 * zeros), 8 - zeros)
+
+
+@inline
 def hash_value(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uint64:
     """The hash of a scalar's text, so that 7, 7.0 and "7" are one value. Lists and maps are MISSING."""
+    if kind == TEXT and 0 < size < 16:
+        return hash_medium(data, at, size)
+    if kind == UNSIGNED and big_endian(data, at, size) < np.uint64(10**7):
+        return _hash_digits(big_endian(data, at, size))
+    return _hash_any(data, kind, at, size, scratch)
+
+
+@helper
+def _hash_any(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uint64:
     if kind in (TEXT, EXTENSION):
         return hash_bytes(data, at, size) if size else MISSING
     start = spell(data, kind, at, size, scratch)

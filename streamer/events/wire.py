@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamer.intrinsics import load64, swap_bytes
 from streamer.kernels import U8, helper, inline
 
 NIL, BOOL, UNSIGNED, SIGNED, FLOAT, TEXT, EXTENSION, LIST, MAP, BROKEN = range(10)
@@ -9,7 +10,7 @@ TIMESTAMP_TYPE = 0xFF
 
 
 def _formats() -> U8:
-    """For each first byte: the kind, the width of its length field, and the size besides that length."""
+    """For each first byte that `header` looks up: the kind, the width of its length, and the size besides."""
     formats = np.zeros((256, 3), np.uint8)
     formats[:, 0] = BROKEN
     formats[0xC0] = NIL, 0, 0
@@ -20,7 +21,7 @@ def _formats() -> U8:
     for i in range(5):
         formats[0xD4 + i] = EXTENSION, 0, 1 + 2**i
     for i in range(4):
-        formats[0xCC + i], formats[0xD0 + i] = (UNSIGNED, 0, 2**i), (SIGNED, 0, 2**i)
+        formats[0xD0 + i] = SIGNED, 0, 2**i
     for i in range(3):
         formats[0xC4 + i] = formats[0xD9 + i] = TEXT, 2**i, 0
         formats[0xC7 + i] = EXTENSION, 2**i, 1
@@ -33,11 +34,21 @@ _FORMATS = _formats()
 
 
 @inline
-def big_endian(data: U8, at: int, size: int) -> np.uint64:
+def little_endian(data: U8, at: int, size: int) -> np.uint64:
+    """Up to 8 bytes as a word. One load and a mask spare a loop whose length the processor cannot guess."""
+    if at + 8 <= len(data):
+        return load64(data, at) & (
+            ((np.uint64(1) << np.uint64(4 * size)) << np.uint64(4 * size)) - np.uint64(1)
+        )
     word = np.uint64(0)
     for i in range(size):
-        word = (word << np.uint64(8)) | np.uint64(data[at + i])
+        word |= np.uint64(data[at + i]) << np.uint64(8 * i)
     return word
+
+
+@inline
+def big_endian(data: U8, at: int, size: int) -> np.uint64:
+    return swap_bytes(little_endian(data, at, size)) >> np.uint64((64 - 8 * size) & 63)
 
 
 @helper
@@ -57,13 +68,16 @@ def header(data: U8, at: int, end: int) -> tuple[int, int, int]:
     """
     if at >= end:
         return BROKEN, at, 0
-    first = np.int64(data[at]).item()
-    if first < 0x80:
-        return UNSIGNED, at, 1
-    if first >= 0xE0:
-        return SIGNED, at, 1
+    first = np.int64(data[np.uint64(at)]).item()
     if 0xA0 <= first < 0xC0:
         return (TEXT if at + (first & 31) < end else BROKEN), at + 1, first & 31
+    # Unsigned numbers of every width share a branch, since one field's width changes from event to event.
+    wide = 0xCC <= first < 0xD0
+    if wide | (first < 0x80):
+        content, size = at + wide, 1 << (wide * (first & 3))
+        return (UNSIGNED if content + size <= end else BROKEN), content, size
+    if first >= 0xE0:
+        return SIGNED, at, 1
     kind, width, size = _FORMATS[first, 0] + 0, _FORMATS[first, 1] + 0, _FORMATS[first, 2] + 0
     content = at + 1 + width
     if content > end:

@@ -135,13 +135,14 @@ def _write_singles(recipes: I64, words: U64, magnitudes: F32, out: _Out, to: int
     """The common case of `_write_products`: every input has one value."""
     hashes, groups, out_magnitudes = out
     for group in range(len(recipes)):
-        source = recipes[group, _INPUTS]
-        feature, magnitude = combine(np.uint64(recipes[group, _SEED]), words[source]), magnitudes[source]
+        recipe, at = recipes[group], np.uint64(to + group)
+        source = np.uint64(recipe[_INPUTS])
+        feature, magnitude = combine(np.uint64(recipe[_SEED]), words[source]), magnitudes[source]
         column = _INPUTS + 1
-        while column < _INPUTS + recipes[group, _SIZE]:
-            feature, magnitude = combine(feature, words[recipes[group, column]]), np.float32(math.nan)
-            column += 1
-        hashes[to + group], groups[to + group], out_magnitudes[to + group] = feature, group, magnitude
+        while column < _INPUTS + recipe[_SIZE]:
+            source = np.uint64(recipe[np.uint64(column)])
+            feature, magnitude, column = combine(feature, words[source]), np.float32(math.nan), column + 1
+        hashes[at], groups[at], out_magnitudes[at] = feature, group, magnitude
 
 
 @kernel
@@ -171,18 +172,16 @@ def _extract(
         elif problem == Problem.NONE:
             values = 0
             for source in range(len(inputs)):
-                at, use = found[inputs[source, 0]], inputs[source, 1]
+                at, use = found[np.uint64(inputs[source, 0])], inputs[source, 1]
                 kind, content, size = (NIL, 0, 0) if at == ABSENT else header(data, at, len(data))
                 if kind >= LIST or (use == WORDS and kind != NIL):
                     values = append_values(data, at, use, characters, scratch, words, magnitudes, values)
                 elif values < len(words):
                     if use == NUMERIC:
-                        words[values], magnitudes[values] = bucket(read_number(data, kind, content, size))
+                        word, magnitude = bucket(read_number(data, kind, content, size))
                     else:
-                        words[values], magnitudes[values] = (
-                            hash_value(data, kind, content, size, scratch),
-                            math.nan,
-                        )
+                        word, magnitude = hash_value(data, kind, content, size, scratch), math.nan
+                    words[np.uint64(values)], magnitudes[np.uint64(values)] = word, magnitude
                     values += 1
                 starts[source + 1] = values
             count = len(recipes) if values == len(inputs) else _count_features(recipes, starts)

@@ -66,6 +66,7 @@ def _create(
         "client.id": "streamer",
         "log_level": 0,
         "error_cb": Complaints(),
+        "reconnect.backoff.ms": 20,
         "reconnect.backoff.max.ms": 2000,
     }
     try:

@@ -11,6 +11,7 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import from_json
 from streamer.join.records import Records
 from streamer.kafka.reader import offset_of, value_of
+from streamer.kernels import I64
 
 Transcode = Callable[[Sequence[bytes]], Sequence[bytes]]
 
@@ -47,9 +48,15 @@ def _records(run: list[Message], transcode: Transcode, now_ms: int) -> Records:
     offsets = np.arange(offset_of(run[0]), offset_of(run[0]) + len(run))
     if offsets[-1] != offset_of(run[-1]):
         offsets = np.fromiter(map(Message.offset, run), np.int64, len(run))
-    first_ms, last_ms = run[0].timestamp()[1], run[-1].timestamp()[1]
-    if 0 <= last_ms - first_ms <= _SAME_ARRIVAL_MS:
-        arrival_ms = np.full(len(run), last_ms)
-    else:
-        arrival_ms = np.array([stamp for _, stamp in map(Message.timestamp, run)])
+    arrival_ms = _stamps(run)
     return Records(events, offsets, np.where((arrival_ms < 0) | (arrival_ms > now_ms), now_ms, arrival_ms))
+
+
+def _stamps(run: list[Message]) -> I64:
+    """Asking a message for its stamp costs more than joining it, so ask as few as will do."""
+    for stride in (len(run), 16):
+        sample = [run[0], *run[stride - 1 : -1 : stride], run[-1]]
+        marks_ms = np.array([stamp for _, stamp in map(Message.timestamp, sample)])
+        if 0 <= np.diff(marks_ms).min() <= np.diff(marks_ms).max() <= _SAME_ARRIVAL_MS:
+            return np.repeat(marks_ms[1:], stride)[: len(run)]
+    return np.array([stamp for _, stamp in map(Message.timestamp, run)])

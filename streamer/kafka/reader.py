@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import filterfalse
 from typing import Self
 
@@ -28,6 +29,7 @@ class Reader:
         self._complaints = clients.Complaints()
         self._consumer = clients.consumer(properties, group, {"error_cb": self._complaints, **tuning})
         self._paused: set[int] = set()
+        self._looked_up = False
 
     def __enter__(self) -> Self:
         return self
@@ -53,6 +55,8 @@ class Reader:
     def read_from(self, offsets: Mapping[int, int]) -> None:
         """Replace what is being read."""
         self.pause_only(set())  # A pause would outlive the assignment.
+        if offsets:
+            self._look_up()
         self._consumer.assign(
             [TopicPartition(self.topic, number, offset) for number, offset in offsets.items()]
         )
@@ -103,8 +107,16 @@ class Reader:
 
     def extent(self, partition: int = 0, timeout_s: float = REQUEST_TIMEOUT_S) -> tuple[int, int]:
         """The first offset, and the committed end."""
+        self._look_up()
         first, end = self._consumer.get_watermark_offsets(TopicPartition(self.topic, partition), timeout_s)
         return first, end
+
+    def _look_up(self) -> None:
+        """Left alone, the client looks a new topic up at its next scan, up to a second later."""
+        if not self._looked_up:
+            self._looked_up = True
+            with suppress(KafkaException):
+                self._consumer.list_topics(self.topic, 0.5)
 
 
 def offset_of(message: Message) -> int:

@@ -1,5 +1,6 @@
 """Writes several messages, and a group's offsets, so that all or none of them count."""
 
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -38,6 +39,8 @@ class Writer:
         self._producer = clients.producer(
             {**defaults, **properties}, transactional_id=identity, enable_idempotence=True, acks="all"
         )
+        # Asked just after its first connection, the client would wait half a second to make the next.
+        time.sleep(0.03)
         self._producer.init_transactions(REQUEST_TIMEOUT_S)
         self._known_topics: set[str] = set()
 

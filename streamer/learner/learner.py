@@ -1,11 +1,12 @@
 """Learns blocks of examples, each once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from streamer.ahead import one_ahead
 from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.events.hashing import combine
@@ -24,6 +25,10 @@ from streamer.models.model import Model
 UNSTORED, UNPUBLISHED, TOUCHED = 0x01, 0x02, 0x80
 
 Span = tuple[int, int]
+#: Blocks, with their offsets in the examples topic.
+Run = Sequence[tuple[int, Block]]
+# After each kernel a learner must win the GIL back from the joiner, which costs too much for a single block.
+_RUN_EXAMPLES = 12_000
 
 
 class Journal(msgspec.Struct, kw_only=True):
@@ -56,6 +61,17 @@ class Journal(msgspec.Struct, kw_only=True):
 def fits(next_offset: int, obeyed: Sequence[Span], struck: Sequence[Span]) -> bool:
     """Whether a learner that came this far, leaving out `obeyed`, has learned nothing now struck out."""
     return all(span in obeyed or next_offset <= span[0] for span in struck)
+
+
+def _cut_runs(blocks: Run) -> Iterator[Run]:
+    start = count = 0
+    for stop, (_, block) in enumerate(blocks):
+        if count >= _RUN_EXAMPLES or block.examples.negatives != blocks[start][1].examples.negatives:
+            yield blocks[start:stop]
+            start, count = stop, 0
+        count += len(block)
+    if blocks:
+        yield blocks[start:]
 
 
 class Learner:
@@ -96,28 +112,23 @@ class Learner:
             if not count and group.kind != "cross"
         ]
 
-    def learn_blocks(self, blocks: Sequence[tuple[int, Block]]) -> list[tuple[int, Reject]]:
-        """Takes blocks with their offsets. Returns the refused examples, with their blocks' offsets."""
+    def learn_blocks(self, blocks: Run) -> list[tuple[int, Reject]]:
+        """Returns the refused examples, with their blocks' offsets."""
+        admitted = [(offset, block) for offset, whole in blocks if (block := self._admit(offset, whole))]
         rejects = []
-        for offset, whole in blocks:
-            if block := self._admit(offset, whole):
-                problems = self.learn(block.examples)
-                for i in np.flatnonzero(problems):
-                    where = int(block.partitions[i]), int(block.offsets[i]), int(problems[i])
+        for run, examples, features, problems in one_ahead(map(self._extract, _cut_runs(admitted))):
+            self._learn(examples, features, problems)
+            for offset, block in run if problems.any() else ():
+                own, problems = np.split(problems, [len(block)])
+                for i in np.flatnonzero(own):
+                    where = int(block.partitions[i]), int(block.offsets[i]), int(own[i])
                     rejects.append((offset, Reject(self.config.impressions.topic, *where)))
         return rejects
 
     def learn(self, examples: Examples) -> U8:
         """Predict, record the loss, and update. Returns each example's `Problem`."""
         features, problems = self.extractor.extract(examples.events)
-        if problems.any():
-            for problem in problems[problems != 0]:
-                self._pass_over(Problem(problem).reason, 1)
-            good = np.flatnonzero(problems == 0)
-            examples = examples.take(good)
-            features = features._replace(bounds=np.append(features.bounds[good], features.bounds[-1]))
-        if len(examples):
-            self._record(examples, features, self.model.learn(features, examples))
+        self._learn(examples, features, problems)
         return problems
 
     def changed_slots(self, bit: int) -> I64:
@@ -146,6 +157,20 @@ class Learner:
             self._pass_over("struck_out", len(block))
             return None
         return block
+
+    def _extract(self, run: Run) -> tuple[Run, Examples, Features, U8]:
+        examples = Examples.concatenate([block.examples for _, block in run])
+        return run, examples, *self.extractor.extract(examples.events)
+
+    def _learn(self, examples: Examples, features: Features, problems: U8) -> None:
+        if problems.any():
+            for problem in problems[problems != 0]:
+                self._pass_over(Problem(problem).reason, 1)
+            good = np.flatnonzero(problems == 0)
+            examples = examples.take(good)
+            features = features._replace(bounds=np.append(features.bounds[good], features.bounds[-1]))
+        if len(examples):
+            self._record(examples, features, self.model.learn(features, examples))
 
     def _record(self, examples: Examples, features: Features, predictions: F64) -> None:
         journal = self.journal

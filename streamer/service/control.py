@@ -143,7 +143,8 @@ class Control:
         """Take in everything that was committed before now, even behind someone's open transaction."""
         end = topics.end_offsets(self._admin, topics.look_up(self._admin, self._name))[0]
         deadline_s = time.monotonic() + 3 * REQUEST_TIMEOUT_S
-        while (self._next_offset or 0) < end:
+        # The last offset is a transaction's marker, or not yet committed. Only a slow empty fetch passes it.
+        while (self._next_offset or 0) < end - 1:
             if time.monotonic() > deadline_s:
                 raise timed_out(f"reading {self._name}")
             self.poll(0.1)

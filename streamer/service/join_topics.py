@@ -21,7 +21,8 @@ from streamer.kafka.transactions import Outgoing, Writer
 from streamer.service.clock import now_ms
 
 _SURVEY_TIMEOUT_S = 3.0
-_TUNING = {"max.partition.fetch.bytes": 1 << 20, "queued.max.messages.kbytes": 16 << 10}
+#: Every partition must have records waiting before any may leave, so they share this.
+_FETCH_BYTES = 4 << 20
 
 
 class Fetched(NamedTuple):
@@ -57,10 +58,13 @@ class JoinTopics(Protocol):
 
 class KafkaFeed(Reader):
     def __init__(self, config: Config, source: Source, admin: clients.AdminClient) -> None:
-        super().__init__(config.kafka, source.topic, config.join_group, _TUNING)
+        topic = topics.look_up(admin, source.topic)
+        each_bytes = min(max(_FETCH_BYTES // len(topic.partitions), 64 << 10), 1 << 20)
+        tuning = {"max.partition.fetch.bytes": each_bytes, "queued.max.messages.kbytes": 16 << 10}
+        super().__init__(config.kafka, source.topic, config.join_group, tuning)
         self._admin = admin
         self._transcode = transcoder(config, source)
-        self._id = topics.look_up(admin, source.topic).id
+        self._id = topic.id
 
     def fetch(self, count: int, timeout_s: float) -> Fetched:
         messages, ends = self.read(count, timeout_s)

@@ -26,7 +26,7 @@ from streamer.service.recovery import check_topic, recover
 
 GROWING = "--drain takes the examples topic as complete, but it is still growing. Stop the joiners first."
 
-_FETCH_BLOCKS = 16
+FETCH_BLOCKS = 48
 _WAIT_S = 0.1
 _SURVEY_MS = 1000
 _HEARTBEAT_MS = 10_000
@@ -153,7 +153,7 @@ class LearnLoop:
 
     def _learn(self) -> bool:
         """Returns whether the end of the topic was just reached."""
-        messages, ends = self._reader.read(_FETCH_BLOCKS, _WAIT_S)
+        messages, ends = self._reader.read(FETCH_BLOCKS, _WAIT_S)
         self._rejects += self.learner.learn_blocks(list(decode_blocks(messages)))
         if messages or ends:
             self._read_offset = max(ends.get(0, 0), *(offset_of(message) + 1 for message in messages), 0)
