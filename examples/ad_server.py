@@ -8,14 +8,15 @@ import json
 import sys
 from urllib.parse import parse_qsl
 from wsgiref.simple_server import make_server
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from streamer import Scorer
 
 ADS = [{"ad_id": 7, "bid": 0.50}, {"ad_id": 9, "bid": 0.80}, {"ad_id": 12, "bid": 0.35}]
 
 
-def ad_server(scorer):
-    def application(environ, start_response):
+def ad_server(scorer: Scorer) -> WSGIApplication:
+    def application(environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
         page = dict(parse_qsl(environ["QUERY_STRING"]))
         winners = scorer.rank(ADS, context=page, slots=2, reserve=0.05, explore=True)
         # A real server would now send each winner to the impressions topic, with these same fields.

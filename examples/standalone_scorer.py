@@ -12,12 +12,18 @@ import re
 import struct
 import sys
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgpack
 import xxhash
 import zstandard
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+
+Map = dict[str, Any]
+#: A value's word, and its magnitude if it is a number.
+Word = tuple[int, float | None]
 
 # ---- schemas/features.md
 
@@ -31,15 +37,15 @@ CLASSES = {
 FOLDS = {code: "".join(map(chr, folded)) for code, *folded in CHARACTERS["fold"]}
 
 
-def hashed(text):
+def hashed(text: str | bytes) -> int:
     return xxhash.xxh64_intdigest(text if isinstance(text, bytes) else text.encode())
 
 
-def combine(seed, word):
+def combine(seed: int, word: int) -> int:
     return xxhash.xxh64_intdigest(struct.pack("<Q", word), seed)
 
 
-def spelling(value):
+def spelling(value: object) -> str | bytes:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | bytes):
@@ -54,7 +60,7 @@ def spelling(value):
     return ""
 
 
-def category(value):
+def category(value: object) -> int:
     if text := spelling(value):
         return hashed(text)
     if isinstance(value, float) and not math.isnan(value):
@@ -62,8 +68,7 @@ def category(value):
     return 0
 
 
-def number(value):
-    """Its word and its magnitude."""
+def number(value: object) -> Word:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if isinstance(value, str) and re.fullmatch(r" *[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)? *", value, re.ASCII):
@@ -78,7 +83,7 @@ def number(value):
     return 2 * half_octave + (value < 0), struct.unpack("f", struct.pack("f", math.log2(size)))[0]
 
 
-def words(value):
+def words(value: object) -> Iterator[str]:
     text = spelling(value)
     text = text.decode(errors="replace") if isinstance(text, bytes) else text
     for kind, characters in itertools.groupby(text, CLASSES.get):
@@ -91,7 +96,7 @@ def words(value):
             yield from run
 
 
-def find(event, name):
+def find(event: object, name: str) -> Iterator[object]:
     """All values of a dotted name, in the event's order."""
     for key, value in event.items() if isinstance(event, dict) else ():
         key = spelling(key)
@@ -102,7 +107,7 @@ def find(event, name):
             yield from find(value, name[len(key) + 1 :])
 
 
-def values(event, name, kind):
+def values(event: Map, name: str, kind: str) -> list[Word]:
     """The field's words, each with its magnitude."""
     *_, value = None, *find(event, name)
     found = []
@@ -119,7 +124,7 @@ def values(event, name, kind):
     return sorted(found, key=lambda pair: (pair[0], pair[1] or 0)) or [(0, None)]
 
 
-def features(spec, event):
+def features(spec: Map, event: Map) -> Iterator[tuple[int, int, float | None]]:
     """Each feature's group, hash and magnitude."""
     kinds = ("categorical", "numeric", "text")
     groups = [(kind, [name]) for kind in kinds for name in sorted(spec.get(kind, []))]
@@ -140,11 +145,11 @@ def features(spec, event):
 # ---- schemas/scoring.md
 
 
-def clip(value, limit):
+def clip(value: float, limit: float) -> float:
     return max(-limit, min(value, limit))
 
 
-def score(model, event):
+def score(model: Map, event: Map) -> dict[str, float]:
     head, found = model["head"], list(features(model["features"], event))
     counts = Counter(feature % 2 ** head["bits"] for _, feature, _ in found)
     groups = {feature % 2 ** head["bits"]: group for group, feature, _ in reversed(found)}
@@ -183,12 +188,12 @@ def score(model, event):
 # ---- schemas/snapshots.md
 
 
-def records(planes, form):
+def records(planes: bytes, form: str) -> list[tuple[Any, ...]]:
     count = len(planes) // struct.calcsize(form)
     return [struct.unpack(form, planes[i::count]) for i in range(count)]
 
 
-def assemble(messages):
+def assemble(messages: Iterable[bytes]) -> Map | None:
     """The newest whole model among the topic's messages."""
     model, pieces = None, {}
     for chunk in map(msgpack.unpackb, messages):
@@ -214,7 +219,7 @@ def assemble(messages):
     return model
 
 
-def read_topic(servers, topic):
+def read_topic(servers: str, topic: str) -> Iterator[bytes]:
     consumer = Consumer(
         {
             "bootstrap.servers": servers,

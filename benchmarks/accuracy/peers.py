@@ -100,7 +100,7 @@ def _moments(features: Features, groups: int) -> F64:
 
 
 @njit
-def _put(text, at, characters):
+def _put(text: U8, at: int, characters: bytes) -> int:
     for character in characters:
         text[at] = character
         at += 1
@@ -108,7 +108,7 @@ def _put(text, at, characters):
 
 
 @njit
-def _put_number(text, at, number):
+def _put_number(text: U8, at: int, number: int) -> int:
     stop, rest = at + 1, number // 10
     while rest:
         stop, rest = stop + 1, rest // 10
@@ -118,7 +118,7 @@ def _put_number(text, at, number):
 
 
 @njit
-def _write(features, labels, slots, moments, text):
+def _write(features: Features, labels: U8, slots: int, moments: F64, text: U8) -> int:
     """Vowpal Wabbit takes a feature named by an integer as that slot."""
     at = 0
     for i in range(len(labels)):

@@ -11,6 +11,7 @@ from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
 from streamer.intrinsics import prefetch
+from streamer.kernels import F64, I64, U8
 from streamer.models.links import sigmoid, truncation
 from streamer.models.model import Model
 from streamer.models.parallel import ParallelTrainer
@@ -47,7 +48,7 @@ def two_workers(config: Config, batches: list[Examples]) -> tuple[float, float]:
 
 
 @njit(error_model="numpy")
-def _plain(table, bounds, slots, labels):
+def _plain(table: F64, bounds: I64, slots: I64, labels: U8) -> None:
     """The two papers' updates and nothing else: no tuning, blend, admission or shared slots."""
     alpha, prior = 0.1, 0.02
     for i in range(len(labels)):

@@ -62,6 +62,18 @@ def test_hashes_are_pinned_for_msgpack_json_and_python(vector):
     assert [feature for _, feature, _ in reference.features(VECTORS["features"], event)] == pinned
 
 
+def test_every_length_of_text_and_number_hashes_as_the_reference():
+    spec = {"categorical": ["x"]}
+    numbers = [10**power + step for power in range(19) for step in (-1, 0, 1)]
+    numbers += np.random.default_rng(0).integers(0, 10**7, 3000).tolist()
+    events = [{"x": value} for value in (*numbers, *("abcdefghijé"[size % 11 :] * 9 for size in range(11)))]
+    events += [{"x": "qwertyuiopasdfghjklzxcvbnm0123456789ABCDEFGH"[:size]} for size in range(45)]
+    expected = [feature for event in events for _, feature, _ in reference.features(spec, event)]
+    assert extract(spec, *map(msgpack.packb, events))[0].hashes.tolist() == expected
+    # A value at the very end of a buffer is read in another way.
+    assert [hashes(spec, event)[0] for event in events[-45:-25]] == expected[-45:-25]
+
+
 def test_hashes_are_the_same_in_another_process():
     code = "from tests.features.test_features import *; print(hashes(SPEC, {'a': 'Ёж', 'c': 'x 😀'}))"
     env = os.environ | {"PYTHONHASHSEED": "123"}

@@ -162,3 +162,13 @@ def test_clicks_that_all_come_ten_minutes_late_are_no_outage():
         world.send("clicks", clicks)
     world.drain()
     assert world.labels() == world.oracle()
+
+
+def test_clicks_that_are_still_unread_are_no_outage(caplog):
+    for seed in range(20):
+        world = World(seed)
+        for topic, events in zip(world.sent, traffic(YEAR_2015, 5000, SECOND, one_in=5), strict=True):
+            world.send(topic, events)
+        world.run(20 * SECOND, turns=100)
+        assert len(world.labels()) > 3000
+    assert "clicks have stopped" not in caplog.text
