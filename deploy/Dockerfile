@@ -18,7 +18,9 @@ RUN NUMBA_CACHE_DIR=/opt/streamer/kernels streamer compile \
  && chmod -R a+rX /opt/streamer
 
 FROM base
-RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/streamer streamer
+# The link takes the default state_dir to where this user may write.
+RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/streamer streamer \
+ && mkdir /etc/streamer && ln -s /var/lib/streamer /etc/streamer/state
 COPY --from=build /opt/streamer /opt/streamer
 USER 10001:10001
 # Mount streamer.toml here, and every command finds it.

@@ -46,6 +46,8 @@ class Follower(threading.Thread):
         self._cache_due_s = self._complain_s = 0.0
         #: What went wrong last, for the message of a subscriber that times out.
         self.trouble = "Kafka has not answered"
+        #: A whole model has come. After an install, making it ready takes a compilation.
+        self.loading = False
 
     def stop(self) -> None:
         self._stopping.set()
@@ -94,6 +96,7 @@ class Follower(threading.Thread):
         parcel = None
         try:
             if parcel := assembler.add(message):
+                self.loading = True
                 self._model = ServedModel.of(parcel, self._model)
                 if self._cache:
                     self._chain = [*self._chain, parcel] if parcel.label.parent else [parcel]
@@ -120,6 +123,7 @@ class Follower(threading.Thread):
         return describe(error)
 
     def _complain(self, trouble: str) -> None:
+        self.loading = False
         if time.monotonic() >= self._complain_s:
             self._complain_s = time.monotonic() + _COMPLAIN_S
             log.warning("cannot follow the snapshots for now", topic=self._reader.topic, cause=trouble)

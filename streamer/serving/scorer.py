@@ -17,6 +17,7 @@ from streamer.snapshots.files import read_parcels
 
 #: With a cached model at hand, this is how long Kafka has to offer a newer one.
 _CACHE_PATIENCE_S = 2.0
+_COMPILE_PATIENCE_S = 120.0
 
 log = get_logger(__name__)
 
@@ -88,6 +89,8 @@ class Scorer(Scoring):
 
     def wait(self, timeout: float) -> None:
         self._arrived.wait(min(timeout, _CACHE_PATIENCE_S) if self._model else timeout)
+        if self._model is None and self._follower and self._follower.loading:
+            self._arrived.wait(_COMPILE_PATIENCE_S)
         if self._model is None and self._follower and self._source:
             raise NoModelError(
                 f"no model from {self._source[0]!r} in {timeout:g} s: {self._follower.trouble}"
@@ -139,7 +142,9 @@ def _read_cache(path: Path, topic: str) -> ServedModel | None:
     try:
         cached_topic, parcels = read_parcels(path)
         if cached_topic == topic:
-            return ServedModel.of_chain(parcels)
+            model = ServedModel.of_chain(parcels)
+            model.score({})
+            return model
         log.warning("the cached model is from another topic", path=str(path), topic=cached_topic)
     except FileNotFoundError:
         pass

@@ -60,7 +60,6 @@ def test_a_log_is_evaluated_replayed_and_served_as_the_pages_say(tmp_path):
     lines = [f"{i % 13},{i % 3},{int((i % 13 == 7 and i % 4 == 0) or i % 97 == 0)}\n" for i in range(5000)]
     (tmp_path / "log.csv").write_text("".join(["ad_id,position,click\n", *lines]))
     steps = [
-        ("sh", "streamer broker --port 9092\n"),
         *blocks("docs/evaluation.md", "sh"),
         ("sh", "rm streamer.toml\n"),
         blocks("docs/replay.md", "sh")[0],
