@@ -134,19 +134,20 @@ def recovery(rig: Rig) -> Checks:
     with Scorer.follow(config.topic("snapshots"), config.kafka) as scorer, flowing(config, 5000, 600):
 
         def seconds_to_resume() -> float:
-            """Until a scorer has learned what became ripe after the kill."""
-            began_s, ripe = time.time(), (now_ms() - started_ms - config.join.window) * 5
-            until(lambda: scorer.model.label.examples > ripe)
+            """Until a scorer has caught up. A survivor's own partitions could pass for that at first."""
+            began_s, behind_ms = time.time(), config.join.window + config.join.grace + 2500
+            time.sleep(8)
+            until(lambda: scorer.model.label.examples > (now_ms() - started_ms - behind_ms) * 5)
             return time.time() - began_s
 
         started_ms = now_ms()
         with running(config, "run"):
             until(lambda: scorer.ready)
         with running(config, "run"):
-            yield f"kill -9 and restart: at work after {(s := seconds_to_resume()):.1f} s", s <= 20
+            yield f"kill -9 and restart: caught up after {(s := seconds_to_resume()):.1f} s", s <= 20
             with running(spare, "run"):
                 time.sleep(10)
-            yield f"kill -9 of one of two: at work after {(s := seconds_to_resume()):.1f} s", s <= 20
+            yield f"kill -9 of one of two: caught up after {(s := seconds_to_resume()):.1f} s", s <= 20
 
 
 if __name__ == "__main__":

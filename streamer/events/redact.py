@@ -8,9 +8,11 @@ from streamer.events.batch import Batch
 from streamer.events.limits import MAX_DEPTH
 from streamer.events.paths import NOWHERE, ROOT, Paths, child_of
 from streamer.events.values import SPELLING_END
-from streamer.events.wire import LIST, MAP, header, skip
+from streamer.events.wire import LIST, MAP, TEXT, header, skip
 from streamer.intrinsics import copy_bytes
 from streamer.kernels import I64, U8, Mask, inline, kernel
+
+_DOT = ord(".")
 
 
 class Redactor:
@@ -69,8 +71,14 @@ def _redact(
             if map_at >= 0:
                 kind, at, size = header(data, at, end)
                 child = child_of(edges, keys, node, data, kind, at, size, scratch)
+                goes = child != NOWHERE and dropped[child]
+                # The flat key "user.email" lies within "user".
+                for cut in range(size if kind == TEXT else 0):
+                    if data[at + cut] == _DOT:
+                        outer = child_of(edges, keys, node, data, kind, at, cut, scratch)
+                        goes |= outer != NOWHERE and dropped[outer]
                 at += size
-                if child != NOWHERE and dropped[child]:
+                if goes:
                     _count_down(out, map_at)
                     at = skip(data, at, end)
                     continue

@@ -33,7 +33,8 @@ class ClickPartition:
         # so no partition that was added meanwhile can hold older ones.
         self.progress.surveyed(end_offset, asked_ms)
         if len(self._last_ms) == _FRONTIER_CLICKS:
-            self.frontier_ms = int(self._last_ms.min())
+            # Clicks from a clock that is ahead do not show that their time has passed.
+            self.frontier_ms = min(int(self._last_ms.min()), asked_ms)
 
     def note(self, time_ms: I64, arrival_ms: I64, offsets: I64) -> I64:
         """Returns the offsets of clicks, these or earlier ones, that now prove to be from the future."""
@@ -120,14 +121,17 @@ class Clicks:
         # These must have been read to their end well after the impression arrived, and must also have had
         # a grace to catch up with every click up to the first one past its window.
         settled_ms = min(partition.progress.confirmed_ms for partition in behind.values()) - self._join.grace
-        newest_settled_ms, oldest_fresh_ms = self.table.split_by_arrival(settled_ms)
+        # Clicks with absurdly old times, such as 0, are no sign of a partition that is catching up.
+        newest_settled_ms, oldest_fresh_ms = self.table.split_by_arrival(
+            settled_ms, next_ms - self._join.late
+        )
         if oldest_fresh_ms != NEVER:
             time_ms = min(time_ms, min(newest_settled_ms, oldest_fresh_ms) - self._join.window - 1)
         return time_ms, settled_ms - self._join.window
 
     def oldest_fresh_ms(self, quiet_ms: int) -> int:
         """The oldest time among clicks that arrived within `quiet_ms` of the confirmed end, or after it."""
-        return self.table.split_by_arrival(self.confirmed_ms - quiet_ms)[1]
+        return self.table.split_by_arrival(self.confirmed_ms - quiet_ms, -NEVER)[1]
 
     def _passed_ms(self, partition: ClickPartition) -> int:
         if partition.progress.complete:

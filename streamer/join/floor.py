@@ -29,7 +29,9 @@ class Floor:
 
     def trail(self, example_ms: I64, oldest_waiting_ms: int, now_ms: int) -> None:
         """Follow the examples, though neither past a waiting impression nor into the future."""
-        self._last_ms = np.concatenate([self._last_ms, example_ms[-_TRAILED_EXAMPLES:]])[-_TRAILED_EXAMPLES:]
+        older = max(len(example_ms) - _TRAILED_EXAMPLES, 0)
+        newest_ms = np.sort(np.partition(example_ms, older)[older:])
+        self._last_ms = np.concatenate([self._last_ms, newest_ms])[-_TRAILED_EXAMPLES:]
         if len(self._last_ms) == _TRAILED_EXAMPLES:
             self._raise(min(int(self._last_ms.min()), oldest_waiting_ms, now_ms) - self._join.late, "late")
 

@@ -8,6 +8,8 @@ from streamer.kernels import I64, U8, inline, kernel
 
 WITNESSES = 128
 _FEWEST_WITNESSES = 3
+#: One host can fill the next 128 places by itself. What lies ahead of its arrival faces this many more.
+_MOST_WITNESSES = 256 * WITNESSES
 
 
 class Tolerance(NamedTuple):
@@ -19,15 +21,20 @@ class Tolerance(NamedTuple):
 
 
 @inline
-def _count_witnesses(time_ms: I64, problems: U8, suspect: int, limit_ms: int) -> tuple[int, int]:
-    """Of the next events: how many there are, and how many lie over the limit behind the suspect."""
+def _count_witnesses(time_ms: I64, problems: U8, suspect: int, limit_ms: int, most: int) -> tuple[int, int]:
+    """The next events vote, 128 at a time, until most of a round lie over the limit behind the suspect.
+
+    Returns how many voted, and how many of the last round lie behind.
+    """
     seen = behind = 0
     for i in range(suspect + 1, len(time_ms)):
         if not problems[i]:
             seen += 1
             behind += time_ms[suspect] - time_ms[i] > limit_ms
-            if seen == WITNESSES:
-                break
+            if seen % WITNESSES == 0:
+                if 2 * behind > WITNESSES or seen == most:
+                    break
+                behind = 0
     return seen, behind
 
 
@@ -48,13 +55,14 @@ def mark_future(
         unborn = time_ms[i] - arrival_ms[i] > tolerance.ahead_of_arrival_ms
         limit_ms = tolerance.ahead_of_arrival_ms if unborn else tolerance.ahead_ms
         if time_ms[i] - predecessor_ms > limit_ms:
-            seen, behind = _count_witnesses(time_ms, problems, i, limit_ms)
+            most = _MOST_WITNESSES if unborn else WITNESSES
+            seen, behind = _count_witnesses(time_ms, problems, i, limit_ms, most)
             if seen < WITNESSES and arrival_ms[i] > settled_ms:
                 return i, min(final, i), final_predecessor_ms
-            if 2 * behind > seen and (unborn or seen >= _FEWEST_WITNESSES):
+            if 2 * behind > min(seen, WITNESSES) and (unborn or seen >= _FEWEST_WITNESSES):
                 problems[i] = Problem.FUTURE_TIME.value
                 continue
-            if seen < WITNESSES:
+            if seen < most:
                 final = min(final, i)
         predecessor_ms = time_ms[i]
         if final == NEVER:

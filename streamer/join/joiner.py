@@ -203,7 +203,7 @@ class Joiner:
             ).encode()
             self.output_bytes += len(events.data)
         if len(time_ms := np.concatenate(labelled_ms)):
-            self.floor.trail(np.sort(time_ms), self._span()[0], now_ms)
+            self.floor.trail(time_ms, self._span()[0], now_ms)
             self.guard.left(time_ms, self.floor.time_ms)
 
     def _account(self, partition: int, part: Impressions) -> Mask:

@@ -28,6 +28,8 @@ class Position(msgspec.Struct, kw_only=True):
     #: Impressions that arrived by this time are skipped, because all clicks up to it were deleted.
     blind_ms: int = 0
     clicks_topic_id: str = ""
+    #: A checksum of the format, id and time that the clicks were read with.
+    clicks_reading: int = 0
     click_offsets: list[int] = []
     rate: ClickRate = msgspec.field(default_factory=ClickRate)
     #: Keys are "read", "examples", "positives", "rejected.malformed" and so on.

@@ -30,6 +30,27 @@ class Survey(NamedTuple):
     click_ends: dict[int, int]
 
 
+class Recovery:
+    """When Kafka has been away, producers still hold what they could not send. They get a grace for it."""
+
+    def __init__(self, grace_ms: int) -> None:
+        self._grace_ms, self._failed = grace_ms, False
+        self._answered_ms = self._trusted_ms = NEVER
+        self._doubt_until_ms = -NEVER
+
+    def failed(self) -> None:
+        self._failed = True
+
+    def cautious(self, survey: Survey) -> Survey:
+        """Until then, a survey confirms no more than the last one from before."""
+        if self._failed and survey.asked_ms - self._answered_ms > self._grace_ms:
+            self._doubt_until_ms = survey.asked_ms + self._grace_ms
+        self._failed, self._answered_ms = False, survey.asked_ms
+        if survey.asked_ms >= self._doubt_until_ms:
+            self._trusted_ms = survey.asked_ms
+        return survey._replace(asked_ms=self._trusted_ms)
+
+
 class Progress:
     """How much of a partition has been read. Silence proves nothing: only a survey confirms an end."""
 
@@ -74,9 +95,6 @@ class Progress:
         self.last_arrival_ms = int(arrival_ms[-1])
         self.reached(int(records.offsets[-1]) + 1)
         return arrival_ms
-
-    def idle_for(self, duration_ms: int) -> bool:
-        return self.last_arrival_ms is not None and self.confirmed_ms - self.last_arrival_ms >= duration_ms
 
 
 class Reject(NamedTuple):

@@ -1,9 +1,11 @@
 """Where a new assignment begins to read, given what was committed and what the topics still hold."""
 
+import json
+import zlib
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from streamer.config.schema import Join
+from streamer.config.schema import Config, Join
 from streamer.errors import ConfigError
 from streamer.events.times import to_ms
 from streamer.join.position import MAX_CLICK_PARTITIONS, Position
@@ -28,7 +30,7 @@ class Start(NamedTuple):
 
 
 def find_start(
-    join: Join,
+    config: Config,
     owned: Collection[int],
     committed: dict[int, Position],
     impressions: Extent,
@@ -36,6 +38,8 @@ def find_start(
     now_ms: int,
 ) -> Start:
     """`committed` holds the whole group's positions."""
+    join, source = config.join, config.clicks
+    reading = zlib.crc32(json.dumps([source.format, source.id_paths, source.time]).encode())
     if len(clicks.first_offsets) > MAX_CLICK_PARTITIONS:
         raise ConfigError(f"the click topic may have at most {MAX_CLICK_PARTITIONS} partitions")
     positions = {partition: committed[partition] for partition in owned if partition in committed}
@@ -47,6 +51,9 @@ def find_start(
         position.count("expired", max(first - position.next_offset, 0))
         position.next_offset = max(position.next_offset, first)
         position.reread_offset = max(position.reread_offset, first)
+        if position.clicks_reading not in (0, reading):
+            position.click_offsets = []  # What was passed over may be readable now.
+        position.clicks_reading = reading
         wanted.append(_click_offsets(join, position, clicks))
     lowest = {partition: min(offsets[partition] for offsets in wanted) for partition in clicks.first_offsets}
     return Start(

@@ -58,9 +58,9 @@ class ClickTable:
         index = self._latest, self._earlier
         return delay_ms, _match(self._rows, index, ids.view(np.int64), time_ms, early_ms, window_ms, delay_ms)
 
-    def split_by_arrival(self, arrival_ms: int) -> tuple[int, int]:
-        """The newest time among clicks that had arrived by then, and the oldest among the later ones."""
-        return _split_by_arrival(self._rows[: self._count], arrival_ms)
+    def split_by_arrival(self, arrival_ms: int, from_ms: int) -> tuple[int, int]:
+        """The newest time among clicks that had arrived by then, and the others' oldest from `from_ms`."""
+        return _split_by_arrival(self._rows[: self._count], arrival_ms, from_ms)
 
     def _rebuild(self, rows: I64) -> None:
         capacity = max(len(rows) * 3 // 2, _SMALLEST)
@@ -106,11 +106,11 @@ def _match(
 
 
 @kernel
-def _split_by_arrival(rows: I64, arrival_ms: int) -> tuple[int, int]:
+def _split_by_arrival(rows: I64, arrival_ms: int, from_ms: int) -> tuple[int, int]:
     newest_before_ms, oldest_after_ms = -NEVER, NEVER
     for row in range(len(rows)):
         if rows[row, _ARRIVAL] <= arrival_ms:
             newest_before_ms = max(newest_before_ms, rows[row, _TIME])
-        else:
+        elif rows[row, _TIME] >= from_ms:
             oldest_after_ms = min(oldest_after_ms, rows[row, _TIME])
     return newest_before_ms, oldest_after_ms

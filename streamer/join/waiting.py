@@ -63,6 +63,8 @@ class Waiting:
         self._parts: list[Impressions] = []
         self._predecessor_ms = -NEVER
         self._last_left_ms = -NEVER
+        #: No impression that needs a label has arrived since. Refused ones do not keep a partition's place.
+        self._useful_ms: int | None = None
         self._judged = self._final = 0
         self._span: tuple[int, int, int] | None = None
 
@@ -91,7 +93,7 @@ class Waiting:
 
     @property
     def lacks_witnesses(self) -> bool:
-        return self._judged == 0
+        return self._judged == 0 or (self._final == 0 and self.bytes <= _MOST_BYTES)
 
     def add(self, records: Records, keys: Keys) -> None:
         arrival_ms = self.progress.read(records)
@@ -136,7 +138,14 @@ class Waiting:
     def place_ms(self, floor_ms: int) -> int:
         """Other partitions may go up to this time without overtaking what is still to come here."""
         newest_ms = self.span(floor_ms)[2]
-        if self._judged == len(self) and self.progress.idle_for(self._grace_ms):
+        progress = self.progress
+        if newest_ms != -NEVER or self._useful_ms is None:
+            self._useful_ms = progress.last_arrival_ms
+        if (
+            self._judged == len(self)
+            and self._useful_ms is not None
+            and progress.confirmed_ms - self._useful_ms >= self._grace_ms
+        ):
             return NEVER
         return max(newest_ms, self._last_left_ms)
 

@@ -9,9 +9,9 @@ import numpy as np
 from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.join.joiner import Joiner
-from streamer.join.ledger import total_counts
-from streamer.join.rate import DELAY_EDGES_MS
-from streamer.join.records import NEVER, Survey
+from streamer.join.ledger import ledger, total_counts
+from streamer.join.rate import DELAY_EDGES_MS, ENOUGH_CLICKS
+from streamer.join.records import NEVER, Recovery, Survey
 from streamer.join.report import JoinReport, report_on
 from streamer.join.start import find_start
 from streamer.kafka.membership import Lease
@@ -42,13 +42,15 @@ class JoinLoop:
         self, config: Config, topics: JoinTopics, clock: Callable[[], int], drain: bool = False
     ) -> None:
         self._config, self._topics, self._clock, self._drain = config, topics, clock, drain
-        self._notices = Notices()
+        self._notices, self._recovery = Notices(), Recovery(config.join.grace)
         self._first_survey = topics.survey() if drain else None
         self._surveyed_ms = self._committed_ms = -NEVER
         self._lease: Lease | None = None
         self._joiner: Joiner | None = None
         self._paused: set[int] = set()
         self._unsurveyed_clicks = False
+        #: How many clicks have been rejected, if all have been. Otherwise below zero.
+        self._unusable = 0
         self._committed = ""
         self._counts = Counter[str]()
         self._delays = np.zeros(len(DELAY_EDGES_MS), np.int64)
@@ -57,11 +59,12 @@ class JoinLoop:
 
     def forget(self) -> None:
         self._lease = self._joiner = None
+        self._recovery.failed()
 
     def turn(self) -> None:
         lease = self._topics.lease(0 if self._joiner else _WAIT_S)
         if lease is not self._lease:
-            self.forget()
+            self._lease = self._joiner = None
             self._joiner = self._begin(lease)
             self._lease = lease
         joiner = self._joiner
@@ -76,6 +79,8 @@ class JoinLoop:
             self._survey(joiner)
         elif not fetched:
             return
+        if self._drain:
+            self._check_clicks(joiner)
         while joiner.output_bytes < _COMMIT_BYTES and joiner.step(self._clock()):
             pass
         self._notices.outage(joiner.guard.holding, self._clock())
@@ -92,6 +97,8 @@ class JoinLoop:
         if self._lease and self._joiner and self._joiner.has_output:
             self._commit(self._lease, self._joiner)
         self._notices.counted(Counter(), self._clock(), last_call=True)
+        if self.finished and self.report.counts["examples"] and not self._counts["positives"]:
+            log.warning("no impression had a click, so all are negatives", examples=self._counts["examples"])
 
     def _begin(self, lease: Lease | None) -> Joiner | None:
         topics = self._topics
@@ -102,8 +109,12 @@ class JoinLoop:
         topics.take_over(lease)
         committed = topics.committed()
         self._counts = total_counts(committed[number] for number in lease.partitions & committed.keys())
+        before = ledger(total_counts(committed.values()))["clicks"]
+        self._unusable = (
+            before["read"] if before["read"] == sum(before["rejected_by_reason"].values()) else -NEVER
+        )
         extents = topics.impressions.extent_of_topic(), topics.clicks.extent_of_topic()
-        start = find_start(self._config.join, lease.partitions, committed, *extents, self._clock())
+        start = find_start(self._config, lease.partitions, committed, *extents, self._clock())
         topics.impressions.read_from(
             {number: position.reread_offset for number, position in start.positions.items()}
         )
@@ -124,7 +135,9 @@ class JoinLoop:
                 min(_FETCH_RECORDS, config.join.max_clicks // 8), 0 if hungry else _WAIT_S
             )
             for number, records in clicks.records:
-                self._notices.refused(config.clicks, joiner.add_clicks(number, records), now_ms)
+                problems = joiner.add_clicks(number, records)
+                self._notices.refused(config.clicks, problems, now_ms)
+                self._unusable = self._unusable + len(problems) if problems.all() else -NEVER
                 self._unsurveyed_clicks = True
             for number, end in clicks.ends.items():
                 joiner.clicks.partitions[number].progress.reached(end)
@@ -154,7 +167,7 @@ class JoinLoop:
         for number in sorted(survey.click_ends.keys() - joiner.clicks.partitions.keys()):
             joiner.clicks.open(number, 0, lost=False)
             self._topics.clicks.also_read(number, 0)
-        joiner.surveyed(survey)
+        joiner.surveyed(self._recovery.cautious(survey))
         self._surveyed_ms, self._unsurveyed_clicks = self._clock(), False
         self.report = report_on(joiner, self._config.join, self.report, self._clock())
 
@@ -167,6 +180,18 @@ class JoinLoop:
                 "Stop their producers, or run without --drain."
             )
         return survey
+
+    def _check_clicks(self, joiner: Joiner) -> None:
+        """A live joiner would hold, but a drain cannot wait."""
+        if (
+            joiner.clicks.confirmed_ms == NEVER
+            and not len(joiner.clicks.table)
+            and self._unusable >= ENOUGH_CLICKS
+        ):
+            raise StreamerError(
+                f"no click in {self._config.clicks.topic!r} can be read, so every impression would be "
+                "a negative. Check format, id and time under [clicks]; `streamer doctor` names the fault."
+            )
 
     def _commit(self, lease: Lease, joiner: Joiner) -> None:
         while (

@@ -92,6 +92,7 @@ class LearnLoop:
             self._begin()
         else:
             journal.struck = struck
+        self._obey_resume()
         self._follow(self._membership.poll())
         caught_up = self._learn()
         draining = self._complete is not None
@@ -135,6 +136,13 @@ class LearnLoop:
             self._store.save(learner, afresh=True)
         self._reader.read_from({0: learner.journal.next_offset})
         self._read_offset = learner.journal.next_offset
+
+    def _obey_resume(self) -> None:
+        """A standby does so at once too. Left until a takeover, it would open the gate to a later fault."""
+        journal, live = self.learner.journal, self._control.get(Live)
+        if live and live.resumes != journal.resumes:
+            journal.resumes = live.resumes
+            journal.gate.accept()
 
     def _follow(self, lease: Lease | None) -> None:
         active = lease is not None and bool(lease.partitions)

@@ -60,7 +60,7 @@ class Publisher:
 
     def publish(self, now_ms: int) -> None:
         """Send a snapshot, if this model is live, has news and passes the gate."""
-        self._consult_gate(now_ms)
+        self._object(self._learner.journal.gate.objection(now_ms, self._config.gate.patience))
         seat = self._take_seat() if self._learner.examples else None
         if seat is None or not self._has_news(seat.last):
             return
@@ -96,13 +96,6 @@ class Publisher:
                 bytes=len(parcel.data),
             )
             self._trim(parcel.label)
-
-    def _consult_gate(self, now_ms: int) -> None:
-        journal, live = self._learner.journal, self._control.get(Live)
-        if live and live.resumes != journal.resumes:
-            journal.resumes = live.resumes
-            journal.gate.accept()
-        self._object(journal.gate.objection(now_ms, self._config.gate.patience))
 
     def _object(self, objection: str) -> None:
         if objection and not self.objection:

@@ -7,6 +7,8 @@ import weakref
 from pathlib import Path
 from typing import Self
 
+from numba.core.compiler_lock import global_compiler_lock
+
 from streamer.errors import FormatError, StreamerError
 from streamer.kafka.clients import Properties
 from streamer.logs import get_logger
@@ -159,10 +161,16 @@ _inherited: list[Follower | None] = []
 
 
 def _follow_in_child() -> None:
+    global_compiler_lock.release()
     for scorer in list(_following):
         _inherited.append(scorer._follower)
         scorer._arrived = threading.Event()
         scorer._start()
 
 
-os.register_at_fork(after_in_child=_follow_in_child)
+# A child could never take Numba's lock if a follower, which is not forked with it, were loading a kernel.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=_follow_in_child,
+)

@@ -149,12 +149,16 @@ def without(value, names):
     inner = {
         key: [name.removeprefix(f"{key}.") for name in names if name.startswith(f"{key}.")] for key in value
     }
-    return {key: without(item, inner[key]) for key, item in value.items() if str(key) not in names}
+    kept = [key for key in value if not any(f"{key}.".startswith(f"{name}.") for name in names)]
+    return {key: without(value[key], inner[key]) for key in kept}
 
 
 @given(st.lists(EVENTS, max_size=3), st.integers(0, 300))
 def test_dropped_fields_are_gone_and_the_rest_is_as_it_was(events, padding):
-    events = [{**event, **{f"pad{i}": i for i in range(padding)}} for event in events]
+    events = [
+        {**event, "a.z": 1, "b.c.z": 2, "ab.z": 3, **{f"pad{i}": i for i in range(padding)}}
+        for event in events
+    ]
     names = ["a", "b.c", "c.a.b"]
     redacted = Redactor(names).redact(Batch.of(list(map(msgpack.packb, events))))
     assert [repr(to_python(raw)) for raw in redacted] == [repr(without(event, names)) for event in events]

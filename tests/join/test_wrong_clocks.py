@@ -1,12 +1,11 @@
 import pytest
 
-from tests.simulation.world import DAY, HOUR, NOW, SECOND, YEAR_2015, World, traffic
+from tests.simulation.world import DAY, HOUR, MINUTE, NOW, SECOND, YEAR_2015, World, traffic
 
 
-@pytest.mark.parametrize("burst", [1, 50])
 @pytest.mark.parametrize("ahead_ms", [DAY, 365 * DAY])
 @pytest.mark.parametrize("topic", ["impressions", "clicks"])
-@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize(("live", "burst"), [(True, 1), (True, 50), (True, 300), (False, 1), (False, 50)])
 def test_events_from_the_future_are_counted_and_change_nothing_else(live, topic, ahead_ms, burst):
     world = World(impressions=1, clicks=1)
     start_ms = NOW if live else YEAR_2015
@@ -50,3 +49,20 @@ def test_a_long_run_of_future_times_does_not_lift_the_floor_over_live_traffic():
         world.send("clicks", clicks)
         world.run(HOUR)
     assert world.labels() == world.oracle()
+
+
+def test_clicks_from_the_future_release_no_impression_early():
+    world = World(clicks=1)
+    world.live(*traffic(NOW, 1200, SECOND, one_in=3, delay_ms=14 * MINUTE))
+    world.send("clicks", [{"id": i, "time": NOW + 2 * HOUR} for i in range(100)], lambda _: NOW + 5 * MINUTE)
+    world.run(HOUR)
+    assert world.labels() == world.oracle()
+
+
+def test_clicks_with_the_time_zero_hold_nothing_up():
+    world = World()
+    world.live(*traffic(NOW, 3000, SECOND, one_in=5))
+    world.send("clicks", [{"id": i, "time": 0} for i in range(400)], lambda click: NOW + click["id"] * 10_000)
+    world.run(HOUR)
+    assert len(world.labels()) > 2000
+    assert world.labels().items() <= world.oracle().items()

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from contextlib import ExitStack
 
 import msgspec
 import pytest
@@ -182,6 +183,22 @@ def test_resume_lets_a_held_model_through(pipeline):
     held = learn(pipeline, FLOOD)
     operations.resume(pipeline.config)
     assert learn(pipeline)["version"] > held["version"]
+
+
+def test_an_old_resume_does_not_open_the_gate_of_a_standby_that_takes_over(pipeline, tmp_path):
+    good = learn(pipeline, *BLOCKS[:2])
+    operations.resume(pipeline.config)
+    with ExitStack() as first:
+        active = first.enter_context(pipeline.serving("learn"))
+        until(lambda: active.learn and active.learn.report.active)
+        with pipeline.serving("learn", state_dir=tmp_path / "second") as second:
+            until(lambda: second.learn and second.learn.report.status)
+            send_blocks(pipeline, BLOCKS[2], block(2000, first=6000, clicked=1))
+            until(lambda: second.learn.learner.examples == 8000)
+            (active if active.learn.report.active else second).stop()
+            until(lambda: any(each.learn.report.status.gate for each in (active, second)))
+            time.sleep(2)
+    assert learn(pipeline)["version"] == good["version"]
 
 
 def test_a_recreated_examples_topic_is_named_and_the_model_can_be_detached(pipeline):
