@@ -22,7 +22,7 @@ from streamer.service.join_topics import JoinTopics
 _FETCH_RECORDS = 10_000
 _WAIT_S = 0.1
 _COMMIT_MS = 200
-_COMMIT_BYTES = 8 << 20
+_COMMIT_BYTES = 16 << 20
 _IDLE_COMMIT_MS = 5000
 _SURVEY_MS = 250
 _EAGER_SURVEY_MS = 50

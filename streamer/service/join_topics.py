@@ -22,7 +22,7 @@ from streamer.service.clock import now_ms
 
 _SURVEY_TIMEOUT_S = 3.0
 #: Every partition must have records waiting before any may leave, so they share this.
-_FETCH_BYTES = 2 << 20
+_FETCH_BYTES = 4 << 20
 
 
 class Fetched(NamedTuple):
@@ -60,7 +60,7 @@ class KafkaFeed(Reader):
     def __init__(self, config: Config, source: Source, admin: clients.AdminClient) -> None:
         topic = topics.look_up(admin, source.topic)
         each_bytes = min(max(_FETCH_BYTES // len(topic.partitions), 64 << 10), 1 << 20)
-        tuning = {"max.partition.fetch.bytes": each_bytes, "queued.max.messages.kbytes": 6 << 10}
+        tuning = {"max.partition.fetch.bytes": each_bytes, "queued.max.messages.kbytes": 16 << 10}
         super().__init__(config.kafka, source.topic, config.join_group, tuning)
         self._admin = admin
         self._transcode = transcoder(config, source)
