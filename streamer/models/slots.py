@@ -18,7 +18,9 @@ def first_in_slot(hashes: U64, start: int, j: int, mask: np.int64, marks: I32) -
     slot = np.int64(hashes[j]) & mask
     mark = np.uint64(slot & (_MARKS - 1))
     earlier = start + marks[mark]
-    if earlier < j and np.int64(hashes[np.uint64(earlier)]) & mask & (_MARKS - 1) == np.int64(mark):
+    marked = np.int64(hashes[np.uint64(min(earlier, j))]) & mask & (_MARKS - 1)
+    # Stale marks make either test a coin toss, while both together hardly ever hold.
+    if (marked ^ np.int64(mark)) | (earlier >= j) == 0:
         for i in range(earlier, j):
             if np.int64(hashes[i]) & mask == slot:
                 return i
