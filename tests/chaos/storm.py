@@ -112,7 +112,9 @@ class Storm:
             del self.frozen[node]
         for node in self.nodes:
             if node.process.poll() is not None:
-                self.done["unasked_exits"] += 1
+                # A start that finds no broker ends with that message, as it should.
+                refused = not node.working and "error: cannot reach Kafka" in node.log.read_text()
+                self.done["starts_without_a_broker" if refused else "unasked_exits"] += 1
                 self.say(node.log.read_text()[-2000:])
                 node.start()
 
