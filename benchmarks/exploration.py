@@ -20,9 +20,12 @@ from streamer.learner.learner import Learner
 from streamer.serving.model import ServedModel
 from streamer.snapshots.chunks import Label, Parcel
 
-SEEDS = 10
-#: Student's t for 95%, with 9 degrees of freedom.
-T = 2.262
+#: One lucky ad can decide a run, so it takes many to tell.
+SEEDS = 60
+#: Student's t for 95%, with 59 degrees of freedom.
+T = 2.001
+#: One ranking answers this many requests, which makes a run that much quicker.
+REUSED = 5
 ROUNDS, REQUESTS = 300, 200
 #: Every fourth round a new ad replaces the oldest. Each request may show any of some of them.
 ADS, CANDIDATES = 40, 20
@@ -40,10 +43,10 @@ def clicks_earned(seed: int, explore: bool) -> int:
     for round_ in range(ROUNDS):
         model = ServedModel.of(Parcel.wrap(label, exporter.snapshot(full=True).encode(exact=False)))
         shown = []
-        for site in world.integers(0, 5, REQUESTS).tolist():
+        for site in world.integers(0, 5, REQUESTS // REUSED).tolist():
             ads = [{"ad": round_ // 4 + ad, "bid": 1} for ad in world.permutation(ADS)[:CANDIDATES].tolist()]
             (winner,) = model.rank(ads, {"site": site}, explore=explore, seed=draws)
-            shown.append({"ad": winner.candidate["ad"], "site": site})
+            shown += [{"ad": winner.candidate["ad"], "site": site}] * REUSED
         log_odds = np.array([appeal[event["ad"]] + site_effects[event["site"]] for event in shown])
         labels = (world.logistic(size=REQUESTS) < log_odds).astype(np.uint8)
         learner.learn(
