@@ -17,7 +17,6 @@ from benchmarks.accuracy.peers import VowpalWabbit, entropy
 from benchmarks.rig import Rig
 from benchmarks.speed.contenders import Run, require
 from benchmarks.traffic import FEATURES, Traffic
-from streamer.ahead import one_ahead
 from streamer.config import parse_config
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
@@ -35,6 +34,7 @@ from streamer.service.duties import Duties
 from streamer.service.learn_loop import FETCH_BLOCKS, LearnLoop
 from streamer.service.publisher import Publisher
 from streamer.service.runner import Service
+from streamer.threads import one_ahead
 
 #: About what a message of the examples topic holds.
 _BLOCK = 2500

@@ -10,13 +10,13 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from streamer.ahead import one_ahead
 from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.events.times import to_iso
 from streamer.kafka.clients import producer
 from streamer.logs import get_logger
+from streamer.threads import one_ahead
 from streamer_replay.log import Events, Rows
 from streamer_replay.records import Records, merge_logs, merge_rows
 from streamer_replay.topics import MARK, prepare_topics

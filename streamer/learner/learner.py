@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamer.ahead import one_ahead
 from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.events.hashing import combine
@@ -20,6 +19,7 @@ from streamer.learner.gate import Gate
 from streamer.learner.slices import Slices
 from streamer.models.metrics import Metrics
 from streamer.models.model import Model
+from streamer.threads import one_ahead
 
 #: Bits of `Model.changed`. Nothing clears TOUCHED.
 UNSTORED, UNPUBLISHED, TOUCHED = 0x01, 0x02, 0x80

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
+from confluent_kafka import KafkaException
 
 from streamer.config import Config
 from streamer.errors import StreamerError
@@ -15,12 +18,15 @@ from streamer.join.records import NEVER, Recovery, Survey
 from streamer.join.report import JoinReport, report_on
 from streamer.join.start import find_start
 from streamer.kafka.membership import Lease
+from streamer.kernels import I64
 from streamer.logs import get_logger
 from streamer.service.join_notices import Notices
 from streamer.service.join_topics import JoinTopics
 
 _FETCH_RECORDS = 10_000
 _WAIT_S = 0.1
+#: A step costs much the same for few records as for many. In a backlog it waits for these, a partition.
+_STEP_RECORDS, _MOST_STEP_RECORDS = 5000, 100_000
 _COMMIT_MS = 200
 _COMMIT_BYTES = 16 << 20
 _IDLE_COMMIT_MS = 5000
@@ -52,6 +58,9 @@ class JoinLoop:
         #: How many clicks have been rejected, if all have been. Otherwise below zero.
         self._unusable = 0
         self._committed = ""
+        #: The transaction under way, with the counts and delays that hold once it has succeeded.
+        self._sending: tuple[Future[None], Counter[str], I64] | None = None
+        self._unstepped = 0
         self._counts = Counter[str]()
         self._delays = np.zeros(len(DELAY_EDGES_MS), np.int64)
         self.report = JoinReport(moved_ms=clock())
@@ -60,9 +69,13 @@ class JoinLoop:
     def forget(self) -> None:
         self._lease = self._joiner = None
         self._recovery.failed()
+        with suppress(KafkaException):
+            self._confirm()
 
     def turn(self) -> None:
         lease = self._topics.lease(0 if self._joiner else _WAIT_S)
+        if self._sending and (self._sending[0].done() or lease is not self._lease):
+            self._confirm()
         if lease is not self._lease:
             self._lease = self._joiner = None
             self._joiner = self._begin(lease)
@@ -72,13 +85,17 @@ class JoinLoop:
             self.report = self.report.without_partitions(self._clock() if lease else None)
             self.finished = self._drain and lease is not None and self._group_is_drained()
             return
+        before = self._unstepped
         fetched = self._fetch(joiner)
         since_ms = self._clock() - self._surveyed_ms
         blocked = self._unsurveyed_clicks and joiner.waiting_for in ("clicks", "window") and fetched
         if since_ms >= (_EAGER_SURVEY_MS if blocked else _SURVEY_MS):
             self._survey(joiner)
-        elif not fetched:
+        elif not (fetched or self._unstepped):
             return
+        if self._unstepped > before and self._reads_on(joiner):
+            return
+        self._unstepped = 0
         if self._drain:
             self._check_clicks(joiner)
         while joiner.output_bytes < _COMMIT_BYTES and joiner.step(self._clock()):
@@ -90,12 +107,15 @@ class JoinLoop:
             _COMMIT_MS if drained or joiner.has_output else _IDLE_COMMIT_MS
         ):
             self._commit(lease, joiner)
-            self.finished = drained and self._group_is_drained()
+            if drained:
+                self._confirm()
+                self.finished = self._group_is_drained()
 
     def finish(self) -> None:
         """Commit what is ready, before stopping."""
         if self._lease and self._joiner and self._joiner.has_output:
             self._commit(self._lease, self._joiner)
+        self._confirm()
         self._notices.counted(Counter(), self._clock(), last_call=True)
         if self.finished and self.report.counts["examples"] and not self._counts["positives"]:
             log.warning("no impression had a click, so all are negatives", examples=self._counts["examples"])
@@ -149,6 +169,7 @@ class JoinLoop:
         impressions = topics.impressions.fetch(_FETCH_RECORDS, 0 if got_clicks else _WAIT_S)
         for number, records in impressions.records:
             self._notices.refused(config.impressions, joiner.add_impressions(number, records), now_ms)
+            self._unstepped += len(records.offsets)
         for number, end in impressions.ends.items():
             joiner.waiting[number].progress.reached(end)
         return got_clicks or bool(impressions.records or impressions.ends)
@@ -161,6 +182,10 @@ class JoinLoop:
         self._paused -= set(hungry)
         self._topics.impressions.pause_only(self._paused)
         return hungry
+
+    def _reads_on(self, joiner: Joiner) -> bool:
+        backlog = any(not waiting.progress.at_end for waiting in joiner.waiting.values())
+        return backlog and self._unstepped < min(_STEP_RECORDS * len(joiner.waiting), _MOST_STEP_RECORDS)
 
     def _survey(self, joiner: Joiner) -> None:
         survey = self._checked_survey()
@@ -198,16 +223,24 @@ class JoinLoop:
             self._first_survey and self._checked_survey().asked_ms - self._first_survey.asked_ms < _STILL_MS
         ):
             self._topics.lease(_WAIT_S)
+        self._confirm()
         output = joiner.flush()
         summary = repr(output.positions)
         if summary != self._committed:
-            self._topics.commit(lease, output)
+            counts = total_counts(output.positions.values())
+            self._sending = self._topics.commit(lease, output), counts, joiner.delays.copy()
         self._committed, self._committed_ms = summary, self._clock()
-        counts = total_counts(output.positions.values())
-        self._notices.counted(counts - self._counts, self._committed_ms)
+
+    def _confirm(self) -> None:
+        """Wait for the transaction under way. The joiner works on meanwhile, and is dropped if it fails."""
+        if self._sending is None:
+            return
+        (sent, counts, delays), self._sending = self._sending, None
+        sent.result()
+        self._notices.counted(counts - self._counts, self._clock())
         self.report.counts = self.report.counts + (counts - self._counts)
-        self.report.delays = self.report.delays + joiner.delays - self._delays
-        self._counts, self._delays = counts, joiner.delays.copy()
+        self.report.delays = self.report.delays + delays - self._delays
+        self._counts, self._delays = counts, delays
 
     def _group_is_drained(self) -> bool:
         """Other joiners' partitions count too: one that is killed leaves its work to this one."""

@@ -1,6 +1,7 @@
 """What the join loop needs from Kafka."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ from streamer.kafka.probe import count_impressions
 from streamer.kafka.reader import Reader
 from streamer.kafka.transactions import Outgoing, Writer
 from streamer.service.clock import now_ms
+from streamer.threads import in_thread
 
 _SURVEY_TIMEOUT_S = 3.0
 #: Every partition must have records waiting before any may leave, so they share this.
@@ -53,7 +55,8 @@ class JoinTopics(Protocol):
     def committed(self) -> dict[int, Position]: ...
     def survey(self) -> Survey: ...
     def count_impressions(self, lease: Lease, after_ms: int, before_ms: int, enough: int) -> int: ...
-    def commit(self, lease: Lease, output: Output) -> None: ...
+    def commit(self, lease: Lease, output: Output) -> Future[None]:
+        """Begin a transaction. No other may begin until this one has ended."""
 
 
 class KafkaFeed(Reader):
@@ -120,13 +123,13 @@ class KafkaJoinTopics:
     def count_impressions(self, lease: Lease, after_ms: int, before_ms: int, enough: int) -> int:
         return count_impressions(self._config, lease.partitions, after_ms, before_ms, enough)
 
-    def commit(self, lease: Lease, output: Output) -> None:
+    def commit(self, lease: Lease, output: Output) -> Future[None]:
         assert self._writer is not None
         offsets = [
             TopicPartition(self.impressions.topic, number, position.next_offset, position.encode())
             for number, position in output.positions.items()
         ]
-        self._writer.commit(self._messages(output), lease, offsets)
+        return in_thread("commit", partial(self._writer.commit, self._messages(output), lease, offsets))
 
     def _messages(self, output: Output) -> Iterator[Outgoing]:
         for block in output.blocks:

@@ -1,9 +1,9 @@
-"""Runs the roles side by side. Kernels and the Kafka client release the GIL, so threads use both cores."""
+"""Runs the roles side by side."""
 
 import threading
 import time
-from collections.abc import Callable, Collection
-from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from collections.abc import Collection
+from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import closing
 from typing import Literal
 
@@ -22,6 +22,7 @@ from streamer.service.join_loop import JoinLoop
 from streamer.service.join_topics import KafkaJoinTopics
 from streamer.service.learn_loop import GROWING, LearnLoop
 from streamer.service.warm_up import warm_up_join, warm_up_learn
+from streamer.threads import in_thread
 
 Role = Literal["join", "learn"]
 ROLES: tuple[Role, ...] = ("join", "learn")
@@ -61,7 +62,7 @@ class Service:
 
     def _run_roles(self) -> None:
         work = {"join": self._run_join, "learn": self._run_learn}
-        roles = [_in_thread(role, work[role]) for role in self.roles]
+        roles = [in_thread(role, work[role]) for role in self.roles]
         try:
             while not self._stopping.is_set():
                 done, running = wait(roles, 0.1, FIRST_EXCEPTION)
@@ -125,18 +126,3 @@ class Service:
                 loop.forget()
                 loop.finished = False
                 self._stopping.wait(_RETRY_S)
-
-
-def _in_thread(name: str, work: Callable[[], None]) -> Future[None]:
-    """Unlike an executor's, this thread cannot keep the process alive while it hangs on a dead broker."""
-    future = Future[None]()
-
-    def run() -> None:
-        try:
-            work()
-            future.set_result(None)
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name=name, daemon=True).start()
-    return future

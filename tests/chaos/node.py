@@ -4,15 +4,15 @@ from itertools import count
 
 from streamer.cli import main
 from streamer.service.join_topics import KafkaJoinTopics
+from streamer.threads import in_thread
 
 commit, commits = KafkaJoinTopics.commit, count(1)
 
 
 def commit_without_offsets(self, lease, output):
     if next(commits) % 10 == 0 or not output.blocks:
-        commit(self, lease, output)
-    else:
-        self._writer.commit(self._messages(output))
+        return commit(self, lease, output)
+    return in_thread("commit", lambda: self._writer.commit(self._messages(output)))
 
 
 if __name__ == "__main__":

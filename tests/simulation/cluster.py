@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from concurrent.futures import Future
 
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException
@@ -144,6 +145,16 @@ class Member:
         return int(((time_ms > after_ms) & (time_ms < before_ms)).sum())
 
     def commit(self, lease, output):
+        """Its outcome is known only later, while the joiner has gone on."""
+        outcome = Future()
+        outcome.done = lambda: self.cluster.random.random() < 0.5
+        try:
+            outcome.set_result(self._commit(lease, output))
+        except KafkaException as error:
+            outcome.set_exception(error)
+        return outcome
+
+    def _commit(self, lease, output):
         cluster = self.cluster
         cluster.maybe_fail("a commit that did not happen")
         if cluster.fences and cluster.leases.get(self) is not lease:

@@ -1,0 +1,35 @@
+"""Ways to do two things at once. Kernels and the Kafka client release the GIL, so threads use both cores."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+_Batch = TypeVar("_Batch")
+
+
+def one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+    """The same batches, each made in a second thread while the caller is busy with the one before."""
+    make = partial(next, batches, None)
+    with ThreadPoolExecutor(1) as thread:
+        batch = make()
+        while batch is not None:
+            coming = thread.submit(make)
+            yield batch
+            batch = coming.result()
+
+
+def in_thread(name: str, work: Callable[[], None]) -> Future[None]:
+    """Unlike an executor's, this thread cannot keep the process alive while it hangs on a dead broker."""
+    future = Future[None]()
+
+    def run() -> None:
+        try:
+            work()
+            future.set_result(None)
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return future
