@@ -59,6 +59,7 @@ class Joiner:
         self._rejects: list[Reject] = []
         self.output_bytes = 0
         self.waiting_for = ""
+        self._newest_left_ms = -NEVER
         self.delays = np.zeros(len(DELAY_EDGES_MS), np.int64)
 
     def add_impressions(self, partition: int, records: Records) -> U8:
@@ -127,6 +128,12 @@ class Joiner:
             != (self.waiting[partition].next_offset, self.waiting_for == "outage")
             for partition, position in self.positions.items()
         )
+
+    @property
+    def relies_on_the_end(self) -> bool:
+        """Whether a label so far could be wrong if topics that were taken as complete are not."""
+        frontier_ms = min(partition.frontier_ms for partition in self.clicks.partitions.values())
+        return frontier_ms <= self._newest_left_ms + self._join.window + self._join.grace
 
     def flush(self) -> Output:
         """Hand over the output so far. If it cannot be committed, this joiner must be dropped."""
@@ -203,6 +210,7 @@ class Joiner:
             ).encode()
             self.output_bytes += len(events.data)
         if len(time_ms := np.concatenate(labelled_ms)):
+            self._newest_left_ms = max(self._newest_left_ms, int(time_ms.max()))
             self.floor.trail(time_ms, self._span()[0], now_ms)
             self.guard.left(time_ms, self.floor.time_ms)
 

@@ -50,7 +50,7 @@ class Journal(msgspec.Struct, kw_only=True):
     passed_over: dict[str, int] = {}
     #: Offsets of the examples topic that were deleted before they were learned.
     lost_offsets: int = 0
-    #: For each field, how many values it has had.
+    #: For each field, how many values it has had. Counting stops once every field has had one.
     present: list[int] = []
     newest_event_ms: int = 0
     gate: Gate = msgspec.field(default_factory=Gate)
@@ -178,9 +178,10 @@ class Learner:
         self.slices.add(examples, predictions)
         journal.gate.add(predictions, examples, self.config.gate.patience)
         journal.newest_event_ms = int(examples.time_ms[-1])
-        present = np.array(journal.present)
-        _count_present(features.hashes, features.groups, self._seeds, np.empty_like(self._seeds), present)
-        journal.present = present.tolist()
+        if not all(journal.present):
+            present = np.array(journal.present)
+            _count_present(features.hashes, features.groups, self._seeds, np.empty_like(self._seeds), present)
+            journal.present = present.tolist()
 
     def _pass_over(self, reason: str, count: int) -> None:
         self.journal.passed_over[reason] = self.journal.passed_over.get(reason, 0) + count

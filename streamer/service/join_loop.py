@@ -220,7 +220,9 @@ class JoinLoop:
 
     def _commit(self, lease: Lease, joiner: Joiner) -> None:
         while (
-            self._first_survey and self._checked_survey().asked_ms - self._first_survey.asked_ms < _STILL_MS
+            self._first_survey
+            and (joiner.relies_on_the_end or _is_empty(joiner))
+            and self._checked_survey().asked_ms - self._first_survey.asked_ms < _STILL_MS
         ):
             self._topics.lease(_WAIT_S)
         self._confirm()
