@@ -32,6 +32,7 @@ _COMMIT_BYTES = 16 << 20
 _IDLE_COMMIT_MS = 5000
 _SURVEY_MS = 250
 _EAGER_SURVEY_MS = 50
+_IDLE_SURVEY_MS = 1000
 _STILL_MS = 1000
 
 log = get_logger(__name__)
@@ -89,7 +90,8 @@ class JoinLoop:
         fetched = self._fetch(joiner)
         since_ms = self._clock() - self._surveyed_ms
         blocked = self._unsurveyed_clicks and joiner.waiting_for in ("clicks", "window") and fetched
-        if since_ms >= (_EAGER_SURVEY_MS if blocked else _SURVEY_MS):
+        idle = not (self._drain or fetched or any(map(len, joiner.waiting.values())))
+        if since_ms >= (_EAGER_SURVEY_MS if blocked else _IDLE_SURVEY_MS if idle else _SURVEY_MS):
             self._survey(joiner)
         elif not (fetched or self._unstepped):
             return
