@@ -50,7 +50,7 @@ class Journal(msgspec.Struct, kw_only=True):
     passed_over: dict[str, int] = {}
     #: Offsets of the examples topic that were deleted before they were learned.
     lost_offsets: int = 0
-    #: For each field, how many values it has had. Counting stops once every field has had one.
+    #: For each field, 1 once it has had a value.
     present: list[int] = []
     newest_event_ms: int = 0
     gate: Gate = msgspec.field(default_factory=Gate)
@@ -180,7 +180,7 @@ class Learner:
         journal.newest_event_ms = int(examples.time_ms[-1])
         if not all(journal.present):
             present = np.array(journal.present)
-            _count_present(features.hashes, features.groups, self._seeds, np.empty_like(self._seeds), present)
+            _mark_present(features.hashes, features.groups, self._seeds, np.empty_like(self._seeds), present)
             journal.present = present.tolist()
 
     def _pass_over(self, reason: str, count: int) -> None:
@@ -195,11 +195,11 @@ def _mark_new(partitions: I32, offsets: I64, expected: I64, new: Mask) -> None:
 
 
 @kernel
-def _count_present(hashes: U64, groups: U16, seeds: U64, missing: U64, present: I64) -> None:
+def _mark_present(hashes: U64, groups: U16, seeds: U64, missing: U64, present: I64) -> None:
     for group in range(len(seeds)):
         missing[group] = combine(seeds[group], np.uint64(0))
     for j in range(len(hashes)):
-        present[groups[j]] += hashes[j] != missing[groups[j]]
+        present[groups[j]] |= hashes[j] != missing[groups[j]]
 
 
 @kernel

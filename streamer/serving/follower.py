@@ -63,7 +63,7 @@ class Follower(threading.Thread):
             self._write_cache()
 
     def _follow(self) -> None:
-        first, end = self._reader.extent(timeout_s=2)
+        first, end = self._reader.extent(timeout_s=1.5)
         self.trouble = "no model has been published to it yet"
         try:
             label = last_label(self._reader, first, end)
