@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import closing
-from typing import Literal
+from typing import Literal, TypeVar
 
 from confluent_kafka import KafkaException
 
@@ -35,6 +35,8 @@ _STOP_TIMEOUT_S = 20.0
 _RETRY_S = 0.5
 _COMPLAIN_S = 30.0
 _STILL_S = 1.0
+_START_RETRIES = 2
+_Started = TypeVar("_Started")
 
 log = get_logger(__name__)
 
@@ -57,8 +59,18 @@ class Service:
     def run(self) -> None:
         with Monitor(self) as monitor:
             self.page = monitor.address
-            self._prepare_topics()
+            self._retried(self._prepare_topics)
             self._run_roles()
+
+    def _retried(self, start: Callable[[], _Started]) -> _Started:
+        """Kafka may restart under a process that is starting. If it stays away, `connect` says so."""
+        for _ in range(_START_RETRIES):
+            try:
+                return start()
+            except KafkaException as error:
+                clients.raise_if_lasting(error)
+                clients.connect(self.config.kafka)
+        return start()
 
     def _run_roles(self) -> None:
         work = {"join": self._run_join, "learn": self._run_learn}
@@ -90,7 +102,7 @@ class Service:
             self._joined.set()
 
     def _run_join(self) -> None:
-        with closing(KafkaJoinTopics(self.config)) as join_topics:
+        with closing(self._retried(lambda: KafkaJoinTopics(self.config))) as join_topics:
             self.join = JoinLoop(self.config, join_topics, now_ms, self._drain)
             warm_up_join(self.config)
             self._drive("join", self.join)
