@@ -12,7 +12,7 @@ parser.add_argument("--impressions", type=int, default=2_000_000)
 parser.add_argument("--kills", type=int, default=100, help="a tenth as many again lose their disk")
 parser.add_argument("--seed", type=int, default=0, help="picks the faults; timing differs from run to run")
 parser.add_argument(
-    "--unsafe", action="store_true", help="commit offsets apart from examples, to see it fail"
+    "--unsafe", action="store_true", help="commit examples without their offsets, to see it fail"
 )
 options = parser.parse_args()
 

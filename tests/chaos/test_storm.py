@@ -9,6 +9,6 @@ def test_every_promise_holds_through_kills_a_freeze_a_lost_disk_and_a_broker_res
     assert done["models_checked"] >= 2
 
 
-def test_the_storm_finds_doubles_when_offsets_are_committed_apart_from_examples():
+def test_the_storm_finds_doubles_when_examples_are_committed_without_their_offsets():
     _, broken = run_storm(80_000, Counter(kill_joiner=3), safeguards=False)
     assert broken["doubled"] > 0

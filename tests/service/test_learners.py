@@ -97,6 +97,7 @@ def test_a_standby_takes_over(pipeline, tmp_path):
         )
         with pipeline.scorer() as scorer:
             active.stop()
+            until(lambda: standby.learn.report.active)
             send_blocks(pipeline, BLOCKS[2])
             until(lambda: scorer.model.label.examples == 6000)
         assert standby.learn.report.active
