@@ -29,21 +29,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, broker, run, status, examples, score, serve, train):
+for command in (demo, broker, run, status, examples, score, serve, train, init, doctor, rejects, evaluate):
     app.command()(command)
-app.command()(init)
-app.command()(doctor)
-app.command()(rejects)
-app.command()(evaluate)
 app.command("compile")(compile_)
 app.add_typer(models, name="models")
 app.add_typer(replay, name="replay")
 app.add_typer(generate, name="generate")
 
-_EXTRAS = {"duckdb": "replay", "pyarrow": "replay", "py7zr": "replay", "jgo": "broker"}
-_EXTRAS |= {"fastavro": "avro"}
-_EXTRAS |= {"rattler": "broker", "fastapi": "serve", "uvicorn": "serve"}
-_EXTRAS |= {"jinja2": "report", "plotly": "report", "sklearn": "baselines", "xgboost": "baselines"}
+#: The extra that brings each optional module.
+_EXTRAS = {
+    **dict.fromkeys(("duckdb", "pyarrow", "py7zr"), "replay"),
+    **dict.fromkeys(("jgo", "rattler"), "broker"),
+    **dict.fromkeys(("fastapi", "uvicorn"), "serve"),
+    **dict.fromkeys(("jinja2", "plotly"), "report"),
+    **dict.fromkeys(("sklearn", "xgboost"), "baselines"),
+    "fastavro": "avro",
+}
 
 
 @app.callback()

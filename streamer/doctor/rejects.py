@@ -15,7 +15,7 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import to_json
 from streamer.events.redact import Redactor
 from streamer.events.times import to_iso
-from streamer.join.blocks import REJECTS_FORMAT
+from streamer.join.blocks import REJECTS_FORMAT, RejectEntry
 from streamer.kafka import clients, topics
 from streamer.kafka.clients import AdminClient, BrokerError
 from streamer.kafka.reader import Reader, value_of
@@ -24,24 +24,15 @@ _MAX_COUNTED = 1_000_000
 _PREVIEW_BYTES = 200
 
 
-class _Reject(msgspec.Struct):
-    format: int
-    topic: str
-    partition: int
-    offset: int
-    reason: str
-    detail: str
-
-
 def read_rejects(config: Config, last: int = 10) -> dict[str, Any]:
     """Counts by topic and reason, and the `last` rejects, each with its `event` or a `note` in its place."""
     admin, name = clients.connect(config.kafka), config.topic("rejects")
-    counts, latest = Counter[tuple[str, str, str]](), deque[tuple[_Reject, int]](maxlen=last)
+    counts, latest = Counter[tuple[str, str, str]](), deque[tuple[RejectEntry, int]](maxlen=last)
     try:
         topics.look_up(admin, name)
     except topics.MissingTopic:
         raise BrokerError(f"the topic {name!r} does not exist: the service has not run yet.") from None
-    decode = msgspec.json.Decoder(_Reject).decode
+    decode = msgspec.json.Decoder(RejectEntry).decode
     with Reader(config.kafka, name, config.join_group) as reader:
         first, end = reader.extent()
         for message in reader.scan(max(first, end - _MAX_COUNTED), end):
@@ -80,7 +71,7 @@ def read_rejects(config: Config, last: int = 10) -> dict[str, Any]:
 
 
 def _originals(
-    config: Config, source: Source, admin: AdminClient, rejects: list[tuple[_Reject, int]]
+    config: Config, source: Source, admin: AdminClient, rejects: list[tuple[RejectEntry, int]]
 ) -> dict[tuple[str, int, int], dict[str, Any]]:
     found = {}
     with suppress(topics.MissingTopic), Sampler(config, source, admin) as sampler:

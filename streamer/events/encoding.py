@@ -30,8 +30,8 @@ _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 _decode_json = msgspec.json.Decoder().decode
 
 # A message that cannot be transcoded is replaced by msgpack with the same fault, which the scanner names.
-_MALFORMED = b"\xc1"
-_TOO_DEEP = b"\x81\xc0" * (MAX_DEPTH + 1) + b"\xc0"
+MALFORMED_EVENT = b"\xc1"
+TOO_DEEP_EVENT = b"\x81\xc0" * (MAX_DEPTH + 1) + b"\xc0"
 
 
 def from_python(event: object) -> bytes:
@@ -71,9 +71,9 @@ def _from_odd_json(message: bytes) -> bytes:
     try:
         return from_python(json.loads(message))
     except (RecursionError, EventError):
-        return _TOO_DEEP
+        return TOO_DEEP_EVENT
     except ValueError:
-        return _MALFORMED
+        return MALFORMED_EVENT
 
 
 def to_python(event: bytes) -> Any:

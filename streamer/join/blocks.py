@@ -101,16 +101,17 @@ class Block:
         return cls(examples, message.source_id, partitions.copy(), offsets.copy())
 
 
-def encode_reject(reject: Reject) -> bytes:
+class RejectEntry(msgspec.Struct):
     """It points to the refused message and does not copy it, since that may hold personal fields."""
-    problem = Problem(reject.problem)
-    return msgspec.json.encode(
-        {
-            "format": REJECTS_FORMAT,
-            "topic": reject.topic,
-            "partition": reject.partition,
-            "offset": reject.offset,
-            "reason": problem.reason,
-            "detail": problem.detail,
-        }
-    )
+
+    format: int
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    detail: str
+
+
+def encode_reject(reject: Reject) -> bytes:
+    problem, where = Problem(reject.problem), (reject.topic, reject.partition, reject.offset)
+    return msgspec.json.encode(RejectEntry(REJECTS_FORMAT, *where, problem.reason, problem.detail))

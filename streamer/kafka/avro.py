@@ -20,8 +20,8 @@ from fastavro import _read_py
 from fastavro.read import LOGICAL_READERS
 
 from streamer.errors import ConfigError, EventError
-from streamer.events.encoding import from_python
-from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES
+from streamer.events.encoding import MALFORMED_EVENT, TOO_DEEP_EVENT, from_python
+from streamer.events.limits import MAX_EVENT_BYTES
 from streamer.kafka.clients import without_secrets
 
 _Read = Callable[[BytesIO], Any]
@@ -29,9 +29,6 @@ _Read = Callable[[BytesIO], Any]
 _HEADER_BYTES = 5
 _SCHEMA_NOT_FOUND = 40403
 _DEFAULTS = {"timeout": 5, "max.retries": 1, "retries.wait.ms": 200}
-# Stand-ins with the same fault as a refused message, which the scanner names.
-_MALFORMED = b"\xc1"
-_TOO_DEEP = b"\x81\xc0" * (MAX_DEPTH + 1) + b"\xc0"
 _message = threading.local()
 
 
@@ -57,15 +54,15 @@ class AvroTranscoder:
         if not 0 < len(message) <= MAX_EVENT_BYTES:
             return message
         if (read := self._readers.get(message[:_HEADER_BYTES])) is None:
-            return _MALFORMED
+            return MALFORMED_EVENT
         body, _message.nulls = BytesIO(message[_HEADER_BYTES:]), 0
         try:
             event = from_python(read(body))
         except (RecursionError, EventError):
-            return _TOO_DEEP
+            return TOO_DEEP_EVENT
         except (ValueError, LookupError, ArithmeticError, EOFError):
-            return _MALFORMED
-        return _MALFORMED if body.read(1) else event
+            return MALFORMED_EVENT
+        return MALFORMED_EVENT if body.read(1) else event
 
     def _fetch(self, schema_id: int) -> _Read | None:
         """None if the registry says that it has no Avro schema with that id."""
