@@ -14,6 +14,14 @@ from streamer.errors import ConfigError
 from streamer.kafka.clients import REQUEST_TIMEOUT_S, BrokerError, describe
 
 _SEGMENT_BYTES = 64 << 20
+#: These refuse nothing. The replicas asked for fit the cluster, unless its brokers are still coming up.
+_RESTARTING = {
+    KafkaError._TRANSPORT,
+    KafkaError._TIMED_OUT,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.NOT_CONTROLLER,
+    KafkaError.INVALID_REPLICATION_FACTOR,
+}
 
 
 class MissingTopic(BrokerError):
@@ -110,6 +118,8 @@ def create_topic(
         wanted = NewTopic(name, partitions, replicas, config=config)
         admin.create_topics([wanted], request_timeout=REQUEST_TIMEOUT_S)[name].result()
     except KafkaException as error:
+        if error.args[0].code() in _RESTARTING:
+            raise
         if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise BrokerError(
                 f"cannot create the topic {name!r}: {describe(error)} "

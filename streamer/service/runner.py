@@ -35,7 +35,7 @@ _STOP_TIMEOUT_S = 20.0
 _RETRY_S = 0.5
 _COMPLAIN_S = 30.0
 _STILL_S = 1.0
-_START_RETRIES = 2
+_START_PATIENCE_S = 30.0
 _Started = TypeVar("_Started")
 
 log = get_logger(__name__)
@@ -64,13 +64,15 @@ class Service:
 
     def _retried(self, start: Callable[[], _Started]) -> _Started:
         """Kafka may restart under a process that is starting. If it stays away, `connect` says so."""
-        for _ in range(_START_RETRIES):
+        deadline_s = time.monotonic() + _START_PATIENCE_S
+        while True:
             try:
                 return start()
             except KafkaException as error:
                 clients.raise_if_lasting(error)
+                if self._stopping.wait(_RETRY_S) or time.monotonic() > deadline_s:
+                    raise
                 clients.connect(self.config.kafka)
-        return start()
 
     def _run_roles(self) -> None:
         work = {"join": self._run_join, "learn": self._run_learn}

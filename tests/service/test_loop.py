@@ -8,7 +8,8 @@ from collections import Counter
 import msgpack
 import numpy as np
 import pytest
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, NewPartitions
 
 from benchmarks.rig import until
 from streamer.errors import StreamerError
@@ -210,3 +211,18 @@ def test_streamer_creates_its_own_topics_and_alters_no_other(pipeline):
     assert topics.settings_of(pipeline.admin, config.impressions.topic) == before
     assert topics.settings_of(pipeline.admin, config.topic("examples"))["retention.ms"] == str(5 * 3_600_000)
     assert topics.settings_of(pipeline.admin, config.topic("snapshots"))["retention.ms"] == "-1"
+
+
+def test_a_start_outlasts_a_broker_that_restarts_while_topics_are_created(pipeline, monkeypatch):
+    pipeline.create_topics()
+    create, codes = AdminClient.create_topics, [KafkaError.INVALID_REPLICATION_FACTOR, KafkaError._TRANSPORT]
+
+    def restarting(admin, wanted, **options):
+        if codes and wanted[0].topic == pipeline.config.topic("examples"):
+            raise KafkaException(KafkaError(codes.pop()))
+        return create(admin, wanted, **options)
+
+    monkeypatch.setattr(AdminClient, "create_topics", restarting)
+    pipeline.drain("join")
+    assert codes == []
+    assert topics.extent(pipeline.admin, pipeline.config.topic("examples")) == (0, 0)
