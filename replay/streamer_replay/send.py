@@ -14,7 +14,7 @@ from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.events.times import to_iso
-from streamer.kafka.clients import producer
+from streamer.kafka.clients import REQUEST_TIMEOUT_S, producer
 from streamer.logs import get_logger
 from streamer.threads import one_ahead
 from streamer_replay.log import Events, Rows
@@ -115,6 +115,9 @@ class _Writer:
             {"linger.ms": 20, "delivery.timeout.ms": 60_000, **config.kafka, "on_delivery": self._report},
             delivery_report_only_error=True,
         )
+        # Left alone, the client may find one topic a second after the other, and send it that much later.
+        for topic in self._topics:
+            self._producer.list_topics(topic, REQUEST_TIMEOUT_S)
 
     def write(self, records: Records) -> None:
         produce, headers = self._producer.produce, _HEADERS

@@ -59,6 +59,7 @@ class Clicks:
         self.partitions: dict[int, ClickPartition] = {}
         self._join = join
         self._final = final
+        self._stopped_ms = int(join.window + join.grace)
 
     def open(self, partition: int, next_offset: int, lost: bool) -> None:
         self.partitions[partition] = ClickPartition(next_offset, lost, self._final)
@@ -123,7 +124,7 @@ class Clicks:
         settled_ms = min(partition.progress.confirmed_ms for partition in behind.values()) - self._join.grace
         # Clicks with absurdly old times, such as 0, are no sign of a partition that is catching up.
         newest_settled_ms, oldest_fresh_ms = self.table.split_by_arrival(
-            settled_ms, next_ms - self._join.late
+            settled_ms, next_ms - self._join.late, self._stopped_ms
         )
         if oldest_fresh_ms != NEVER:
             time_ms = min(time_ms, min(newest_settled_ms, oldest_fresh_ms) - self._join.window - 1)
@@ -131,7 +132,7 @@ class Clicks:
 
     def oldest_fresh_ms(self, quiet_ms: int) -> int:
         """The oldest time among clicks that arrived within `quiet_ms` of the confirmed end, or after it."""
-        return self.table.split_by_arrival(self.confirmed_ms - quiet_ms, -NEVER)[1]
+        return self.table.split_by_arrival(self.confirmed_ms - quiet_ms, -NEVER, self._stopped_ms)[1]
 
     def _passed_ms(self, partition: ClickPartition) -> int:
         if partition.progress.complete:

@@ -68,9 +68,11 @@ class OutageGuard:
             verdict = self._is_outage(gap, now_ms)
             if verdict is None:
                 self.holding = gap
-                self._recovering_until_ms = max(
-                    self._recovering_until_ms, min(gap.before_ms, self._newest_ms(now_ms))
-                )
+                # In a replay, clicks that are under a grace behind their impressions are simply on their way.
+                if any(w.next_arrival_ms < now_ms - self._join.grace for w in self._waiting):
+                    self._recovering_until_ms = max(
+                        self._recovering_until_ms, min(gap.before_ms, self._newest_ms(now_ms))
+                    )
                 return gap.after_ms - window_ms
             if verdict:
                 self.given_up.append(gap)

@@ -58,9 +58,17 @@ class ClickTable:
         index = self._latest, self._earlier
         return delay_ms, _match(self._rows, index, ids.view(np.int64), time_ms, early_ms, window_ms, delay_ms)
 
-    def split_by_arrival(self, arrival_ms: int, from_ms: int) -> tuple[int, int]:
-        """The newest time among clicks that had arrived by then, and the others' oldest from `from_ms`."""
-        return _split_by_arrival(self._rows[: self._count], arrival_ms, from_ms)
+    def split_by_arrival(self, arrival_ms: int, from_ms: int, stopped_ms: int) -> tuple[int, int]:
+        """The newest time among clicks that had arrived by then, and the others' oldest from `from_ms`.
+
+        One and the same time that has been coming in for `stopped_ms` is a stopped clock's, and is left out.
+        """
+        rows = self._rows[: self._count]
+        while True:
+            newest_ms, oldest_ms = _split_by_arrival(rows, arrival_ms, from_ms)
+            if oldest_ms > arrival_ms - stopped_ms or _came_over_ms(rows, oldest_ms, arrival_ms) < stopped_ms:
+                return newest_ms, oldest_ms
+            from_ms = oldest_ms + 1
 
     def _rebuild(self, rows: I64) -> None:
         capacity = max(len(rows) * 3 // 2, _SMALLEST)
@@ -114,3 +122,13 @@ def _split_by_arrival(rows: I64, arrival_ms: int, from_ms: int) -> tuple[int, in
         elif rows[row, _TIME] >= from_ms:
             oldest_after_ms = min(oldest_after_ms, rows[row, _TIME])
     return newest_before_ms, oldest_after_ms
+
+
+@kernel
+def _came_over_ms(rows: I64, time_ms: int, arrival_ms: int) -> int:
+    """From the first to the last click of this time, among those that had arrived by then."""
+    first_ms, last_ms = arrival_ms, -NEVER
+    for row in range(len(rows)):
+        if rows[row, _TIME] == time_ms and rows[row, _ARRIVAL] <= arrival_ms:
+            first_ms, last_ms = min(first_ms, rows[row, _ARRIVAL]), max(last_ms, rows[row, _ARRIVAL])
+    return last_ms - first_ms

@@ -13,6 +13,8 @@ from streamer.kernels import U8
 from streamer.logs import get_logger
 
 _REPEAT_MS = 60_000
+#: In a replay, impressions often get a moment ahead of their clicks.
+_MOMENT_MS = 3000
 _SKIPS = {
     "skipped.late": "impressions came too late to be labelled, and were skipped; see join.late",
     "skipped.outage": "impressions were skipped, because the clicks of their time never came",
@@ -27,7 +29,7 @@ class Notices:
     def __init__(self) -> None:
         self._said_ms: dict[object, int] = {}
         self._unsaid = Counter[str]()
-        self._holding = False
+        self._held_since_ms, self._hold_said = NEVER, False
 
     def _due(self, what: object, now_ms: int) -> bool:
         due = now_ms - self._said_ms.get(what, -NEVER) >= _REPEAT_MS
@@ -62,11 +64,15 @@ class Notices:
                 log.warning(message, count=self._unsaid.pop(key))
 
     def outage(self, gap: Gap | None, now_ms: int) -> None:
-        if gap and self._due("outage", now_ms):
+        if gap is None:
+            if self._hold_said:
+                log.info("no longer holding for clicks")
+            self._held_since_ms, self._hold_said = NEVER, False
+            return
+        self._held_since_ms = min(self._held_since_ms, now_ms)
+        if now_ms - self._held_since_ms >= _MOMENT_MS and self._due("outage", now_ms):
+            self._hold_said = True
             last = to_iso(gap.after_ms) if gap.after_ms >= 0 else None
             log.warning(
                 "clicks have stopped while impressions flow; holding until they come", last_click=last
             )
-        elif self._holding and not gap:
-            log.info("no longer holding for clicks")
-        self._holding = gap is not None

@@ -30,7 +30,7 @@ def warm_up_join(config: Config) -> None:
     joiner.add_clicks(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
     joiner.surveyed(Survey(0, {0: len(_EVENTS)}, {0: len(_EVENTS)}))
     joiner.step(0)
-    joiner.clicks.oldest_fresh_ms(0)
+    joiner.clicks.table.split_by_arrival(1000, 0, 1)
 
 
 def warm_up_learn(config: Config) -> bytes:

@@ -85,12 +85,13 @@ def test_clicks_that_begin_hours_after_the_impressions_give_no_false_negatives()
     assert world.ledger()["examples"] > 5000
 
 
-def test_a_log_of_impressions_waits_for_clicks_that_are_loaded_much_later():
+def test_a_log_of_impressions_waits_for_clicks_that_are_loaded_much_later(caplog):
     world = World()
     impressions, clicks = traffic(YEAR_2015, 20_000, SECOND)
     world.send("impressions", impressions)
     world.run(DAY)
     assert world.labels() == {}
+    assert "clicks have stopped" in caplog.text
     loading_ms = world.now
     world.send("clicks", clicks, lambda click: loading_ms + (click["time"] - YEAR_2015) // 100)
     world.run(10 * MINUTE, turns=400)
@@ -164,11 +165,25 @@ def test_clicks_that_all_come_ten_minutes_late_are_no_outage():
     assert world.labels() == world.oracle()
 
 
-def test_clicks_that_are_still_unread_are_no_outage(caplog):
+def test_clicks_that_are_still_unread_are_no_outage(caplog, monkeypatch):
+    monkeypatch.setattr("streamer.service.join_notices._MOMENT_MS", 0)
     for seed in range(20):
         world = World(seed)
         for topic, events in zip(world.sent, traffic(YEAR_2015, 5000, SECOND, one_in=5), strict=True):
             world.send(topic, events)
         world.run(20 * SECOND, turns=100)
         assert len(world.labels()) > 3000
+    assert "clicks have stopped" not in caplog.text
+
+
+def test_a_replay_whose_clicks_start_a_moment_late_runs_flat_out(caplog):
+    world = World(clicks=1)
+    impressions, clicks = traffic(YEAR_2015, 20_000, SECOND, one_in=10)
+    world.send("impressions", impressions)
+    world.run(2 * SECOND, turns=40)
+    assert {position.waiting_for for position in world.positions()} == {"outage"}
+    world.send("clicks", clicks)
+    world.run(10 * SECOND)
+    assert len(world.labels()) > 17_000
+    assert world.labels().items() <= world.oracle().items()
     assert "clicks have stopped" not in caplog.text

@@ -66,3 +66,38 @@ def test_clicks_with_the_time_zero_hold_nothing_up():
     world.run(HOUR)
     assert len(world.labels()) > 2000
     assert world.labels().items() <= world.oracle().items()
+
+
+@pytest.mark.parametrize("stopped_hosts", [1, 3])
+def test_click_hosts_whose_clocks_have_stopped_hold_the_others_up_only_for_a_while(stopped_hosts):
+    world = World()
+    world.live(*traffic(NOW, 10_800, SECOND, one_in=5))
+    for host in range(stopped_hosts):
+        stop_ms = NOW + (20 + host) * MINUTE
+        stuck = [{"id": f"{host}-{i}", "time": stop_ms, "sent": stop_ms + i * 10_000} for i in range(1000)]
+        world.send("clicks", stuck, lambda click: click["sent"])
+    world.run(3 * HOUR, turns=600)
+    assert len(world.labels()) > 9000
+    assert world.labels().items() <= world.oracle().items()
+
+
+def test_a_stopped_clock_on_the_only_click_host_is_an_outage():
+    world = World()
+    impressions, clicks = traffic(NOW, 14_400, SECOND, one_in=5)
+    stop_ms, repair_ms = NOW + 30 * MINUTE, NOW + 2 * HOUR
+    stamped = [
+        {
+            **click,
+            "sent": click["time"],
+            "time": stop_ms if stop_ms < click["time"] < repair_ms else click["time"],
+        }
+        for click in clicks
+    ]
+    world.live(impressions, [])
+    world.send("clicks", stamped, lambda click: click["sent"])
+    world.run(110 * MINUTE, turns=400)
+    assert {position.waiting_for for position in world.positions()} == {"outage"}
+    world.run(3 * HOUR, turns=600)
+    world.sent["clicks"] = clicks
+    assert "i14399" in world.labels()
+    assert world.labels().items() <= world.oracle().items()
