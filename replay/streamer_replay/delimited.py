@@ -11,7 +11,7 @@ from streamer_replay.sheet import Column, Scratch, Sheet, TableError, fold
 from streamer_replay.spellings import LABELS
 from streamer_replay.table_options import TableOptions
 
-_DELIMITERS = "\t;|,"
+DELIMITERS = "\t;|,"
 _HEAD_LINES = 200
 _MAX_REJECTS = 100_000
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[-+\d.,:/ TZeE]*")
@@ -21,7 +21,7 @@ def load_delimited(path: Path, copy: Path, scratch: Scratch, table: str, options
     """`copy` holds the text of `path`."""
     with copy.open(encoding="utf-8") as text:
         head = [line[:100_000] for line in itertools.islice(text, _HEAD_LINES)]
-    delimiter = max(_DELIMITERS, key=lambda delimiter: _shape(_split(head, delimiter)))
+    delimiter = max(DELIMITERS, key=lambda delimiter: _shape(_split(head, delimiter)))
     rows = _split(head, delimiter)
     width = _shape(rows)[1]
     if width < 2:

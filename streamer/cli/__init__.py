@@ -6,6 +6,7 @@ Commands import the library inside their functions, so that `--help` does not wa
 import atexit
 import gc
 import os
+import signal
 import sys
 
 import typer
@@ -61,6 +62,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Spares a last collection over all that Numba has loaded.
     atexit.register(gc.freeze)
+    # As Ctrl-C does, it lets a command remove its scratch files, which hold copies of users' data.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="streamer")
     except StreamerError as error:
@@ -76,6 +79,8 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"error: {error}")
     except Exception as error:
+        if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C.
+            sys.exit(130)
         # Named, not imported: the client is not loaded until a command needs it.
         if type(error).__name__ != "KafkaException":
             raise

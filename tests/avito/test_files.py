@@ -1,5 +1,6 @@
 """The traps of the real files, and damaged ones."""
 
+import csv
 import shutil
 
 import py7zr
@@ -122,14 +123,31 @@ def test_archives_give_the_same_events(small_folder, small_log, tmp_path):
         lambda text: text.lower().rstrip("\n"),
         lambda text: "\n".join("\t".join(line.split("\t")[::-1]) for line in text.split("\n")),
         lambda text: text.replace("\n", "\tnote\t\n"),
+        lambda text: "Export of 1 May\n\n" + text,
     ],
-    ids=["windows", "lower case", "column order", "extra columns"],
+    ids=["windows", "lower case", "column order", "extra columns", "title"],
 )
 def test_a_resaved_file_gives_the_same_events(folder, change):
     expected = events(open_avito(folder))
     for path in folder.glob("*.tsv"):
         path.write_bytes(change(path.read_text()).encode())
     assert events(open_avito(folder)) == expected
+
+
+@pytest.mark.parametrize(("delimiter", "point"), [(",", "."), (";", ","), ("|", ".")])
+def test_files_saved_as_csv_give_the_same_events(small_folder, small_log, tmp_path, delimiter, point):
+    for path in small_folder.glob("*.tsv"):
+        rows = [line.split("\t") for line in path.read_text(encoding="utf-8").split("\n")[:-1]]
+        decimals = [name in ("HistCTR", "Price") for name in rows[0]]
+        with (tmp_path / f"{path.stem}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter=delimiter).writerows(
+                [
+                    cell.replace(".", point) if decimal else cell
+                    for cell, decimal in zip(row, decimals, strict=True)
+                ]
+                for row in rows
+            )
+    assert events(open_avito(tmp_path)) == events(small_log)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +176,7 @@ def test_a_bad_line_stops_the_build_and_is_named(folder, name, line, message):
 @pytest.mark.parametrize("text", ["", "<html>Sign in</html>\n", "SearchID,AdID,Position\n"])
 def test_a_file_without_the_header_is_refused(folder, text):
     (folder / "trainSearchStream.tsv").write_text(text)
-    with pytest.raises(StreamerError, match="line 1 must be the header"):
+    with pytest.raises(StreamerError, match="must be UTF-8 with a header of SearchID, AdID"):
         open_avito(folder)
 
 

@@ -4,6 +4,7 @@ import time
 import msgpack
 import pytest
 
+from benchmarks.rig import until
 from streamer.errors import StreamerError
 from streamer.kafka.topics import MissingTopic, create_topic, look_up
 from streamer_replay.send import Sent, send
@@ -73,3 +74,18 @@ def test_speed_holds_records_back_until_they_are_due(pipeline):
     replay(pipeline, speed=4)
     (click,) = pipeline.messages(pipeline.config.clicks.topic)
     assert click.timestamp()[1] >= started_ms + 500
+
+
+def test_a_replay_that_is_terminated_leaves_no_copy_of_the_log(pipeline):
+    scratch = pipeline.folder / "scratch"
+    scratch.mkdir()
+    log = write(pipeline.folder, LOG + f"c,{T + 3600},9,,0\n")
+    pipeline.create_topics()
+    replaying = pipeline.start(
+        "replay", "table", log, "--label", "click", "--speed", "1", env={"TMPDIR": str(scratch)}
+    )
+    until(lambda: pipeline.messages(pipeline.config.impressions.topic))
+    assert list(scratch.iterdir())
+    replaying.terminate()
+    assert replaying.wait(30) == 130
+    assert not list(scratch.iterdir())

@@ -64,13 +64,7 @@ def open_engine(scratch: Path) -> Iterator[Engine]:
         sql.execute("SET enable_progress_bar = false")
         # The full set has 113 parts. With fewer files open, each would be written in thousands of pieces.
         sql.execute("SET partitioned_write_max_open_files = 160")
-        try:
-            yield Engine(sql, scratch)
-        except RuntimeError as error:
-            # This is how DuckDB reports Ctrl-C.
-            if str(error) == "Query interrupted":
-                raise KeyboardInterrupt from None
-            raise
+        yield Engine(sql, scratch)
 
 
 def exactly(path: Path) -> str:

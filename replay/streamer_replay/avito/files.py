@@ -70,7 +70,7 @@ def present_files(folder: Path) -> dict[Table, Path]:
     return {
         table: path
         for table in TABLES
-        for ending in (".tsv.7z", ".tsv")
+        for ending in (".tsv.7z", ".csv", ".tsv")
         if (path := by_name.get(table.name.casefold() + ending))
     }
 

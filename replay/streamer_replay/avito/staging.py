@@ -1,25 +1,36 @@
 """Checks each text file and copies it to Parquet, so that it is parsed only once."""
 
+import csv
 import lzma
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import duckdb
 
 from streamer.errors import StreamerError
 from streamer_replay.avito.engine import Engine, exactly
 from streamer_replay.avito.files import CONTEXT, TRAIN, Table
+from streamer_replay.delimited import DELIMITERS
 
-_ADVICE = "The file must be as Kaggle ships it; if it is a download, fetch it again."
+_ADVICE = "If the file is a download, fetch it again."
+_HEAD_LINES = 20
 _EXPECTED = {
     "INTEGER": "a whole number below 2^31",
     "UTINYINT": "a small whole number",
     "DOUBLE": "a number like 0.5",
     "TIMESTAMP": "a time like 2015-05-01 18:30:00.0",
 }
+
+
+class _Header(NamedTuple):
+    #: In the file's own order, and the contest's spelling.
+    columns: list[str]
+    delimiter: str
+    line: int
 
 
 def stage(engine: Engine, table: Table, source: Path | None) -> int:
@@ -59,35 +70,42 @@ def _unpacked(source: Path, scratch: Path) -> Iterator[Path]:
         yield Path(folder, names[0])
 
 
-def _header(table: Table, text: Path, source: Path) -> list[str]:
-    """The file's columns, in its own order and the contest's spelling."""
-    with text.open(encoding="utf-8-sig", errors="replace") as lines:
-        line = lines.readline(1000).rstrip("\n")
+def _header(table: Table, text: Path, source: Path) -> _Header:
+    with text.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [file.readline(1000).rstrip("\n") for _ in range(_HEAD_LINES)]
     names = {name.casefold(): name for name in table.columns}
-    found = [name.strip().casefold() for name in line.split("\t")]
-    if any(found.count(name) != 1 for name in names):
-        raise StreamerError(
-            f"{source}: line 1 must be the header, in UTF-8 with tabs between {', '.join(table.columns)}, "
-            f"but it is {line[:120]!r}. {_ADVICE}"
-        )
-    return [names.get(name, f"unused{number}") for number, name in enumerate(found)]
+    for number, line in enumerate(lines, 1):
+        for delimiter in DELIMITERS:
+            found = [name.strip().casefold() for name in next(csv.reader([line], delimiter=delimiter), [])]
+            if all(found.count(name) == 1 for name in names):
+                columns = [names.get(name, f"unused{place}") for place, name in enumerate(found)]
+                return _Header(columns, delimiter, number)
+    raise StreamerError(
+        f"{source} must be UTF-8 with a header of {', '.join(table.columns)}, "
+        f"but it begins {lines[0][:120]!r}. {_ADVICE}"
+    )
 
 
 def _copy(engine: Engine, table: Table, text: Path, source: Path) -> int:
-    header = _header(table, text, source)
-    typed = [f"try_cast(line.{name} AS {kind}) AS {name}" for name, kind in table.columns.items()]
+    header, delimiter, skip = _header(table, text, source)
+    typed = [
+        f"try_cast({_cell(name, kind, delimiter)} AS {kind}) AS {name}"
+        for name, kind in table.columns.items()
+    ]
     row = " || ' | ' || ".join(f"coalesce(line.{name}, '')" for name in header)
     checks = [
         f"WHEN {condition} THEN error('in the row \"' || left({row}, 120) || '\", {fault}')"
         for condition, fault in _faults(table).items()
     ]
     key = table.keys.split()[0]
-    # Nothing is quoted: a quotation mark in a title is just a character.
+    # The contest's files quote nothing: between tabs, a quotation mark in a title is just a character.
+    quote = "" if delimiter == "\t" else '"'
     query = f"""
         SELECT * EXCLUDE line FROM (
             SELECT line, {", ".join(typed)} FROM read_csv(
-                $source, columns = {dict.fromkeys(header, "VARCHAR")}, header = true, delim = '\t',
-                quote = '', escape = '', auto_detect = false, hive_partitioning = false
+                $source, columns = {dict.fromkeys(header, "VARCHAR")}, header = false, skip = {skip},
+                delim = '{delimiter}', quote = '{quote}', escape = '{quote}',
+                auto_detect = false, hive_partitioning = false
             ) AS line
         )
         WHERE CASE
@@ -101,6 +119,11 @@ def _copy(engine: Engine, table: Table, text: Path, source: Path) -> int:
         return engine.write(query, staged_path(engine, table), source=exactly(text))
     except duckdb.InvalidInputException as error:
         raise StreamerError(f"{source}: {_problem(error)} {_ADVICE}") from None
+
+
+def _cell(name: str, kind: str, delimiter: str) -> str:
+    """Spreadsheets that separate with semicolons write a decimal comma."""
+    return f"replace(line.{name}, ',', '.')" if (kind, delimiter) == ("DOUBLE", ";") else f"line.{name}"
 
 
 def _faults(table: Table) -> dict[str, str]:
