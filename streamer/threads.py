@@ -1,5 +1,7 @@
 """Ways to do two things at once. Kernels and the Kafka client release the GIL, so threads use both cores."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +9,13 @@ from functools import partial
 from typing import TypeVar
 
 _Batch = TypeVar("_Batch")
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """glibc gives each thread a heap, and each heap keeps its own peak. Call this before threads start."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:

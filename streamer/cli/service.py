@@ -20,7 +20,9 @@ def run(
     """Run the service: join impressions with clicks, learn, and publish snapshots."""
     from streamer.config import load_config
     from streamer.service.runner import ROLES, Service
+    from streamer.threads import share_one_heap
 
+    share_one_heap()
     service = Service(load_config(config_file), [each for each in ROLES if role in (None, each)], drain)
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: service.stop())

@@ -38,6 +38,9 @@ def keeps_negative(ids: U64, share: float) -> Mask:
 class Joiner:
     """Lives as long as one assignment of impression partitions. With `final`, the topics are complete."""
 
+    #: A step copies its events several times, so one with more than these, a partition, is cut short.
+    step_records = 10_000
+
     def __init__(self, config: Config, start: Start, count: CountImpressions, final: bool = False) -> None:
         self._config, self._join, self._source_id = config, config.join, start.impressions_topic_id
         self._impression_keys, self._click_keys = KeyReader(config.impressions), KeyReader(config.clicks)
@@ -113,7 +116,7 @@ class Joiner:
                 self.waiting_for = "clicks"
                 return False
         bound = self._bound(now_ms)
-        counts = {partition: waiting.count_within(bound) for partition, waiting in self.waiting.items()}
+        counts = self._counts_within(bound)
         taken = {
             partition: self.waiting[partition].take(count) for partition, count in counts.items() if count
         }
@@ -183,6 +186,16 @@ class Joiner:
             time_ms = self.guard.limit_ms(floor_ms, oldest_ms, min(ripe_ms, in_order_ms, newest_ms), now_ms)
         self.waiting_for = "outage" if self.guard.holding else "clicks" if unread else "window"
         return Bound(time_ms, arrival_ms, floor_ms)
+
+    def _counts_within(self, bound: Bound) -> dict[int, int]:
+        counts = {partition: waiting.count_within(bound) for partition, waiting in self.waiting.items()}
+        total, most = sum(counts.values()), self.step_records * min(len(counts), 8)
+        if total <= most:
+            return counts
+        largest = max(counts, key=counts.__getitem__)
+        cut_ms = self.waiting[largest].newest_ms_of(max(counts[largest] * most // total, 1))
+        bound = bound._replace(time_ms=min(bound.time_ms, cut_ms))
+        return {partition: waiting.count_within(bound) for partition, waiting in self.waiting.items()}
 
     def _emit(self, taken: dict[int, Impressions], now_ms: int) -> None:
         kept, labels, order_ms, labelled_ms = [], [], [], []

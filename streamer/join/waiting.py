@@ -155,6 +155,11 @@ class Waiting:
             _count_within(held.time_ms[: self._judged], held.arrival_ms, held.problems, bound) if held else 0
         )
 
+    def newest_ms_of(self, count: int) -> int:
+        """Among the first `count`."""
+        (held,) = self._parts
+        return _span(held.time_ms[:count], held.problems, -NEVER)[2]
+
     def take(self, count: int) -> Impressions:
         (held,) = self._parts
         taken = held.slice(0, count)

@@ -28,7 +28,6 @@ _WAIT_S = 0.1
 #: A step costs much the same for few records as for many. In a backlog it waits for these, a partition.
 _STEP_RECORDS, _MOST_STEP_RECORDS = 5000, 100_000
 _COMMIT_MS = 200
-_COMMIT_BYTES = 16 << 20
 _IDLE_COMMIT_MS = 5000
 _SURVEY_MS = 250
 _EAGER_SURVEY_MS = 50
@@ -41,9 +40,12 @@ log = get_logger(__name__)
 class JoinLoop:
     """After any KafkaException from `turn`, call `forget`: it starts again from what was committed."""
 
-    #: A partition is read on while it has less than this waiting, and paused when it has many times more.
+    #: A partition is read on while it has less than this waiting, or down to a quarter if there are many.
     low_bytes = 1 << 20
+    #: It is paused when it has more than its share of this.
     pause_bytes = 128 << 20
+    #: Output of this size is committed at once.
+    commit_bytes = 4 << 20
 
     def __init__(
         self, config: Config, topics: JoinTopics, clock: Callable[[], int], drain: bool = False
@@ -100,14 +102,13 @@ class JoinLoop:
         self._unstepped = 0
         if self._drain:
             self._check_clicks(joiner)
-        while joiner.output_bytes < _COMMIT_BYTES and joiner.step(self._clock()):
-            pass
+        while joiner.step(self._clock()):
+            if joiner.output_bytes >= self.commit_bytes:
+                self._commit(lease, joiner)
         self._notices.outage(joiner.guard.holding, self._clock())
         drained = self._drain and _is_empty(joiner)
         since_ms = self._clock() - self._committed_ms
-        if joiner.output_bytes >= _COMMIT_BYTES or since_ms >= (
-            _COMMIT_MS if drained or joiner.has_output else _IDLE_COMMIT_MS
-        ):
+        if since_ms >= (_COMMIT_MS if drained or joiner.has_output else _IDLE_COMMIT_MS):
             self._commit(lease, joiner)
             if drained:
                 self._confirm()
@@ -165,7 +166,7 @@ class JoinLoop:
                 joiner.clicks.partitions[number].progress.reached(end)
         got_clicks = clicks is not None and bool(clicks.records or clicks.ends)
         if not hungry:
-            if not wanted and joiner.output_bytes < _COMMIT_BYTES:
+            if not wanted:
                 topics.lease(_WAIT_S)
             return got_clicks
         impressions = topics.impressions.fetch(_FETCH_RECORDS, 0 if got_clicks else _WAIT_S)
@@ -178,8 +179,9 @@ class JoinLoop:
 
     def _hungry_partitions(self, joiner: Joiner) -> list[int]:
         """A pause throws away what was prefetched, so it is the last resort. Mostly, not asking is enough."""
-        hungry = [n for n, w in joiner.waiting.items() if w.bytes < self.low_bytes or w.lacks_witnesses]
-        high_bytes = max(self.pause_bytes // len(joiner.waiting), 4 * self.low_bytes)
+        low_bytes = self.low_bytes // min(1 + len(joiner.waiting) // 16, 4)
+        hungry = [n for n, w in joiner.waiting.items() if w.bytes < low_bytes or w.lacks_witnesses]
+        high_bytes = max(self.pause_bytes // len(joiner.waiting), 4 * low_bytes)
         self._paused |= {number for number, waiting in joiner.waiting.items() if waiting.bytes > high_bytes}
         self._paused -= set(hungry)
         self._topics.impressions.pause_only(self._paused)

@@ -63,7 +63,11 @@ class KafkaFeed(Reader):
     def __init__(self, config: Config, source: Source, admin: clients.AdminClient) -> None:
         topic = topics.look_up(admin, source.topic)
         each_bytes = min(max(_FETCH_BYTES // len(topic.partitions), 64 << 10), 1 << 20)
-        tuning = {"max.partition.fetch.bytes": each_bytes, "queued.max.messages.kbytes": 16 << 10}
+        tuning = {
+            "max.partition.fetch.bytes": each_bytes,
+            "queued.max.messages.kbytes": 16 << 10,
+            "queued.min.messages": 30_000,
+        }
         super().__init__(config.kafka, source.topic, config.join_group, tuning)
         self._admin = admin
         self._transcode = transcoder(config, source)

@@ -5,7 +5,9 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
+from streamer.join.joiner import Joiner
 from streamer.learner.learner import Learner
 from streamer.learner.state import fingerprint
 from streamer.learner.store import Store
@@ -97,6 +99,7 @@ class FragileLearner:
             self.open()
 
 
+@mock.patch.object(Joiner, "step_records", 20)  # So that steps are cut, as in a real backlog.
 def run(seed, folder, fences=True):
     rng = random.Random(seed)
     join = {"window": "10s", "early": "2s", "grace": "2s", "late": "20s"}

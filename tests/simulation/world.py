@@ -71,7 +71,7 @@ class World:
     def start_joiner(self, drain=False):
         member = Member(self.cluster)
         self.loops[member] = loop = JoinLoop(self.config, member, lambda: self.now, drain)
-        loop.low_bytes, loop.pause_bytes = 8000, 0
+        loop.low_bytes, loop.pause_bytes, loop.commit_bytes = 8000, 0, 4000
         self.cluster.members.append(member)
         self.cluster.rebalance()
         return member
