@@ -24,7 +24,7 @@ from streamer.service.join_notices import Notices
 from streamer.service.join_topics import JoinTopics
 
 _FETCH_RECORDS = 10_000
-_WAIT_S = 0.1
+_WAIT_S, _IDLE_WAIT_S = 0.1, 0.3
 #: A step costs much the same for few records as for many. In a backlog it waits for these, a partition.
 _STEP_RECORDS, _MOST_STEP_RECORDS = 5000, 100_000
 _COMMIT_MS = 200
@@ -92,7 +92,7 @@ class JoinLoop:
         fetched = self._fetch(joiner)
         since_ms = self._clock() - self._surveyed_ms
         blocked = self._unsurveyed_clicks and joiner.waiting_for in ("clicks", "window") and fetched
-        idle = not (self._drain or fetched or any(map(len, joiner.waiting.values())))
+        idle = not fetched and self._is_idle(joiner)
         if since_ms >= (_EAGER_SURVEY_MS if blocked else _IDLE_SURVEY_MS if idle else _SURVEY_MS):
             self._survey(joiner)
         elif not (fetched or self._unstepped):
@@ -169,7 +169,8 @@ class JoinLoop:
             if not wanted:
                 topics.lease(_WAIT_S)
             return got_clicks
-        impressions = topics.impressions.fetch(_FETCH_RECORDS, 0 if got_clicks else _WAIT_S)
+        wait_s = _IDLE_WAIT_S if self._is_idle(joiner) and not joiner.has_output else _WAIT_S
+        impressions = topics.impressions.fetch(_FETCH_RECORDS, 0 if got_clicks else wait_s)
         for number, records in impressions.records:
             self._notices.refused(config.impressions, joiner.add_impressions(number, records), now_ms)
             self._unstepped += len(records.offsets)
@@ -186,6 +187,9 @@ class JoinLoop:
         self._paused -= set(hungry)
         self._topics.impressions.pause_only(self._paused)
         return hungry
+
+    def _is_idle(self, joiner: Joiner) -> bool:
+        return not (self._drain or any(map(len, joiner.waiting.values())))
 
     def _reads_on(self, joiner: Joiner) -> bool:
         backlog = any(not waiting.progress.at_end for waiting in joiner.waiting.values())

@@ -28,6 +28,8 @@ GROWING = "--drain takes the examples topic as complete, but it is still growing
 
 FETCH_BLOCKS = 48
 _WAIT_S = 0.1
+#: With nothing left to publish, a longer wait delays nothing: a record ends it.
+_IDLE_WAIT_S = 0.3
 _SURVEY_MS = 1000
 _HEARTBEAT_MS = 10_000
 _SAVE_MS = 10_000
@@ -69,7 +71,7 @@ class LearnLoop:
         self._read_offset: int | None = None
         self._final: tuple[int, int] | None = None
         self._saved = self._state_mark()
-        self._surveyed_ms = self._reported_ms = -NEVER
+        self._surveyed_ms = self._reported_ms = self._read_ms = -NEVER
         self._publish_ms, self._save_ms = now_ms() + config.snapshots.every, now_ms() + _SAVE_MS
         self._reported: object = None
         self._live: Live | None = None
@@ -161,12 +163,13 @@ class LearnLoop:
 
     def _learn(self) -> bool:
         """Returns whether the end of the topic was just reached."""
-        messages, ends = self._reader.read(FETCH_BLOCKS, _WAIT_S)
+        idle = not self._complete and now_ms() - self._read_ms > self._config.snapshots.every + _SURVEY_MS
+        messages, ends = self._reader.read(FETCH_BLOCKS, _IDLE_WAIT_S if idle else _WAIT_S)
         self._rejects += self.learner.learn_blocks(list(decode_blocks(messages)))
         if messages or ends:
             self._read_offset = max(ends.get(0, 0), *(offset_of(message) + 1 for message in messages), 0)
             self.learner.journal.read_offset = self._read_offset
-            self.report.moved_ms = now_ms()
+            self.report.moved_ms = self._read_ms = now_ms()
         return bool(ends)
 
     def _survey(self) -> int:

@@ -79,7 +79,7 @@ class Service:
         roles = [in_thread(role, work[role]) for role in self.roles]
         try:
             while not self._stopping.is_set():
-                done, running = wait(roles, 0.1, FIRST_EXCEPTION)
+                done, running = wait(roles, 0.5, FIRST_EXCEPTION)
                 if not running or any(role.exception() for role in done):
                     break
         finally:
