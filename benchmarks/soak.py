@@ -3,7 +3,7 @@
     python -m benchmarks.soak [IMPRESSIONS]
 
 The run takes minutes, so the settings that count in hours of the wall clock are shortened to match.
-Exits 1 if something still grows in the last third.
+Exits 1 if something still grows in the last third. The table takes half of the default run to fill.
 """
 
 import sys
@@ -80,4 +80,4 @@ def checks(rig: Rig, count: int) -> Checks:
 
 if __name__ == "__main__":
     with open_rig({"log.retention.check.interval.ms": 10_000, "log.initial.task.delay.ms": 10_000}) as opened:
-        sys.exit(not report(checks(opened, int(sys.argv[1]) if sys.argv[1:] else 100_000_000)))
+        sys.exit(not report(checks(opened, int(sys.argv[1]) if sys.argv[1:] else 200_000_000)))
