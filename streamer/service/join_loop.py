@@ -169,7 +169,9 @@ class JoinLoop:
             if not wanted:
                 topics.lease(_WAIT_S)
             return got_clicks
-        wait_s = _IDLE_WAIT_S if self._is_idle(joiner) and not joiner.has_output else _WAIT_S
+        wait_s = (
+            _IDLE_WAIT_S if self._is_idle(joiner) and not (joiner.has_output or self._sending) else _WAIT_S
+        )
         impressions = topics.impressions.fetch(_FETCH_RECORDS, 0 if got_clicks else wait_s)
         for number, records in impressions.records:
             self._notices.refused(config.impressions, joiner.add_impressions(number, records), now_ms)

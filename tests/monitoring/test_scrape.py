@@ -70,7 +70,8 @@ def test_prometheus_sees_the_ledger_the_model_and_a_planted_mistake(prometheus, 
     until(
         lambda: prometheus.value("streamer_learned_examples_total == 2000 and streamer_snapshot_version"), 240
     )
-    assert prometheus.value("streamer_impressions_read_total") == 2000
+    # The joiner counts a transaction once it is confirmed, and the learner may have read it by then.
+    until(lambda: prometheus.value("streamer_impressions_read_total") == 2000, 10)
     assert prometheus.value("streamer_clicks_matched_total / streamer_clicks_read_total") == 1
     assert prometheus.value('streamer_click_delay_seconds_bucket{le="0.25"}') == 200
     assert prometheus.value('streamer_slice_clicks{field="ad",value="0"}') == pytest.approx(200, rel=0.01)
