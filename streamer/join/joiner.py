@@ -38,8 +38,8 @@ def keeps_negative(ids: U64, share: float) -> Mask:
 class Joiner:
     """Lives as long as one assignment of impression partitions. With `final`, the topics are complete."""
 
-    #: A step copies its events several times, so one with more than these, a partition, is cut short.
-    step_records = 10_000
+    #: A step copies its events several times, so it is cut at about this many for each of up to 8 partitions.
+    most_in_a_step = 10_000
 
     def __init__(self, config: Config, start: Start, count: CountImpressions, final: bool = False) -> None:
         self._config, self._join, self._source_id = config, config.join, start.impressions_topic_id
@@ -189,7 +189,7 @@ class Joiner:
 
     def _counts_within(self, bound: Bound) -> dict[int, int]:
         counts = {partition: waiting.count_within(bound) for partition, waiting in self.waiting.items()}
-        total, most = sum(counts.values()), self.step_records * min(len(counts), 8)
+        total, most = sum(counts.values()), self.most_in_a_step * min(len(counts), 8)
         if total <= most:
             return counts
         largest = max(counts, key=counts.__getitem__)

@@ -44,7 +44,7 @@ class JoinLoop:
     low_bytes = 1 << 20
     #: It is paused when it has more than its share of this.
     pause_bytes = 128 << 20
-    #: Output of this size is committed at once.
+    #: A step that brings the output to this size is followed by a commit.
     commit_bytes = 4 << 20
 
     def __init__(

@@ -99,7 +99,7 @@ class FragileLearner:
             self.open()
 
 
-@mock.patch.object(Joiner, "step_records", 20)  # So that steps are cut, as in a real backlog.
+@mock.patch.object(Joiner, "most_in_a_step", 20)  # So that steps are cut, as in a real backlog.
 def run(seed, folder, fences=True):
     rng = random.Random(seed)
     join = {"window": "10s", "early": "2s", "grace": "2s", "late": "20s"}
