@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 from streamer.logs import configure_logging
-from tests.chaos.storm import run_storm
+from tests.chaos.storm import HEAD_START, run_storm
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
 parser.add_argument("--impressions", type=int, default=2_000_000)
@@ -15,6 +15,8 @@ parser.add_argument(
     "--unsafe", action="store_true", help="commit examples without their offsets, to see it fail"
 )
 options = parser.parse_args()
+if options.impressions <= HEAD_START:
+    parser.error(f"--impressions must be over {HEAD_START:,}, which are sent before the storm")
 
 configure_logging()
 kills = options.kills

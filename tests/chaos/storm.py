@@ -24,7 +24,7 @@ from streamer.kafka.reader import Reader
 from streamer.learner.learner import Learner
 from streamer.learner.state import fingerprint
 from streamer.learner.store import Store
-from streamer.service.examples import decode_blocks
+from streamer.service.examples import decode_blocks, read_blocks
 from streamer.service.status import read_status
 
 #: Shorter than the default, so that a run is shorter and a freeze more often makes a zombie.
@@ -38,6 +38,8 @@ SETTINGS = {
 }
 START_MS = 1_430_000_000_000
 STRETCH = 2000
+#: Sent before the storm. Until each click partition has had 64 clicks, there is no example to put at risk.
+HEAD_START = 100_000
 
 
 class Node:
@@ -154,14 +156,15 @@ def send_during(storm, traffic):
     """Traffic keeps pace with the storm. A few impressions and clicks are sent twice."""
     sender, labels, repeats = Sender(storm.config), [], 0
     for number, stretch in enumerate(traffic.stretches(STRETCH)):
-        until(lambda number=number: storm.share_done >= number * STRETCH / traffic.count, 600)
+        share = (number * STRETCH - HEAD_START) / (traffic.count - HEAD_START)
+        until(lambda share=share: storm.share_done >= share, 600)
         sender.send(stretch)
         if number % 10 == 0:
             sender.send(stretch)
             repeats += len(stretch.labels)
         sender.flush()
         labels.append(stretch.labels)
-        time.sleep(0.15 * (storm.share_done < 1))
+        time.sleep(0.15 * (0 < storm.share_done < 1))
     return np.concatenate(labels), repeats
 
 
@@ -204,7 +207,7 @@ def run_storm(impressions, faults, seed=0, safeguards=True, say=lambda text: Non
             stack.callback(watcher.stopping.set)
 
         sent = threads.submit(send_during, storm, traffic)
-        until(lambda: any(node.working for node in nodes), 120)
+        until(lambda: any(node.working for node in nodes) and list(read_blocks(config)), 120)
         storm.blow(faults)
         labels, repeats = sent.result()
         during = read_status(config)["examples"]
