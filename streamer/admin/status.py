@@ -56,6 +56,7 @@ class LearnerStatus(Quality):
     unusable_fields: dict[str, str]
     newest_event_ms: int
     fill: TableFill
+    found_crosses: list[str]
     gate: str
     alarms: list[AlarmJson]
     version: int | None

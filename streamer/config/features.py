@@ -13,6 +13,8 @@ Kind = Literal["categorical", "numeric", "text", "vector", "cross"]
 UTC = "UTC"
 #: The most fields and crosses in a model. It leaves each a few of an event's 4096 features.
 MAX_GROUPS = 1024
+#: The most crosses that a model may find for itself. Its small arrays have room for so many.
+MAX_FOUND = 32
 #: The table has 2^bits rows of 40 bytes, so the largest takes 10.7 GB.
 MIN_BITS = 4
 MAX_BITS = 28
@@ -42,6 +44,8 @@ class FeatureSpec(Section, frozen=True):
     #: For `hour` and `weekday`.
     timezone: Name = UTC
     bits: Annotated[int, Meta(ge=MIN_BITS, le=MAX_BITS)] = 22
+    #: The most crosses that the model may find for itself. 0 turns the search off.
+    discover: Annotated[int, Meta(ge=0, le=MAX_FOUND)] = 12
 
     def __post_init__(self) -> None:
         listed = [*self.categorical, *self.numeric, *self.text, *self.vectors]

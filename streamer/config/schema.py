@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from streamer.config.expressions import Expression
 from streamer.config.features import FeatureSpec
-from streamer.config.models import Admission, AdPredictor, Ftrl
+from streamer.config.models import Admission, AdPredictor, Blend, Ftrl
 from streamer.config.sources import Clicks, Impressions, check_record_field
 from streamer.config.values import Duration, Name, Section
 
@@ -99,6 +99,7 @@ class Config(Section, frozen=True, kw_only=True):
     ftrl: Ftrl = Ftrl()
     adpredictor: AdPredictor = AdPredictor()
     admission: Admission = Admission()
+    blend: Blend = Blend()
     snapshots: Snapshots = Snapshots()
     gate: Gate = Gate()
     checkpoints: Checkpoints = Checkpoints()

@@ -103,6 +103,8 @@ class Status(Entry, kw_only=True):
     unusable_fields: dict[str, str] = {}
     newest_event_ms: int
     fill: TableFill
+    #: The names of the crosses that the model has found for itself.
+    found_crosses: list[str] = []
     #: What the guard holds and why, or nothing.
     gate: str
     alarms: list[Alarm] = []

@@ -37,6 +37,7 @@ def status_of(learner: Learner, publisher: Publisher | None, now_ms: int, runnin
         unusable_fields=journal.fields.unusable,
         newest_event_ms=journal.newest_event_ms,
         fill=learner.model.fill(),
+        found_crosses=[cross.name for cross in learner.model.found_crosses()],
         gate=publisher.objection if publisher else "",
         alarms=learner.guard.alarms,
         version=own.version if own else None,

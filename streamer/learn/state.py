@@ -15,6 +15,8 @@ from streamer.intrinsics import prefetch
 from streamer.kernels import F64, I64, kernel
 from streamer.learn.guard.guard import Holds, StoredGuard
 from streamer.learn.learner import TOUCHED, Journal, Learner
+from streamer.models.model import Model
+from streamer.models.upgrade import upgraded
 
 STATE_FORMAT = 2
 PART_BYTES = 512 * 1024
@@ -124,8 +126,14 @@ def load_header(learner: Learner, header: Header) -> None:
     learner.journal = header.journal
     learner.use_features_format(header.definition["features_format"])
     learner.guard.load(header.guard)
+    dense = header.dense
+    if header.format == 1:
+        stored = {name.removeprefix("model."): data for name, data in dense.items()}
+        dense = dense | {
+            f"model.{name}": data for name, data in upgraded(stored, Model(learner.config)).items()
+        }
     for name, array in _dense(learner).items():
-        array[...] = np.frombuffer(header.dense[name], array.dtype).reshape(array.shape)
+        array[...] = np.frombuffer(dense[name], array.dtype).reshape(array.shape)
 
 
 def encode_rows(learner: Learner, slots: I64) -> Iterator[bytes]:

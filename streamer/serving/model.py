@@ -14,6 +14,7 @@ import numpy as np
 
 from streamer.clock import now_ms
 from streamer.config import FeatureSpec
+from streamer.config.features import Group
 from streamer.errors import EventError, FormatError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
@@ -25,6 +26,7 @@ from streamer.features.rules import Rules
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.snapshots import Snapshot
 from streamer.kernels import F64, I32, U8
+from streamer.models.crosses import found_group
 from streamer.models.posterior import Posterior
 from streamer.models.predictor import Predictor
 from streamer.models.serving_rows import SERVING_WIDTH
@@ -88,6 +90,12 @@ class ServedModel(Scoring):
     def fields(self) -> tuple[str, ...]:
         return self.features.fields
 
+    @functools.cached_property
+    def found_crosses(self) -> tuple[Group, ...]:
+        """The crosses that the model has found for itself."""
+        found = self._predictor.head.found
+        return tuple(found_group(self.features, cross.first, cross.second) for cross in found)
+
     def __repr__(self) -> str:
         return f"<model {self.metadata.model!r} version {self.version}>"
 
@@ -123,6 +131,7 @@ class ServedModel(Scoring):
             # The fault is the context's if an empty event has it too.
             in_context = self._extract([from_python({})], packed)[1][0] == problems[index]
             raise EventError(Problem(problems[index]).detail, None if in_context else index)
+        features = self._predictor.with_crosses(features)
         return features, self._rows.find(features.hashes)
 
     def _extract(self, events: list[bytes], context: bytes | None) -> tuple[Features, U8]:
