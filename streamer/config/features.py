@@ -46,6 +46,8 @@ class FeatureSpec(Section, frozen=True):
     bits: Annotated[int, Meta(ge=MIN_BITS, le=MAX_BITS)] = 22
     #: The most crosses that the model may find for itself. 0 turns the search off.
     discover: Annotated[int, Meta(ge=0, le=MAX_FOUND)] = 12
+    #: The field that an auction decides. "" says that there is none, and None takes one called "position".
+    position: Annotated[str, Meta(max_length=200)] | None = None
 
     def __post_init__(self) -> None:
         listed = [*self.categorical, *self.numeric, *self.text, *self.vectors]
@@ -96,6 +98,10 @@ class FeatureSpec(Section, frozen=True):
         """A text that differs whenever the group's features would."""
         zoned = self.timezone != UTC and any(Expression.parse(name).reads_clock for name in group.fields)
         return f"{group.kind} {list(group.fields)}" + (f" in {self.timezone}" if zoned else "")
+
+    def check_position(self) -> None:
+        if self.position and not self.reads(self.position):
+            raise ValueError(f"features.position is {self.position!r}, which no listed field or cross reads")
 
     def check_timezone(self) -> None:
         """This is apart from the other checks, because a scorer need not know the zone."""

@@ -16,7 +16,16 @@ from streamer.config.values import Duration, Name, Section
 OwnTopic = Literal["examples", "rejects", "snapshots", "checkpoints", "control"]
 
 
-def _check_topic_part(key: str, value: str) -> None:
+DEFAULT_MODEL = "default"
+
+
+def challenger_topic(snapshots_topic: str, model: str) -> str:
+    """Where a model's snapshots go while it is not the live one."""
+    check_topic_part("model", model)
+    return f"{snapshots_topic}.{model}"
+
+
+def check_topic_part(key: str, value: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,99}", value):
         raise ValueError(f"{key} {value!r} must be up to 100 letters, digits, '.', '_' or '-'")
 
@@ -26,6 +35,8 @@ class Join(Section, frozen=True):
     early: Duration = Duration.parse("1m")
     grace: Duration = Duration.parse("1m")
     late: Duration = Duration.parse("1h")
+    #: How soon an impression first counts, with the clicks that it has by then. 0 waits for its label.
+    first_look: Duration = Duration.parse("30s")
     start: Any = "earliest"
     max_clicks: Annotated[int, Meta(ge=1000, le=500_000_000)] = 4_000_000
 
@@ -34,6 +45,11 @@ class Join(Section, frozen=True):
             raise ValueError("window must be longer than zero")
         if self.start not in ("earliest", "latest"):
             self.start_time()
+
+    @property
+    def has_first_look(self) -> bool:
+        """A look after the window has ended would be the final label."""
+        return 0 < self.first_look < self.window
 
     def start_time(self) -> datetime:
         """`start`, when it is neither "earliest" nor "latest"."""
@@ -85,9 +101,20 @@ class Monitoring(Section, frozen=True):
     slices: Annotated[tuple[Name, ...], Meta(max_length=8)] = ()
 
 
+class Served(Section, frozen=True):
+    """The fields in which impressions log the answer that the ad server got."""
+
+    probability: Name | None = None
+    model: Name | None = None
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.probability, self.model) if name)
+
+
 class Config(Section, frozen=True, kw_only=True):
     name: str = "ads"
-    model: str = "default"
+    model: str = DEFAULT_MODEL
     state_dir: Path = Path("state")
     kafka: dict[str, Any] = field(default_factory=dict)
     schema_registry: dict[str, Any] = field(default_factory=dict)
@@ -104,10 +131,11 @@ class Config(Section, frozen=True, kw_only=True):
     gate: Gate = Gate()
     checkpoints: Checkpoints = Checkpoints()
     monitoring: Monitoring = Monitoring()
+    served: Served = Served()
 
     def __post_init__(self) -> None:
-        _check_topic_part("name", self.name)
-        _check_topic_part("model", self.model)
+        check_topic_part("name", self.name)
+        check_topic_part("model", self.model)
         own = [self.topic(kind) for kind in get_args(OwnTopic)]
         if {self.impressions.topic, self.clicks.topic} & set(own):
             raise ValueError("impressions and clicks cannot come from Streamer's own topics")
@@ -116,6 +144,7 @@ class Config(Section, frozen=True, kw_only=True):
         if len(self.impressions.id_paths) != len(self.clicks.id_paths):
             raise ValueError("impressions.id and clicks.id must have the same number of parts")
         self.features.check_timezone()
+        self.features.check_position()
         for name in self.learned_paths:
             check_record_field(name)
         for dropped in self.examples.drop:
@@ -131,7 +160,7 @@ class Config(Section, frozen=True, kw_only=True):
     def learned_paths(self) -> tuple[str, ...]:
         """The fields of an impression that the learner reads."""
         sliced = [path for name in self.monitoring.slices for path in Expression.parse(name).paths]
-        return (*self.features.paths, *sliced)
+        return (*self.features.paths, *sliced, *self.served.fields)
 
     def _check_kinds_differ(self) -> None:
         """Otherwise an impression would be its own click, or each click an impression too."""
@@ -146,6 +175,9 @@ class Config(Section, frozen=True, kw_only=True):
 
     def topic(self, kind: OwnTopic) -> str:
         return f"{self.name}.{kind}"
+
+    def challenger_topic(self, model: str) -> str:
+        return challenger_topic(self.topic("snapshots"), model)
 
     @property
     def checkpoint_every_ms(self) -> int:

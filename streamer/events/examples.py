@@ -11,6 +11,8 @@ from streamer.events.encoding import from_python, merged, to_python
 from streamer.events.wire import EMPTY_MAP
 from streamer.kernels import I32, I64, U8
 
+#: In place of a delay, for an example that has no click, or whose click's time is not known.
+NO_DELAY = 1 << 62
 _NO_CONTEXT = Batch.of([bytes([EMPTY_MAP])])
 
 
@@ -28,6 +30,8 @@ class Examples:
     contexts: Batch | None = None
     #: For each example, the index of its context. It is set exactly when `contexts` is.
     context_of: I32 | None = None
+    #: From each impression to its first click. None if no click's time is known.
+    delay_ms: I64 | None = None
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -38,6 +42,7 @@ class Examples:
             np.concatenate([part.time_ms for part in parts]),
             np.concatenate([part.labels for part in parts]),
             negatives,
+            delay_ms=_joined_delays(parts),
         )
         if all(part.contexts is None for part in parts):
             return flat
@@ -57,9 +62,7 @@ class Examples:
     def slice(self, start: int, stop: int) -> Self:
         """A view. It has the contexts from the first that it uses to the last."""
         rows = slice(start, stop)
-        flat = type(self)(
-            self.events.slice(start, stop), self.time_ms[rows], self.labels[rows], self.negatives
-        )
+        flat = self._flat(self.events.slice(start, stop), rows)
         if self.contexts is None or self.context_of is None:
             return flat
         context_of = self.context_of[rows]
@@ -69,9 +72,7 @@ class Examples:
 
     def take(self, indexes: I64) -> Self:
         """A copy. It has only the contexts that it uses, each once."""
-        flat = type(self)(
-            self.events.take(indexes), self.time_ms[indexes], self.labels[indexes], self.negatives
-        )
+        flat = self._flat(self.events.take(indexes), indexes)
         if self.contexts is None or self.context_of is None:
             return flat
         context_of = self.context_of[indexes]
@@ -80,6 +81,11 @@ class Examples:
         new_index = np.cumsum(used, dtype=np.int32) - 1
         contexts = self.contexts.take(np.flatnonzero(used))
         return replace(flat, contexts=contexts, context_of=new_index[context_of])
+
+    def _flat(self, events: Batch, rows: Any) -> Self:
+        """These events, with the other columns' `rows` and no contexts."""
+        delay_ms = None if self.delay_ms is None else self.delay_ms[rows]
+        return type(self)(events, self.time_ms[rows], self.labels[rows], self.negatives, delay_ms=delay_ms)
 
     def whole_events(self) -> Batch:
         """Each event merged with its context. It runs in Python, and so is for samples."""
@@ -93,3 +99,11 @@ class Examples:
         if self.contexts is None or self.context_of is None:
             return event
         return merged(event, to_python(self.contexts.event(int(self.context_of[index]))))
+
+
+def _joined_delays(parts: Sequence[Examples]) -> I64 | None:
+    if all(part.delay_ms is None for part in parts):
+        return None
+    return np.concatenate(
+        [np.full(len(part), NO_DELAY) if part.delay_ms is None else part.delay_ms for part in parts]
+    )

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from streamer.errors import FormatError, check_format
 from streamer.events.batch import Batch
-from streamer.events.examples import Examples
+from streamer.events.examples import NO_DELAY, Examples
 from streamer.kernels import I32, I64, U16
 
 #: Format 2 adds the columns of pages. A block without them is written as format 1.
@@ -24,6 +24,7 @@ EXAMPLES_FORMAT = 2
 _BLOCK_BYTES = 512 * 1024
 #: What an example takes beside its event: its time, label, partition, offset, size, place and context.
 _COLUMN_BYTES = 8 + 1 + 4 + 8 + 4 + 2 + 4
+_DELAY_BYTES = 8
 #: A learner keeps an offset for each partition, so a damaged number must not be able to exhaust memory.
 _MAX_PARTITIONS = 100_000
 
@@ -42,6 +43,8 @@ class _Message(msgspec.Struct, omit_defaults=True):
     offsets: memoryview
     sizes: memoryview
     events: memoryview
+    #: One for each click.
+    delays_ms: memoryview | None = None
     places: memoryview | None = None
     context_of: memoryview | None = None
     context_sizes: memoryview | None = None
@@ -71,7 +74,7 @@ class Block:
     def encode(self) -> Iterator[bytes]:
         """As many messages as it takes to stay well under Kafka's size limit."""
         examples = self.examples
-        sizes = examples.events.sizes + _COLUMN_BYTES
+        sizes = examples.events.sizes + _COLUMN_BYTES + _DELAY_BYTES * examples.labels
         if examples.contexts is not None and examples.context_of is not None:
             opens_a_page = np.diff(examples.context_of, prepend=-1) != 0
             sizes += examples.contexts.sizes[examples.context_of] * opens_a_page
@@ -94,6 +97,8 @@ class Block:
             sizes=part.events.sizes.astype(np.uint32).data,
             events=part.events.used.data,
         )
+        if part.delay_ms is not None:
+            message.delays_ms = part.delay_ms[part.labels != 0].data
         if part.contexts is not None and part.context_of is not None and self.places is not None:
             message.format = EXAMPLES_FORMAT
             message.places = self.places[start:stop].data
@@ -131,7 +136,11 @@ class Block:
             if not 0 <= context_of.min() <= context_of.max() < len(contexts):
                 raise ValueError("its contexts are out of range")
         time_ms = _column(message.time_ms, "<i8", count)
-        examples = Examples(events, time_ms, labels, message.negatives, contexts, context_of)
+        delay_ms = None
+        if message.delays_ms is not None:
+            delay_ms = np.full(count, NO_DELAY)
+            delay_ms[labels != 0] = _column(message.delays_ms, "<i8", int(np.count_nonzero(labels)))
+        examples = Examples(events, time_ms, labels, message.negatives, contexts, context_of, delay_ms)
         return cls(examples, message.source_id, partitions, _column(message.offsets, "<i8", count), places)
 
 

@@ -24,8 +24,6 @@ _MAX_WIDTH = 16
 #: Zstandard's fastest ordinary level, since a learner does not learn while it compresses.
 _COMPRESSION_LEVEL = 1
 _GAP = np.dtype("<u4")
-#: The keys of `features` in features format 1, whose readers refuse any other.
-_FORMAT_1_KEYS = ("categorical", "numeric", "text", "crosses", "bits")
 
 
 class _Content(msgspec.Struct):
@@ -56,12 +54,9 @@ class Snapshot:
     def encode(self, exact: bool) -> bytes:
         dtype: Literal["float16", "float32"] = "float32" if exact else "float16"
         gaps = np.diff(self.slots, prepend=-1).astype(_GAP)
-        features = msgspec.structs.asdict(self.features)
-        if self.rules.format == 1:
-            features = {key: features[key] for key in _FORMAT_1_KEYS}
         content = _Content(
             features_format=self.rules.format,
-            features=features,
+            features=msgspec.structs.asdict(self.features),
             each=self.rules.each,
             dropped=self.rules.dropped,
             utc_offsets=self.rules.utc_offsets,

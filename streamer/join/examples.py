@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.config import Config
-from streamer.events.examples import Examples
+from streamer.events.examples import NO_DELAY, Examples
 from streamer.events.keys import LEFT_OUT, OTHER_KIND, is_refused
 from streamer.events.labels import keeps_negative
 from streamer.events.limits import Problem
@@ -30,6 +30,7 @@ class _Labelled(NamedTuple):
 
     has_label: Mask
     clicked: Mask
+    delay_ms: I64
     #: Whether it becomes an example: it has a label, and is not sampled out.
     kept: Mask
 
@@ -59,7 +60,7 @@ class ExampleMaker:
     def add(self, waiting: dict[int, Waiting], leaving: dict[int, Leaving]) -> I64:
         """Returns the times of the impressions that got a label."""
         labelled = [self._label(number, waiting[number], part) for number, part in leaving.items()]
-        has_label, clicked, kept = map(np.concatenate, zip(*labelled, strict=True))
+        has_label, clicked, delay_ms, kept = map(np.concatenate, zip(*labelled, strict=True))
         entries = Entries.concatenate([part.entries for part in leaving.values()])
         if has_label.any():
             self._late_clicks.add(entries if has_label.all() else entries.rows(has_label), clicked[has_label])
@@ -70,7 +71,7 @@ class ExampleMaker:
         ]
         rows = np.flatnonzero(kept)[np.argsort(np.concatenate(order_ms), kind="stable")]
         if len(rows):
-            self._write(leaving, entries, clicked, rows)
+            self._write(leaving, entries, np.where(clicked, delay_ms, NO_DELAY), rows)
         labelled_ms: I64 = entries.trusted_ms[has_label]
         return labelled_ms
 
@@ -84,13 +85,14 @@ class ExampleMaker:
         )
         self._reject(position, "clicks.rejected", self._config.clicks.topic, partition, clicks.rows(refused))
 
-    def _write(self, leaving: dict[int, Leaving], entries: Entries, clicked: Mask, rows: I64) -> None:
+    def _write(self, leaving: dict[int, Leaving], entries: Entries, delay_ms: I64, rows: I64) -> None:
         """`rows` are the examples among all that leave, in order."""
         is_wrong = has_wrong_clock(entries.time_ms, entries.trusted_ms)
         examples = replace(
             Examples.concatenate([batch for part in leaving.values() for batch in part.events]),
             time_ms=np.where(is_wrong, entries.trusted_ms, entries.time_ms),
-            labels=clicked.view(np.uint8),
+            labels=(delay_ms != NO_DELAY).view(np.uint8),
+            delay_ms=delay_ms,
             negatives=self._config.examples.negatives,
         ).take(rows)
         contexts = None if examples.contexts is None else self._redactor.redact(examples.contexts)
@@ -128,7 +130,7 @@ class ExampleMaker:
         position.count(
             "wrong_clock", np.count_nonzero(has_wrong_clock(entries.time_ms, entries.trusted_ms) & has_label)
         )
-        return _Labelled(has_label, clicked, kept)
+        return _Labelled(has_label, clicked, matches.delay_ms, kept)
 
     def _count_unlabelled(
         self, partition: int, position: Position, entries: Entries, usable: Mask, has_label: Mask
