@@ -13,19 +13,30 @@ if TYPE_CHECKING:
     from streamer.serving.scorer import Scorer as Scorer
     from streamer.serving.scoring import Estimate as Estimate
     from streamer.serving.scoring import Explanation as Explanation
+    from streamer_replay.notebook import Evaluation as Evaluation
+    from streamer_replay.notebook import evaluate as evaluate
+    from streamer_replay.notebook import train as train
 
 # Imported on first use, so that `streamer --help` does not wait for Numba.
 _MODULES = {
-    "Estimate": "scoring",
-    "Explanation": "scoring",
-    "NoModelError": "scorer",
-    "Placement": "auction",
-    "Scorer": "scorer",
-    "ServedModel": "model",
+    "Estimate": "streamer.serving.scoring",
+    "Explanation": "streamer.serving.scoring",
+    "NoModelError": "streamer.serving.scorer",
+    "Placement": "streamer.serving.auction",
+    "Scorer": "streamer.serving.scorer",
+    "ServedModel": "streamer.serving.model",
+    **dict.fromkeys(("Evaluation", "evaluate", "train"), "streamer_replay.notebook"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'streamer' has no attribute {name!r}")
-    return getattr(import_module(f"streamer.serving.{_MODULES[name]}"), name)
+    try:
+        return getattr(import_module(_MODULES[name]), name)
+    except ModuleNotFoundError as error:
+        if error.name not in ("duckdb", "pyarrow", "py7zr"):
+            raise
+        raise ImportError(
+            f"streamer.{name} needs {error.name}. Install Streamer with its [replay] extra."
+        ) from None

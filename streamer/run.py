@@ -23,6 +23,7 @@ from streamer.kafka.pipeline import KafkaPipeline
 from streamer.kafka.topics import create_own_topics
 from streamer.kafka.transactions import check_properties
 from streamer.learn.learner import Learner
+from streamer.learn.looks.kafka_ports import KafkaUserTopics
 from streamer.learn.loop import GROWING, LearnLoop
 from streamer.learn.store import Store
 from streamer.logs import get_logger
@@ -30,7 +31,7 @@ from streamer.monitoring.reading import Reading
 from streamer.monitoring.reports import Pulse, Role
 from streamer.monitoring.server import Monitor
 from streamer.threads import in_thread
-from streamer.warm_up import warm_up_join, warm_up_learn
+from streamer.warm_up import warm_up_join, warm_up_learn, warm_up_looks
 
 ROLES: tuple[Role, ...] = ("join", "learn")
 
@@ -144,10 +145,13 @@ class Service:
             learner = Learner(config)
             store.load(learner)
             warm_up_learn(config)
+            if looks := config.join.has_first_look and not self._drain:
+                warm_up_looks(config)
             pipeline = KafkaPipeline(config, cluster)
             complete = self._joined if self._drain else None
             membership = Membership(cluster.properties, config.learn_group, config.topic("examples"))
-            self.learn = LearnLoop(store, learner, pipeline, membership.poll, now_ms, complete)
+            open_topics = partial(KafkaUserTopics, config, cluster.properties) if looks else None
+            self.learn = LearnLoop(store, learner, pipeline, membership.poll, now_ms, complete, open_topics)
             del learner  # A restored one may replace it, and tables are large.
             with closing(self.learn), closing(membership):
                 self._drive("learn", self.learn)

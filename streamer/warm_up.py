@@ -20,6 +20,7 @@ from streamer.join.start import Start
 from streamer.learn import state
 from streamer.learn.exporter import Exporter
 from streamer.learn.learner import Learner
+from streamer.learn.looks.lookout import Lookout
 from streamer.serving.model import ServedModel
 
 _EVENTS = Batch.of([from_python({"id": number, "time": 1}) for number in range(2000)])
@@ -39,21 +40,33 @@ def warm_up_join(config: Config) -> None:
 
 def warm_up_learn(config: Config) -> bytes:
     """Returns a snapshot of a toy model."""
-    learner = Learner(
-        msgspec.structs.replace(config, features=msgspec.structs.replace(config.features, bits=8))
-    )
+    learner = _toy_learner(config)
     examples = Examples(_EVENTS, _OFFSETS, (_OFFSETS % 2).astype(np.uint8))
     learner.learn_blocks([(0, Block(examples, "", np.zeros(len(_EVENTS), np.int32), _OFFSETS))])
     state.fingerprint(learner)
     learner.model.forget(0.5, 0.5)
+    learner.model.warm_up()
     return Exporter(learner).snapshot(full=True).encode(config.snapshots.exact)
+
+
+def warm_up_looks(config: Config) -> None:
+    warm_up_join(config)
+    learner = _toy_learner(config)
+    lookout = Lookout(learner.config, learner.model, learner.guard)
+    lookout.follow(0, [])
+    lookout.look(0)
+    Exporter(learner).snapshot(True, lookout.overlay)
+
+
+def _toy_learner(config: Config) -> Learner:
+    return Learner(msgspec.structs.replace(config, features=msgspec.structs.replace(config.features, bits=8)))
 
 
 def compile_kernels() -> None:
     """Fill Numba's cache for the service and the scorer. The kernels do not depend on the configuration."""
     config = parse_config({"features": {"categorical": ["id"]}, "examples": {"drop": ["time"]}})
     metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
-    ServedModel.of(EncodedSnapshot.wrap(metadata, warm_up_learn(config))).score({})
-    warm_up_join(config)
+    ServedModel.of(EncodedSnapshot.wrap(metadata, warm_up_learn(config))).warmed_up()
+    warm_up_looks(config)
     KeyReader(Impressions(each="id")).items(_EVENTS)
     RecordFields([]).add(Batch.of([]), [], empty_is_event=False)

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from streamer.config import Config
 from streamer.events.batch import Batch
+from streamer.frames.packing import text_bytes
 from streamer.kernels import I64, U8
 from streamer_replay.encode import id_parts, to_events, to_json
 from streamer_replay.log import Events, Rows
-from streamer_replay.packing import text_bytes
 
 
 @dataclass(frozen=True)

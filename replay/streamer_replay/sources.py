@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamer.admin.examples import read_blocks
 from streamer.config import Config, load_config
 from streamer.errors import StreamerError
-from streamer.events.examples import Examples
+from streamer.events.examples import NO_DELAY, Examples
 from streamer.events.keys import KeyReader
 from streamer.events.labels import keeps_negative
 from streamer.formats.examples import Block
@@ -45,10 +46,13 @@ class Part(NamedTuple):
 
     examples: Examples
     true_probability: F64 | None = None
+    #: As in `Rows`. The examples topic has them only in its events.
+    ids: pa.Array | None = None
 
     def take(self, indexes: I64) -> "Part":
         truth = self.true_probability
-        return Part(self.examples.take(indexes), None if truth is None else truth[indexes])
+        ids = None if self.ids is None else self.ids.take(indexes)
+        return Part(self.examples.take(indexes), None if truth is None else truth[indexes], ids)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,20 +121,25 @@ def open_source(path: Path | None, config: Config, options: SourceOptions | None
             )
             yield Source(
                 name=path.name,
-                parts=lambda: log_parts(table, config),
+                parts=lambda: log_parts(table, config, real_click_times=table.real_click_times),
                 count=table.count if config.examples.negatives == 1 else None,
                 columns=table.columns,
                 real_times=table.real_times,
             )
 
 
-def log_parts(log: Iterable[Rows], config: Config, sample: bool = True) -> Iterator[Part]:
+def log_parts(
+    log: Iterable[Rows], config: Config, sample: bool = True, real_click_times: bool = False
+) -> Iterator[Part]:
     """Label rows by the join's window, and keep the negatives that the joiner would keep."""
     share = config.examples.negatives
     keys = KeyReader(config.impressions)
     for rows in log:
         examples = to_examples(as_joined(rows, config), config)
-        part = Part(examples, rows.true_probability if isinstance(rows, AvitoRows) else None)
+        if real_click_times:
+            delay_ms = np.where(examples.labels, rows.click_time_ms - rows.time_ms, NO_DELAY)
+            examples = replace(examples, delay_ms=delay_ms)
+        part = Part(examples, rows.true_probability if isinstance(rows, AvitoRows) else None, rows.ids)
         if sample and share < 1:
             kept = (examples.labels != 0) | keeps_negative(keys.read(examples.events).ids, share)
             part = part._replace(examples=replace(examples, negatives=share)).take(np.flatnonzero(kept))

@@ -34,6 +34,12 @@ Compare = Annotated[
 Slice = Annotated[
     list[str] | None, _option("--slice", "COL", "Show the loss by this field; repeat for more.")
 ]
+Page = Annotated[
+    str | None, _option("--page", "COL", "Measure the ranking among the rows that share this field.")
+]
+Predictions = Annotated[
+    Path | None, _option("--predictions", "FILE.csv", "Write each example's probability as served.")
+]
 Learner = Annotated[
     str, _option("--model", "NAME", "ftrl, adpredictor or blend (default): the one to compare and submit.")
 ]
@@ -53,6 +59,8 @@ def evaluate(
     ablate: Ablate = None,
     compare: Compare = None,
     slices: Slice = None,
+    page: Page = None,
+    predictions: Predictions = None,
     model: Learner = "blend",
     warm_up: WarmUp = None,
     baselines: Baselines = False,
@@ -84,6 +92,9 @@ def evaluate(
         ablate=bool(report) if ablate is None else ablate,
         compare={str(path): load_config(path) for path in compare or ()},
         slices=tuple(slices) if slices else default_slices,
+        page=page,
+        curves=bool(report),
+        predictions=predictions,
     )
     # Whatever would stop the output from being written is found before the long work.
     if report:

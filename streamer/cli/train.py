@@ -32,7 +32,7 @@ def train(
 
     config = config_for(source, config_file)
     with open_source(source, config, reading.source_options()) as opened:
-        result = offline.train(config, tracked(opened, len, "Training", opened.count), workers, shards)
+        _, result = offline.train(config, tracked(opened, len, "Training", opened.count), workers, shards)
     folder = config.state_dir / config.model
     if as_json:
         print(json.dumps({**result, "synthetic": opened.synthetic, "state": str(folder)}))

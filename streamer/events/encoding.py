@@ -5,7 +5,9 @@ Each conversion first tries msgspec, which is fast, and takes a slower way only 
 
 import json
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, cast
 
 import msgpack
@@ -16,9 +18,18 @@ from streamer.errors import EventError
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, Problem
 from streamer.events.times import to_iso
 
+#: Known by name, since pandas need not be installed.
+_PANDAS_MISSING = ("NAType", "NaTType")
+
 
 def _plain(value: object) -> object:
     """A built-in equivalent of a value that msgspec does not know, such as a NumPy scalar."""
+    if type(value).__name__ in _PANDAS_MISSING:
+        return None
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").tolist()
+    if isinstance(value, datetime):
+        return datetime.combine(value.date(), value.timetz())
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -52,6 +63,35 @@ def from_python(event: object) -> bytes:
             return _encode(_encodable(event))
     except RecursionError:
         raise EventError(Problem.TOO_DEEP.detail) from None
+    except EventError as error:
+        if field := _field_at_fault(event):
+            raise EventError(f"the field {field!r:.100}: {error}", field=field) from None
+        raise
+
+
+def from_python_many(events: Iterable[object]) -> list[bytes]:
+    """`from_python` of each. An error's `index` says which it was."""
+    events = events if isinstance(events, Sequence) else list(events)
+    with suppress(OverflowError, UnicodeEncodeError, RecursionError, EventError):
+        return list(map(_encode, events))
+    packed = []
+    for index, event in enumerate(events):
+        try:
+            packed.append(from_python(event))
+        except EventError as error:
+            error.index = index
+            raise
+    return packed
+
+
+def _field_at_fault(event: object) -> str:
+    """The dotted name of the first value that cannot be encoded."""
+    for key, value in event.items() if isinstance(event, Mapping) else ():
+        try:
+            _encode(_encodable(value))
+        except EventError:
+            return f"{key}.{_field_at_fault(value)}".removesuffix(".")
+    return ""
 
 
 def _encodable(value: object) -> object:

@@ -14,6 +14,7 @@ Invariant: an event's features depend only on its values and on the feature defi
 encoding, the process or the machine. Learner and scorer must agree on every hash.
 """
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import Self
@@ -21,6 +22,7 @@ from typing import Self
 import numpy as np
 
 from streamer.config import Config, FeatureSpec
+from streamer.errors import EventError
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.limits import MAX_DEPTH, MAX_FEATURES, Problem
@@ -94,21 +96,30 @@ class Extractor:
     def extract_examples(self, examples: Examples) -> tuple[Features, U8]:
         return self.extract(examples.events, examples.contexts, examples.context_of)
 
-    def extract_request(self, data: U8, bounds: I64, contexts: Contexts, now_ms: int) -> tuple[Features, U8]:
+    def extract_request(
+        self, data: U8, bounds: I64, contexts: Contexts, now_ms: int, most: int
+    ) -> tuple[Features, U8]:
         """Like `extract`, for the few events of a scoring request. It keeps the GIL.
 
-        `hour` and `weekday` take `now_ms` for a time that is absent.
+        `hour` and `weekday` take `now_ms` for a time that is absent. Raises EventError, and takes no memory
+        for them, if there are over `most` features.
         """
-        return self._run(_extract_briefly, data, bounds, contexts, now_ms)
+        return self._run(_extract_briefly, data, bounds, contexts, now_ms, most)
 
     def _run(
-        self, run: Callable[..., int], data: U8, bounds: I64, contexts: Contexts, now_ms: int
+        self,
+        run: Callable[..., int],
+        data: U8,
+        bounds: I64,
+        contexts: Contexts,
+        now_ms: int,
+        most: int = sys.maxsize,
     ) -> tuple[Features, U8]:
         """Guess the number of features, and run the kernel again if there were more."""
         count = len(bounds) - 1
         problems = np.empty(count, np.uint8)
         out_bounds = np.empty(count + 1, np.int64)
-        size = count * self._features_per_event
+        size = min(count * self._features_per_event, most)
         while True:
             out = np.empty(size, np.uint64), np.empty(size, np.uint16), np.empty(size, np.float32)
             needed = run(
@@ -117,6 +128,12 @@ class Extractor:
             if needed <= size:
                 filled = out if needed == size else (array[:needed] for array in out)
                 return Features(out_bounds, *filled), problems
+            if needed > most:
+                raise EventError(
+                    f"the request gives {needed:,} features, and may give {most:,}. Send fewer events, or "
+                    "shorter texts and lists.",
+                    None,
+                )
             size = needed
             # A quarter more than this batch's average, so that the next batch seldom runs twice.
             self._features_per_event = min(needed * 5 // (4 * count) + 1, _MAX_GUESS)

@@ -45,6 +45,10 @@ class SnapshotMetadata(msgspec.Struct, frozen=True, kw_only=True):
     #: The model has learned this examples topic up to this offset.
     examples_topic_id: str = ""
     examples_offset: Count = 0
+    #: Whether it has evidence from first looks besides.
+    provisional: bool = False
+    #: The shares of the traffic that scorers give to other models, by name.
+    split: dict[str, Annotated[float, Meta(gt=0, le=1)]] = {}
 
 
 class Chunk(msgspec.Struct):

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from streamer.formats.alarms import Alarm
-from streamer.formats.quality import Quality, SliceQuality, TableFill
+from streamer.formats.quality import Arms, Quality, SliceQuality, TableFill
 from streamer.formats.topic_ids import same_topic
 
 CONTROL_FORMAT = 1
@@ -48,6 +48,8 @@ class Live(Entry, kw_only=True):
     resumes: int = 0
     #: The latest of them, oldest first.
     resumed: list[Resume] = []
+    #: The shares of the traffic that other models get, by name. Snapshots bring them to the scorers.
+    split: dict[str, float] = {}
 
     def resumes_in(self, topic_id: str) -> list[Resume]:
         """Those whose place in this examples topic is not known count as run at its start."""
@@ -55,6 +57,12 @@ class Live(Entry, kw_only=True):
         if placed and placed[-1].number == self.resumes:
             return placed
         return [Resume(self.resumes, topic_id, 0)]
+
+
+class Pin(Entry, kw_only=True):
+    """A rollback of a model that is not live. It is set in a transaction of that model's snapshots writer."""
+
+    version: int
 
 
 class Struck(Entry, kw_only=True):
@@ -105,6 +113,10 @@ class Status(Entry, kw_only=True):
     fill: TableFill
     #: The names of the crosses that the model has found for itself.
     found_crosses: list[str] = []
+    #: What the first look is doing.
+    first_look: str = ""
+    #: With `[served]` fields: how the answers that scorers gave have fared.
+    arms: Arms | None = None
     #: What the guard holds and why, or nothing.
     gate: str
     alarms: list[Alarm] = []

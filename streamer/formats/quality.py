@@ -45,3 +45,33 @@ class TableFill(TypedDict):
     share: float
     #: What to do about a table that is too full, or None.
     advice: str | None
+
+
+class Interval(TypedDict):
+    """An estimate and its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Arm(TypedDict):
+    """The impressions that one model was served for. A figure is None until it can be computed."""
+
+    model: str
+    impressions: int
+    clicks: int
+    click_rate: Interval | None
+    #: These two are of the probabilities that the impressions logged.
+    calibration: Interval | None
+    log_loss: Interval | None
+    #: Less those of the first arm.
+    click_rate_change: Interval | None
+    log_loss_change: Interval | None
+
+
+class Arms(TypedDict):
+    #: The event time at which the newest arm began. Every arm is counted from then on.
+    since_ms: int
+    #: The largest first.
+    arms: list[Arm]

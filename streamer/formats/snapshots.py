@@ -6,7 +6,7 @@ similar bytes side by side.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -39,6 +39,7 @@ class _Content(msgspec.Struct):
     each: str | None = None
     dropped: tuple[str, ...] = ()
     utc_offsets: tuple[UtcOffset, ...] = ()
+    absent: tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Snapshot:
     slots: I64
     rows: F32
     rules: Rules = field(default_factory=Rules)
+    #: For each field, the share of recent examples that had no value for it. Empty if that is not known.
+    absent: tuple[float, ...] = ()
 
     def encode(self, exact: bool) -> bytes:
         dtype: Literal["float16", "float32"] = "float32" if exact else "float16"
@@ -60,6 +63,7 @@ class Snapshot:
             each=self.rules.each,
             dropped=self.rules.dropped,
             utc_offsets=self.rules.utc_offsets,
+            absent=self.absent,
             head=msgspec.Raw(msgspec.msgpack.encode(self.head)),
             width=self.rows.shape[1],
             dtype=dtype,
@@ -97,7 +101,7 @@ class Snapshot:
             dropped=content.dropped,
             utc_offsets=content.utc_offsets,
         )
-        return cls(features, Head.decode(content.head), slots, rows, rules)
+        return cls(features, Head.decode(content.head), slots, rows, rules, content.absent)
 
 
 def _to_planes(rows: Array) -> memoryview:

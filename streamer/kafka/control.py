@@ -63,3 +63,7 @@ class Control:
 
 def control_message(config: Config, entry: Entry, model: str = "") -> Outgoing:
     return Outgoing(config.topic("control"), msgspec.json.encode(entry), entry.key(model))
+
+
+def tombstone(config: Config, kind: type[Entry], model: str) -> Outgoing:
+    return Outgoing(config.topic("control"), b"", kind.key(model))

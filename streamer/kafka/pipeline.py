@@ -1,6 +1,6 @@
 """A pipeline's own topics on a real cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Self
 
@@ -9,6 +9,7 @@ from streamer.config.schema import OwnTopic
 from streamer.kafka.cluster import Cluster, Topic
 from streamer.kafka.ports import Extent, Fetched, Record
 from streamer.kafka.reader import LogReader
+from streamer.kafka.topics import create_own_topic, delete_topic, plan_of
 from streamer.kafka.transactions import KafkaWriter
 
 #: The control topic is polled at every turn and is mostly quiet, so its fetches may wait longer.
@@ -21,7 +22,19 @@ class KafkaPipeline:
         self._cluster = cluster
 
     def open(self, kind: OwnTopic) -> "KafkaLog":
-        return KafkaLog(self._config, self._cluster, kind)
+        tuning = _CONTROL_TUNING if kind == "control" else {}
+        return KafkaLog(self._config, self._cluster, self._config.topic(kind), tuning)
+
+    def open_challenger(self, model: str, create: bool = False) -> "KafkaLog | None":
+        name = self._config.challenger_topic(model)
+        if create:
+            create_own_topic(self._cluster, name, plan_of(self._config, "snapshots"))
+        return (
+            KafkaLog(self._config, self._cluster, name, {}) if create or self._cluster.exists(name) else None
+        )
+
+    def delete_challenger(self, model: str) -> None:
+        delete_topic(self._cluster, self._config.challenger_topic(model))
 
     def writer(self, transactional_id: str) -> KafkaWriter:
         # Snapshots are compressed already, and the rows of a checkpoint hardly shrink.
@@ -29,11 +42,11 @@ class KafkaPipeline:
 
 
 class KafkaLog:
-    def __init__(self, config: Config, cluster: Cluster, kind: OwnTopic) -> None:
-        self.name = config.topic(kind)
+    def __init__(self, config: Config, cluster: Cluster, name: str, tuning: Mapping[str, object]) -> None:
+        self.name = name
         self._cluster = cluster
         self._group = config.learn_group
-        self._tuning = _CONTROL_TUNING if kind == "control" else {}
+        self._tuning = tuning
 
     def __enter__(self) -> Self:
         return self

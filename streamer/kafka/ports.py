@@ -37,6 +37,7 @@ class Extent(NamedTuple):
 
 class Outgoing(NamedTuple):
     topic: str
+    #: Empty for a tombstone, which has compaction remove its key.
     value: bytes
     key: str | None = None
 
@@ -99,5 +100,10 @@ class Pipeline(Protocol):
     """One pipeline's own topics."""
 
     def open(self, kind: OwnTopic) -> Log: ...
+
+    def open_challenger(self, model: str, create: bool = False) -> Log | None:
+        """The snapshots that a model publishes while it is not live. None if it has no such topic."""
+
+    def delete_challenger(self, model: str) -> None: ...
 
     def writer(self, transactional_id: str) -> Writer: ...

@@ -19,6 +19,7 @@ _BLOCK_TUNING = {"max.partition.fetch.bytes": 8 << 20, "queued.max.messages.kbyt
 #: That looks like a quiet topic, so a client that has brought nothing for this long is replaced.
 _SILENCE_S = 60.0
 _LOOK_UP_S = 0.5
+NO_TOPIC = "the topic does not exist"
 
 
 class Reader:
@@ -55,7 +56,7 @@ class Reader:
             return why_unreachable(self._properties, self._complaints.last or failure.args[0])
         if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             return "this Kafka user lacks Read on the topic"
-        return "the topic does not exist" if error else None
+        return NO_TOPIC if error else None
 
     def read_from(self, offsets: Mapping[int, int]) -> None:
         """Replace what is being read."""

@@ -4,14 +4,14 @@ A large snapshot takes several transactions, so the topic may end in the first c
 crashed. One fenced writer sends chunks in order, so a snapshot is whole exactly when its last chunk is there.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from streamer.config import Config
 from streamer.errors import FormatError, NewerFormatError
 from streamer.formats.chunks import Assembler, Chunk, EncodedSnapshot, SnapshotMetadata
-from streamer.formats.control import Live
+from streamer.formats.control import Live, Pin
 from streamer.kafka.control import Control
 from streamer.kafka.ports import Log, Outgoing, Pipeline, Record
 
@@ -46,33 +46,64 @@ def whole_snapshots(log: Log, start_offset: int, end_offset: int) -> Iterator[En
                 yield encoded
 
 
-def find_chain(log: Log, version: int | None = None) -> list[EncodedSnapshot]:
-    """A full model and the deltas that lead to a version, or to the newest. Empty if there is none."""
+def newest_in(log: Log, until_ms: int | None = None) -> Published | None:
+    """The topic's last snapshot, or the last that had been written by a time."""
+    return last_published(log.scan, log.extent().first_offset, _end_offset(log, until_ms))
+
+
+def newest_chain(log: Log, until_ms: int | None = None) -> list[EncodedSnapshot]:
+    """A full model and the deltas that lead to `newest_in`. Empty if there is none."""
     first_offset = log.extent().first_offset
-    end_offset = log.committed_end_offset()
-    if version is None and (last := last_published(log.scan, first_offset, end_offset)):
+    end_offset = _end_offset(log, until_ms)
+    if last := last_published(log.scan, first_offset, end_offset):
         first_offset = max(first_offset, last.metadata.full_offset)
-    chain: list[EncodedSnapshot] = []
-    for encoded in whole_snapshots(log, first_offset, end_offset):
-        chain = [*chain, encoded] if encoded.metadata.parent else [encoded]
-        if encoded.metadata.version == version:
+    chains = deque(_chains(log, first_offset, end_offset), maxlen=1)
+    return chains[0] if chains else []
+
+
+def chain_of_version(log: Log, version: int, model: str | None = None) -> list[EncodedSnapshot]:
+    """Like `newest_chain`, for a version of this model or of any."""
+    for chain in _chains(log, log.extent().first_offset, log.committed_end_offset()):
+        if chain[-1].metadata.version == version and model in (None, chain[-1].metadata.model):
             return chain
-    return chain if version is None else []
+    return []
+
+
+def _end_offset(log: Log, until_ms: int | None) -> int:
+    end_offset = log.committed_end_offset()
+    return end_offset if until_ms is None else min(log.offset_at(until_ms + 1), end_offset)
+
+
+def _chains(log: Log, start_offset: int, end_offset: int) -> Iterator[list[EncodedSnapshot]]:
+    chain: list[EncodedSnapshot] = []
+    for encoded in whole_snapshots(log, start_offset, end_offset):
+        chain = [*chain, encoded] if encoded.metadata.parent else [encoded]
+        yield chain
+
+
+def open_snapshots(pipeline: Pipeline, challenger: str | None) -> Log:
+    """The live model's topic, or that of a model which is not live. The latter is created if it is missing."""
+    log = pipeline.open_challenger(challenger, create=True) if challenger else pipeline.open("snapshots")
+    assert log is not None
+    return log
 
 
 class SnapshotWriter:
-    """The one fenced writer of snapshots and of the `Live` entry, with what was true when it was made.
+    """The one fenced writer of a topic of snapshots, with what was true when it was made.
 
-    Learners and operators' commands all write under one transactional id. So `live` and `last` can be relied
-    on for as long as this writer's transactions succeed.
+    Learners and operators' commands all write under the topic's name as their transactional id. So does
+    whatever keeps a learner out of the topic: `Live` for the live model's topic, and `Pin` for a challenger's.
+    That entry and `last` can therefore be relied on for as long as this writer's transactions succeed.
     """
 
-    def __init__(self, config: Config, pipeline: Pipeline, control: Control) -> None:
-        self._topic = config.topic("snapshots")
-        self.commit = pipeline.writer(self._topic).commit
-        control.sync()
-        self.live = control.get(Live)
-        with pipeline.open("snapshots") as log:
+    def __init__(self, pipeline: Pipeline, control: Control, challenger: str | None = None) -> None:
+        self.challenger = challenger
+        with open_snapshots(pipeline, challenger) as log:
+            self._topic = log.name
+            self.commit = pipeline.writer(self._topic).commit
+            control.sync()
+            self.live = control.get(Live)
+            self.pin = control.get(Pin, challenger) if challenger else None
             extent = log.extent()
             self.topic_id = extent.topic_id
             self.end_offset = extent.end_offset

@@ -90,21 +90,37 @@ def create_topic(cluster: Cluster, name: str, partitions: int, settings: Mapping
 def create_own_topics(cluster: Cluster, config: Config, kinds: Iterable[OwnTopic]) -> None:
     def create(kind: OwnTopic) -> None:
         own_cluster = Cluster(cluster.properties, cluster.patience_s)
-        name = config.topic(kind)
-        plan = plan_of(config, kind)
-        if own_cluster.exists(name):
-            topic = own_cluster.topic(name)
-        else:
-            _request_creation(own_cluster, name, 1, accepted_settings(own_cluster, name, plan))
-            topic = _await_leaders(own_cluster, name)
-        if faults := faults_of_own_topic(own_cluster, topic, plan):
-            raise ConfigError(
-                f"the topic {name!r} needs {' and '.join(faults)}. Streamer alters no existing topic: "
-                "change it, or choose another `name`."
-            )
+        create_own_topic(own_cluster, config.topic(kind), plan_of(config, kind))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(create, kinds))
+
+
+def create_own_topic(cluster: Cluster, name: str, plan: TopicPlan) -> None:
+    """One that exists is checked."""
+    if cluster.exists(name):
+        topic = cluster.topic(name)
+    else:
+        _request_creation(cluster, name, 1, accepted_settings(cluster, name, plan))
+        topic = _await_leaders(cluster, name)
+    if faults := faults_of_own_topic(cluster, topic, plan):
+        raise ConfigError(
+            f"the topic {name!r} needs {' and '.join(faults)}. Streamer alters no existing topic: "
+            "change it, or choose another `name`."
+        )
+
+
+def delete_topic(cluster: Cluster, name: str) -> None:
+    """One that is missing is no error."""
+
+    def question(admin: AdminClient, timeout_s: float) -> None:
+        try:
+            admin.delete_topics([name], request_timeout=timeout_s)[name].result()
+        except KafkaException as error:
+            if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise
+
+    cluster.ask(question)
 
 
 def faults_of_own_topic(cluster: Cluster, topic: Topic, plan: TopicPlan) -> list[str]:

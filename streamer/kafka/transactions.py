@@ -134,6 +134,6 @@ class KafkaWriter:
                 self._producer.list_topics(message.topic, 1)
         while True:
             try:
-                return self._producer.produce(message.topic, message.value, message.key, partition=0)
+                return self._producer.produce(message.topic, message.value or None, message.key, partition=0)
             except BufferError:
                 self._producer.poll(0.01)

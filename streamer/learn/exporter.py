@@ -4,7 +4,10 @@ import numpy as np
 
 from streamer.errors import StreamerError
 from streamer.formats.snapshots import Snapshot
-from streamer.learn.learner import TOUCHED, UNPUBLISHED, Learner
+from streamer.kernels import I64
+from streamer.learn.changes import TOUCHED, UNPUBLISHED
+from streamer.learn.learner import Learner
+from streamer.models.overlay import Overlay
 
 
 class NotFiniteError(StreamerError):
@@ -18,14 +21,14 @@ class Exporter:
         self.learner = learner
         self._held_by_scorers = np.zeros(len(learner.model.table), np.bool_)
 
-    def snapshot(self, full: bool) -> Snapshot:
+    def snapshot(self, full: bool, overlay: Overlay | None = None) -> Snapshot:
+        """`overlay` is added to the model. It must be the same as in the last snapshot, unless this is full."""
         learner = self.learner
-        slots = learner.changed_slots(UNPUBLISHED)
-        if full:
-            slots = learner.changed_slots(TOUCHED)
+        slots = self._slots(full, overlay)
+        source = overlay or learner.model
         with learner.guard.corrected():
-            head = learner.model.head()
-        rows = learner.model.serving_rows(slots, learner.config.snapshots.exact)
+            head = learner.model.head() if overlay is None or overlay.is_empty else overlay.head()
+        rows = source.serving_rows(slots, learner.config.snapshots.exact)
         if not (head.is_finite() and np.isfinite(rows).all()):
             raise NotFiniteError("the model holds numbers that are not finite")
         # A row of zeros needs sending only to take back one that scorers hold.
@@ -33,5 +36,25 @@ class Exporter:
         send = np.flatnonzero(in_use if full else in_use | self._held_by_scorers[slots])
         self._held_by_scorers[slots] = in_use
         return Snapshot(
-            learner.config.features, head, slots[send], rows.take(send, axis=0), learner.extractor.rules
+            learner.config.features,
+            head,
+            slots[send],
+            rows.take(send, axis=0),
+            learner.extractor.rules,
+            learner.absent_shares,
         )
+
+    def _slots(self, full: bool, overlay: Overlay | None) -> I64:
+        """Those whose rows scorers may lack, in rising order."""
+        slots = self.learner.changed_slots(UNPUBLISHED)
+        overlaid = overlay.take_changed() if overlay else slots[:0]
+        if full:
+            self._held_by_scorers[:] = False
+            slots = self.learner.changed_slots(TOUCHED)
+            overlaid = overlay.slots() if overlay else overlaid
+        if not len(overlaid):
+            return slots
+        wanted = np.zeros(len(self._held_by_scorers), np.bool_)
+        wanted[slots] = True
+        wanted[overlaid] = True
+        return np.flatnonzero(wanted)

@@ -12,6 +12,7 @@ from streamer.kafka.control import Control, control_message
 from streamer.kafka.ports import Commit, Lease, Outgoing, Pipeline
 from streamer.kafka.restore_points import usable_points
 from streamer.kafka.transactions import in_transactions
+from streamer.learn.arms import summarise_arms
 from streamer.learn.learner import Learner
 from streamer.learn.publisher import Publisher
 from streamer.learn.restore_points import point_transactions
@@ -20,7 +21,9 @@ from streamer.learn.restore_points import point_transactions
 _FIRST_POINT_MS = 60_000
 
 
-def status_of(learner: Learner, publisher: Publisher | None, now_ms: int, running: bool = True) -> Status:
+def status_of(
+    learner: Learner, publisher: Publisher | None, now_ms: int, running: bool = True, first_look: str = ""
+) -> Status:
     journal = learner.journal
     own = publisher.last_own if publisher else None
     return Status(
@@ -38,6 +41,8 @@ def status_of(learner: Learner, publisher: Publisher | None, now_ms: int, runnin
         newest_event_ms=journal.newest_event_ms,
         fill=learner.model.fill(),
         found_crosses=[cross.name for cross in learner.model.found_crosses()],
+        first_look=first_look,
+        arms=summarise_arms(journal.experiment),
         gate=publisher.objection if publisher else "",
         alarms=learner.guard.alarms,
         version=own.version if own else None,

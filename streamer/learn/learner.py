@@ -8,31 +8,33 @@ import numpy as np
 
 from streamer.config import Config
 from streamer.events.examples import Examples
-from streamer.events.hashing import combine
 from streamer.events.limits import Problem
+from streamer.features.absence import count_absent, missing_hashes
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
-from streamer.features.plan import group_seed
 from streamer.features.rules import FEATURES_FORMAT, Rules
 from streamer.features.survey import FieldNotes, FieldWatch
 from streamer.formats.control import Resume, Span
 from streamer.formats.examples import Block
 from streamer.formats.rejects import Reject
 from streamer.formats.topic_ids import same_topic
-from streamer.kernels import I32, I64, U8, U16, U64, Mask, kernel
+from streamer.kernels import I32, I64, U8, U16, Mask, kernel
+from streamer.learn.arms import ArmCounter, Experiment
+from streamer.learn.changes import changed_slots
 from streamer.learn.guard.guard import Guard
+from streamer.learn.looks.schedule import with_delays_of
 from streamer.learn.slices import Slices
 from streamer.models.metrics import Metrics
 from streamer.models.model import Model
 from streamer.threads import one_ahead
 
-#: Bits of `Model.changed`. Nothing clears TOUCHED.
-UNSTORED, UNPUBLISHED, TOUCHED = 0x01, 0x02, 0x80
-
 #: Blocks, with their offsets in the examples topic.
 Run = Sequence[tuple[int, Block]]
 # After each kernel a learner must win the GIL back from the joiner, which costs too much for a single block.
 _RUN_EXAMPLES = 12_000
+#: Once every field has been seen, absent ones are counted in only so many examples of each run.
+_SAMPLED_EXAMPLES = 1024
+_ABSENCE_HALF_LIFE_EXAMPLES = 100_000
 
 
 class Journal(msgspec.Struct, kw_only=True):
@@ -62,6 +64,11 @@ class Journal(msgspec.Struct, kw_only=True):
     newest_event_ms: int = 0
     #: The last `streamer models resume` that the guard has obeyed.
     resumes: int = 0
+    #: Sampled examples, and then those of them that lacked each group. Older ones count for less.
+    absent: list[float] = []
+    #: Of the latest clicks that were learned.
+    delays_ms: list[int] = []
+    experiment: Experiment = msgspec.field(default_factory=Experiment)
 
 
 def _cut_runs(blocks: Run) -> Iterator[Run]:
@@ -86,7 +93,8 @@ class Learner:
         self.use_features_format(FEATURES_FORMAT)
         groups = config.features.groups
         self.journal = Journal(present=[0] * len(groups))
-        self._seeds = np.array([group_seed(group) for group in groups], np.uint64)
+        self._missing_hashes = missing_hashes(config.features)
+        self.arms = ArmCounter(config)
 
     def use_features_format(self, features_format: int) -> None:
         """A stored model goes on in the features format that it began with."""
@@ -115,6 +123,12 @@ class Learner:
         groups = zip(self.config.features.groups, self.journal.present, strict=True)
         present = {group.name for group, has_had_value in groups if has_had_value}
         return [name for name in self.journal.fields.unseen or () if name not in present]
+
+    @property
+    def absent_shares(self) -> tuple[float, ...]:
+        """For each group, the share of recent examples that had no value for it."""
+        events, *absent = self.journal.absent or [0.0]
+        return tuple(round(count / events, 4) for count in absent) if events else ()
 
     def learn_blocks(self, blocks: Run, resumes: Sequence[Resume] = ()) -> list[tuple[int, Reject]]:
         """Returns the refused examples, with their blocks' offsets.
@@ -154,11 +168,7 @@ class Learner:
 
     def changed_slots(self, bit: int) -> I64:
         """The slots with this bit set, in rising order. It is cleared, unless it is TOUCHED."""
-        changed = self.model.changed
-        slots = np.empty(len(changed) + 1, np.int64)
-        return slots[
-            : _collect(changed, changed.view(np.uint64), bit, 0xFF if bit == TOUCHED else 0xFF ^ bit, slots)
-        ]
+        return changed_slots(self.model.changed, bit)
 
     def _admit(self, offset: int, block: Block) -> Block | None:
         """The examples whose impressions are new, so that a reset joiner group teaches nothing twice."""
@@ -204,6 +214,8 @@ class Learner:
             if len(part.examples):
                 self.metrics.add(part.predictions, part.examples.labels, examples.negatives)
                 self.slices.add(part.examples, part.predictions)
+                self.arms.add(self.journal.experiment, part.examples)
+                self.journal.delays_ms = with_delays_of(part.examples, self.journal.delays_ms)
         if len(examples):
             self._record(examples, features)
 
@@ -216,11 +228,18 @@ class Learner:
         """Record which fields the examples have, and which they have in a form that is of no use."""
         journal = self.journal
         self._field_watch.update(journal.fields, examples)
-        if not all(journal.present):
-            features = features or self.extractor.extract_examples(examples)[0]
-            present = np.array(journal.present)
-            _mark_present(features.hashes, features.groups, self._seeds, np.empty_like(self._seeds), present)
-            journal.present = present.tolist()
+        if features is None:
+            if all(journal.present):
+                examples = examples.slice(0, _SAMPLED_EXAMPLES)
+            features, _ = self.extractor.extract_examples(examples)
+        elif all(journal.present):
+            features = features.slice(0, _SAMPLED_EXAMPLES)
+        events, absent = count_absent(features, self._missing_hashes)
+        journal.present = ((absent < events) | np.array(journal.present, np.bool_)).astype(int).tolist()
+        counts = np.append(events, absent)
+        if journal.absent:
+            counts = counts + np.array(journal.absent) * 0.5 ** (events / _ABSENCE_HALF_LIFE_EXAMPLES)
+        journal.absent = counts.tolist()
 
     def _pass_over(self, reason: str, count: int) -> None:
         self.journal.passed_over[reason] = self.journal.passed_over.get(reason, 0) + count
@@ -237,25 +256,3 @@ def _mark_new(origins: tuple[I32, I64, U16], expected: I64, expected_places: I64
             # More items of a page may follow at the same offset.
             expected[partition] = offsets[i] if len(places) else offsets[i] + 1
             expected_places[partition] = place + 1 if len(places) else 0
-
-
-@kernel
-def _mark_present(hashes: U64, groups: U16, seeds: U64, missing: U64, present: I64) -> None:
-    for group in range(len(seeds)):
-        missing[group] = combine(seeds[group], np.uint64(0))
-    for j in range(len(hashes)):
-        present[groups[j]] |= hashes[j] != missing[groups[j]]
-
-
-@kernel
-def _collect(changed: U8, words: U64, bit: int, keep: int, slots: I64) -> int:
-    """`words` is `changed` again, to pass over eight unchanged slots at a time."""
-    count = 0
-    wanted = np.uint64(0x0101010101010101) * np.uint64(bit)
-    for word in range(len(words)):
-        if words[word] & wanted:
-            for slot in range(8 * word, 8 * word + 8):
-                slots[count] = slot
-                count += (changed[slot] & bit) != 0
-                changed[slot] &= keep
-    return count

@@ -17,7 +17,7 @@ import msgspec
 from confluent_kafka import KafkaException
 
 from streamer.errors import StreamerError
-from streamer.formats.control import Live, Resume, Status, fits
+from streamer.formats.control import Live, Pin, Resume, Status, fits
 from streamer.formats.rejects import Reject
 from streamer.kafka.control import Control
 from streamer.kafka.examples import decode_blocks
@@ -26,6 +26,8 @@ from streamer.kafka.restore_points import spans_to_obey
 from streamer.learn import state
 from streamer.learn.leader import Leader, status_of
 from streamer.learn.learner import Learner
+from streamer.learn.looks.first_look import FirstLook
+from streamer.learn.looks.reader import UserTopics
 from streamer.learn.publisher import Publisher
 from streamer.learn.recovery import checked_extent, recover
 from streamer.learn.store import Store
@@ -37,6 +39,7 @@ GROWING = "--drain takes the examples topic as complete, but it is still growing
 
 FETCH_BLOCKS = 48
 _WAIT_S = 0.1
+_READING_WAIT_S = 0.01
 #: With nothing left to publish, a longer wait delays nothing: a record ends it.
 _IDLE_WAIT_S = 0.3
 _HOUSEKEEPING_MS = 1000
@@ -63,7 +66,8 @@ class _Drain(NamedTuple):
 class LearnLoop:
     """After a KafkaException from `turn`, simply turn again: whatever failed has dropped itself.
 
-    With `complete`, the loop is `finished` once that is set and all is learned.
+    With `complete`, the loop is `finished` once that is set and all is learned. With `open_topics`, a leader
+    takes first looks at the impressions in the user's topics.
     """
 
     def __init__(
@@ -74,6 +78,7 @@ class LearnLoop:
         poll_lease: Callable[[], Lease | None],
         clock: Callable[[], int],
         complete: threading.Event | None = None,
+        open_topics: Callable[[], UserTopics] | None = None,
     ) -> None:
         self.learner = learner
         self._config = learner.config
@@ -87,6 +92,8 @@ class LearnLoop:
         self._control = Control(self._logs.enter_context(pipeline.open("control")))
         self._publisher = Publisher(learner, pipeline, self._control)
         self._leader: Leader | None = None
+        self._open_topics = open_topics if learner.config.join.has_first_look else None
+        self._first_look: FirstLook | None = None
         #: Refused examples that no leader is known to have reported, with their blocks' offsets.
         self._rejects: deque[tuple[int, Reject]] = deque(maxlen=100_000)
         #: None until it is known where to read.
@@ -96,8 +103,8 @@ class LearnLoop:
         self._alarm_log = AlarmLog()
         self._alarm_log.update(learner.guard.alarms, clock())
         self._reported: Status | None = None
-        #: The `Live` entry as it was at the last attempt to publish.
-        self._live: Live | None = None
+        #: The `Live` entry and this model's `Pin`, as they were at the last attempt to publish.
+        self._orders: tuple[Live | None, Pin | None] = None, None
         #: What the log last said that this learner does.
         self._role = ""
         self._said_absent = False
@@ -110,6 +117,7 @@ class LearnLoop:
         self.finished = False
 
     def close(self) -> None:
+        self._stop_looking()
         self._logs.close()
 
     def turn(self) -> None:
@@ -154,7 +162,11 @@ class LearnLoop:
         else:
             journal.struck = struck
         live = self._control.get(Live)
-        self.report.pinned = live is not None and live.pinned is not None
+        self.report.live = live
+        if live and live.model != self._config.model:
+            self.report.pinned = self._control.get(Pin, self._config.model) is not None
+        else:
+            self.report.pinned = live is not None and live.pinned is not None
 
     def _resumes(self) -> list[Resume]:
         live = self._control.get(Live)
@@ -170,6 +182,7 @@ class LearnLoop:
         if learner is not self.learner:
             self.learner = learner
             self._leader = None
+            self._stop_looking()
             self._publisher = Publisher(learner, self._pipeline, self._control)
             self._store.save(learner, afresh=True)
         self._read_offset = learner.journal.next_offset
@@ -194,6 +207,8 @@ class LearnLoop:
     def _wait_s(self) -> float:
         if self._publisher.is_sending or (self._leader and self._leader.is_sending):
             return 0
+        if self._first_look and self._first_look.is_reading:
+            return _READING_WAIT_S
         quiet_ms = self._clock() - self._last_read_ms
         all_published = quiet_ms > self._config.snapshots.every + _HOUSEKEEPING_MS
         return _IDLE_WAIT_S if all_published and not self._complete else _WAIT_S
@@ -207,6 +222,8 @@ class LearnLoop:
         leads = bool(lease.partitions)
         if leads and self._leader is None:
             self._leader = Leader(self.learner, self._pipeline, self._control, lease, self._clock())
+        if not leads:
+            self._stop_looking()
         role = "learning" if leads else "standing by"
         if role != self._role:
             self._role = role
@@ -220,15 +237,32 @@ class LearnLoop:
 
     def _lead(self, leader: Leader, reached_end: bool) -> None:
         live = self._control.get(Live)
+        orders = live, self._control.get(Pin, self._config.model)
         is_first_model = reached_end and live is None and not self._complete
         # A first model, and an operator's change, do not wait for the interval.
-        if is_first_model or live != self._live or self._clock() >= self._publish_due_ms:
+        is_due = is_first_model or orders != self._orders or self._clock() >= self._publish_due_ms
+        self._look(is_due)
+        if is_due:
             self._check_topic()
             self._publisher.prepare(self._clock())
-            self._live = live
+            self._orders = orders
             self._publish_due_ms = self._clock() + self._config.snapshots.every
             self._housekeeping_due_ms = 0
         self._send_some(leader)
+
+    def _look(self, is_publishing: bool) -> None:
+        if self._open_topics is None:
+            return
+        if self._first_look is None:
+            self._first_look = FirstLook(self.learner, self._open_topics, self._clock)
+            self._publisher.use_looks(self._first_look.lookout)
+        self._first_look.turn(is_publishing, self.report.lag_offsets)
+
+    def _stop_looking(self) -> None:
+        if self._first_look:
+            self._first_look.close()
+            self._first_look = None
+            self._publisher.use_looks(None)
 
     def _send_some(self, leader: Leader) -> bool:
         """Send one transaction, of a snapshot before a restore point. Returns whether there was one."""
@@ -272,7 +306,8 @@ class LearnLoop:
         publisher = self._publisher if leader else None
         if self._reported and not self._has_news(self._reported, publisher):
             return
-        status = status_of(self.learner, publisher, self._clock())
+        first_look = self._first_look.state if self._first_look else ""
+        status = status_of(self.learner, publisher, self._clock(), first_look=first_look)
         if leader:
             self._as_leader(leader, lambda: leader.report(status, self._rejects))
             self._rejects.clear()
@@ -294,6 +329,8 @@ class LearnLoop:
     def _hand_over(self, leader: Leader) -> None:
         """A leader's last acts. After a drain they include a restore point and the fingerprint."""
         deadline_ms = self._clock() + _LAST_UPLOAD_MS
+        if self._first_look:
+            self._first_look.follow()
         # The first round completes a snapshot that is already under way.
         for _ in range(2):
             self._publisher.prepare(self._clock(), is_last=self.finished)

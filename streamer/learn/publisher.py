@@ -1,4 +1,4 @@
-"""Publishes a learner's snapshots, while it leads and its model is the live one.
+"""Publishes a leading learner's snapshots: to the scorers' topic if its model is live, and else to its own.
 
 A delta is sent whenever the topic's last snapshot is the one that this publisher sent last. That is checked
 against the topic each time the writer is taken, so a failed transaction or a new lease costs no full model.
@@ -6,20 +6,23 @@ A snapshot goes out one small transaction at a time, and the learner goes on lea
 """
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaException
 
+from streamer.errors import StreamerError
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
-from streamer.formats.control import Live
+from streamer.formats.control import Live, Pin
 from streamer.formats.topic_ids import same_topic
 from streamer.kafka.control import Control, control_message
 from streamer.kafka.errors import describe
-from streamer.kafka.ports import Commit, Extent, Lease, Outgoing, Pipeline
-from streamer.kafka.snapshots import Published, SnapshotWriter, last_published
+from streamer.kafka.ports import Commit, Extent, Lease, Log, Outgoing, Pipeline
+from streamer.kafka.snapshots import Published, SnapshotWriter, last_published, newest_in, open_snapshots
 from streamer.kafka.transactions import in_transactions
 from streamer.learn.exporter import Exporter, NotFiniteError
 from streamer.learn.learner import Learner
+from streamer.learn.looks.lookout import FIRST_MODEL_CLICKS, Lookout, awaits_verdict
 from streamer.logs import get_logger
 
 log = get_logger(__name__)
@@ -59,8 +62,14 @@ class Publisher:
         self._upload: _Upload | None = None
         #: Why the last snapshot could not be made, if it could not.
         self._failure = ""
-        #: The guard's revision in the last snapshot.
-        self._revision = learner.guard.revision
+        #: Set while first looks run.
+        self.lookout: Lookout | None = None
+        #: The revisions of the guard and of the looks in the last snapshot.
+        self._revisions = self._present_revisions()
+        #: This model's name while the writer is that of its own topic.
+        self._challenger: str | None = None
+        #: The newest version in the other of the model's two topics. No version of a model is used twice.
+        self._version_elsewhere = 0
         self.size_bytes: int | None = None
 
     @property
@@ -82,36 +91,48 @@ class Publisher:
     def is_sending(self) -> bool:
         return self._writer is not None and self._upload is not None
 
+    def use_looks(self, lookout: Lookout | None) -> None:
+        if lookout is not self.lookout:
+            if self.lookout and self.lookout.revision:
+                self._chain = None  # No delta would take the former looks' evidence back.
+                self._upload = None
+            self.lookout = lookout
+
     def step_down(self) -> None:
         """Drop the writer. Whether an upload got through is found out when it is taken again."""
         self._writer = None
 
     def prepare(self, now_ms: int, is_last: bool = False) -> None:
-        """Make a snapshot for `send_some`, if this model is live, has news and the guard lets it.
+        """Make a snapshot for `send_some`, if this model has news and the guard lets it.
 
         With `is_last`, no more examples will come, so there is no use in waiting for a suspicion to clear.
         """
-        if not self._learner.examples:
+        lookout = self.lookout
+        if not (self._learner.examples or (lookout and lookout.clicks >= FIRST_MODEL_CLICKS)):
             return
-        with self._pipeline.open("snapshots") as snapshots:
-            extent = snapshots.extent()
+        self._choose_topic()
+        try:
+            with open_snapshots(self._pipeline, self._challenger) as snapshots:
+                extent = snapshots.extent()
+        except StreamerError as error:
+            if self._challenger is None:
+                raise
+            self._fail(error)  # It can still be compared and promoted.
+            return
         writer = self._take_writer(extent.topic_id)
         if writer is None or self._upload or not self._has_news(self.last):
             return
         # With no model out yet, the guard has nothing better to leave in place.
         guard = self._learner.guard
-        if writer.last and (guard.withholds or (guard.has_suspect and not is_last)):
+        if writer.last and (guard.withholds or (awaits_verdict(guard, lookout) and not is_last)):
             return
         try:
             encoded = self._encode(extent, now_ms)
         except NotFiniteError as error:
-            self._chain = None
-            if not self._failure:
-                log.error("the model is not published; scorers keep the last one", reason=str(error))
-            self._failure = str(error)
+            self._fail(error)
             return
         self._failure = ""
-        self._revision = self._learner.guard.revision
+        self._revisions = self._present_revisions()
         self._begin_upload(writer, encoded)
 
     def send_some(self, lease: Lease) -> None:
@@ -136,19 +157,61 @@ class Publisher:
         if claim:
             self._control.sync()
 
+    def _fail(self, error: StreamerError) -> None:
+        self._chain = None
+        if not self._failure:
+            log.error("the model is not published; scorers keep the last one", reason=str(error))
+        self._failure = str(error)
+
+    def _present_revisions(self) -> tuple[int, int]:
+        return self._learner.guard.revision, self.lookout.revision if self.lookout else 0
+
+    def _choose_topic(self) -> None:
+        live = self._control.get(Live)
+        challenger = self._config.model if live and live.model != self._config.model else None
+        if challenger != self._challenger:
+            self._challenger = challenger
+            self._writer = None
+            self._upload = None
+            self._chain = None
+
     def _take_writer(self, topic_id: str) -> SnapshotWriter | None:
         live = self._control.get(Live)
-        if self._writer and (self._writer.live != live or not same_topic(self._writer.topic_id, topic_id)):
+        pin = self._control.get(Pin, self._challenger) if self._challenger else None
+        writer = self._writer
+        if writer and ((writer.live, writer.pin) != (live, pin) or not same_topic(writer.topic_id, topic_id)):
             self._writer = None
-        if self._writer is None and self._is_mine(live):
-            writer = SnapshotWriter(self._config, self._pipeline, self._control)
-            if self._is_mine(writer.live):
+        if self._writer is None and self._is_mine(live, pin):
+            writer = SnapshotWriter(self._pipeline, self._control, self._challenger)
+            if self._is_mine(writer.live, writer.pin):
+                self._version_elsewhere = self._newest_version_elsewhere()
                 self._writer = writer
                 self._reconcile(writer)
         return self._writer
 
-    def _is_mine(self, live: Live | None) -> bool:
+    def _is_mine(self, live: Live | None, pin: Pin | None) -> bool:
+        if self._challenger:
+            return live is not None and live.model != self._challenger and pin is None
         return live is None or (live.model == self._config.model and live.pinned is None)
+
+    def _newest_version_elsewhere(self) -> int:
+        pipeline = self._pipeline
+        other: Log | None = None
+        if self._challenger:
+            other = pipeline.open("snapshots")
+        else:
+            # A user who may not see such a topic has not written one.
+            with suppress(StreamerError):
+                other = pipeline.open_challenger(self._config.model)
+        if other is None:
+            return 0
+        with other:
+            newest = newest_in(other)
+        return newest.metadata.newest_version if newest else 0
+
+    def _split(self) -> dict[str, float]:
+        live = self._writer.live if self._writer else None
+        return live.split if live and not self._challenger else {}
 
     def _reconcile(self, writer: SnapshotWriter) -> None:
         """Compare what this publisher sent with what the topic holds."""
@@ -170,8 +233,12 @@ class Publisher:
         if last.examples_offset != journal.next_offset:
             # A learner that is catching up must not replace a model that knows more.
             return last.examples_offset < journal.next_offset
-        if self._revision != self._learner.guard.revision:
+        if self._revisions != self._present_revisions() or last.split != self._split():
             return True
+        if last.provisional and not self.lookout:
+            return True
+        if last.newest_version < self._version_elsewhere:
+            return True  # Scorers that follow this model by name take the topic with the higher version.
         was_rolled_back = last.version != last.newest_version
         return was_rolled_back or last.model != self._config.model or last.examples != self._learner.examples
 
@@ -185,7 +252,8 @@ class Publisher:
             or extent.first_offset > chain.full.full_offset
         ):
             chain = None
-        version = self.last.newest_version + 1 if self.last else 1
+        version = max(self.last.newest_version if self.last else 0, self._version_elsewhere) + 1
+        overlay = self.lookout.overlay if self.lookout else None
         metadata = SnapshotMetadata(
             model=self._config.model,
             version=version,
@@ -196,8 +264,10 @@ class Publisher:
             examples=self._learner.examples,
             examples_topic_id=self._learner.journal.topic_id,
             examples_offset=self._learner.journal.next_offset,
+            provisional=overlay is not None and not overlay.is_empty,
+            split=self._split(),
         )
-        snapshot = self._exporter.snapshot(full=chain is None)
+        snapshot = self._exporter.snapshot(chain is None, overlay)
         return EncodedSnapshot.wrap(metadata, snapshot.encode(settings.exact))
 
     def _begin_upload(self, writer: SnapshotWriter, encoded: EncodedSnapshot) -> None:
@@ -225,7 +295,7 @@ class Publisher:
 
     def _trim(self, newest: SnapshotMetadata) -> None:
         """Delete what lies before the full model that was current `snapshots.keep` ago."""
-        with self._pipeline.open("snapshots") as snapshots:
+        with open_snapshots(self._pipeline, self._challenger) as snapshots:
             first_offset = snapshots.extent().first_offset
             kept_offset = snapshots.offset_at(newest.created_ms - self._config.snapshots.keep)
             current_then = last_published(snapshots.scan, first_offset, min(kept_offset, newest.full_offset))

@@ -17,7 +17,8 @@ from streamer.kafka.ports import Outgoing, Pipeline
 from streamer.kafka.restore_points import usable_points
 from streamer.kafka.transactions import in_transactions
 from streamer.learn import state
-from streamer.learn.learner import TOUCHED, Learner
+from streamer.learn.changes import TOUCHED
+from streamer.learn.learner import Learner
 
 #: Each holds the whole table, so their number bounds the size of the topic.
 _MOST_POINTS = 6

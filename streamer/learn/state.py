@@ -13,8 +13,9 @@ from streamer.features.rules import FEATURES_FORMAT
 from streamer.formats.alarms import Alarm, Cause
 from streamer.intrinsics import prefetch
 from streamer.kernels import F64, I64, kernel
+from streamer.learn.changes import TOUCHED
 from streamer.learn.guard.guard import Holds, StoredGuard
-from streamer.learn.learner import TOUCHED, Journal, Learner
+from streamer.learn.learner import Journal, Learner
 from streamer.models.model import Model
 from streamer.models.upgrade import upgraded
 

@@ -17,7 +17,8 @@ import rocksdict
 from streamer.config import Config
 from streamer.errors import FormatError, StreamerError
 from streamer.learn import state
-from streamer.learn.learner import TOUCHED, UNSTORED, Learner
+from streamer.learn.changes import TOUCHED, UNSTORED
+from streamer.learn.learner import Learner
 
 _RECORD = b"record"
 _MOST_ROWS_PER_TOUCHED = 3
@@ -55,7 +56,7 @@ class Store:
         self.folder = config.state_dir / config.model
         self.where = f"the state in {self.folder}"
         self._lock = None
-        if read_only and not (self.folder / "CURRENT").exists():
+        if read_only and not self.exists(config):
             raise StreamerError(f"{self.folder} holds no state. Run the learner or `streamer train` first.")
         if not read_only:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -70,6 +71,10 @@ class Store:
         # Flushes reach the disk in order, so the log would only write everything a second time.
         self._unlogged = rocksdict.WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+
+    @staticmethod
+    def exists(config: Config) -> bool:
+        return (config.state_dir / config.model / "CURRENT").exists()
 
     def __enter__(self) -> Self:
         return self

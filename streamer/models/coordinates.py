@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamer.features.batch import Features
 from streamer.intrinsics import prefetch
-from streamer.kernels import F32, F64, I32, I64, U8, U64, inline
+from streamer.kernels import F32, F64, I32, U8, U64, inline
 from streamer.models.admission import admits
 from streamer.models.adpredictor import update_belief
 from streamer.models.blend import INPUTS
@@ -69,10 +69,9 @@ class Workspace(NamedTuple):
     gain: F64
 
 
-def new_workspace(dense: Dense, setup: Setup, bounds: I64, places: int) -> Workspace:
-    """With room for the longest of the examples that `bounds` delimits, and for the first `places`."""
+def new_workspace(dense: Dense, setup: Setup, most_features: int, places: int) -> Workspace:
+    """With room for an example of so many features, and for the crosses in the first `places`."""
     dense_rows = np.arange(len(dense.rows))
-    most_features = np.diff(bounds).max(initial=0)
     coordinates = np.zeros(len(dense_rows) + most_features, _COORDINATE)
     coordinates["row"][dense_rows] = dense_rows
     coordinates["term"][dense_rows] = setup.groups + dense_rows

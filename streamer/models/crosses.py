@@ -12,7 +12,7 @@ import numpy as np
 from streamer.config.features import FeatureSpec, Group
 from streamer.events.hashing import combine
 from streamer.features.batch import Features
-from streamer.kernels import F32, I64, U16, U64, brief_kernel, inline
+from streamer.kernels import I64, U16, U64, inline, kernel
 
 #: What `explain` and `inspect` give as the kind of a found cross.
 FOUND_KIND = "found cross"
@@ -33,13 +33,8 @@ def with_crosses(features: Features, crosses: I64, groups: int) -> Features:
         return features
     bounds = features.bounds
     size = bounds.item(-1) - bounds.item(0) + (len(bounds) - 1) * len(crosses)
-    out = Features(
-        np.empty(len(bounds), np.int64),
-        np.empty(size, np.uint64),
-        np.empty(size, np.uint16),
-        np.empty(size, np.float32),
-    )
-    _add_crosses(*features, crosses, np.empty(groups, np.uint64), *out)
+    out = Features.empty(len(bounds) - 1, size)
+    _add_crosses(features, crosses, np.empty(groups, np.uint64), out)
     return out
 
 
@@ -52,32 +47,33 @@ def group_values(hashes: U64, groups: U16, start: int, stop: int, values: U64) -
             values[groups[j]] += hashes[j]
 
 
-@brief_kernel
-def _add_crosses(
-    bounds: I64,
-    hashes: U64,
-    groups: U16,
-    magnitudes: F32,
-    crosses: I64,
-    values: U64,
-    out_bounds: I64,
-    out_hashes: U64,
-    out_groups: U16,
-    out_magnitudes: F32,
-) -> None:
+@inline
+def copy_with_crosses(
+    features: Features, i: int, crosses: I64, values: U64, out: Features, start: int
+) -> int:
+    """Write event `i`'s features and crosses to `out` from `start` on, and return where they end.
+
+    `values` is scratch space, with an entry for each configured group.
+    """
+    bounds, hashes, groups, magnitudes = features
     one = np.uint64(1)
-    at = np.uint64(0)
-    out_bounds[0] = 0
-    for i in range(len(bounds) - 1):
-        for j in range(np.uint64(bounds[i]), np.uint64(bounds[i + 1])):
-            out_hashes[at] = hashes[j]
-            out_groups[at] = groups[j]
-            out_magnitudes[at] = magnitudes[j]
-            at += one
-        group_values(hashes, groups, bounds[i], bounds[i + 1], values)
-        for k in range(len(crosses)):
-            out_hashes[at] = combine(values[crosses[k, FIRST]], values[crosses[k, SECOND]])
-            out_groups[at] = crosses[k, OWN]
-            out_magnitudes[at] = np.nan
-            at += one
-        out_bounds[i + 1] = at
+    at = np.uint64(start)
+    for j in range(np.uint64(bounds[i]), np.uint64(bounds[i + 1])):
+        out.hashes[at] = hashes[j]
+        out.groups[at] = groups[j]
+        out.magnitudes[at] = magnitudes[j]
+        at += one
+    group_values(hashes, groups, bounds[i], bounds[i + 1], values)
+    for k in range(len(crosses)):
+        out.hashes[at] = combine(values[np.uint64(crosses[k, FIRST])], values[np.uint64(crosses[k, SECOND])])
+        out.groups[at] = crosses[k, OWN]
+        out.magnitudes[at] = np.nan
+        at += one
+    return int(np.int64(at))
+
+
+@kernel
+def _add_crosses(features: Features, crosses: I64, values: U64, out: Features) -> None:
+    out.bounds[0] = 0
+    for i in range(len(features.bounds) - 1):
+        out.bounds[i + 1] = copy_with_crosses(features, i, crosses, values, out, out.bounds[i])

@@ -13,6 +13,7 @@ other batches changes no bit.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from streamer.features.batch import Features
 from streamer.kernels import F64, I64, U8, inline, kernel
 from streamer.models.admission import admission_probability, sample_weight
 from streamer.models.adpredictor import likelihood_derivatives
-from streamer.models.blend import COEFFICIENTS, blend_inputs, blend_log_odds, level_of, update_blend
+from streamer.models.blend import COEFFICIENTS, Inputs, blend_inputs, blend_log_odds, level_of, update_blend
 from streamer.models.coordinates import (
     Coordinates,
     Gradients,
@@ -83,6 +84,53 @@ def _network_correction(
     return correction(
         dense.network_inputs, dense.network_units, workspace.standardised, workspace.activations
     )
+
+
+class Prediction(NamedTuple):
+    """What one example's weights come to."""
+
+    #: Those of `weigh`.
+    sums: tuple[float, float, float]
+    #: The log-odds of each of `NAMES`.
+    ftrl: float
+    adpredictor: float
+    blend: float
+    #: The blend's inputs, and the log-odds that the network is trained on.
+    inputs: Inputs
+    corrected: float
+
+
+@inline
+def predict_example(
+    table: F64,
+    dense: Dense,
+    past: Past,
+    setup: Setup,
+    coordinates: Coordinates,
+    epoch: int,
+    workspace: Workspace,
+) -> Prediction:
+    """From coordinates that `gather` has listed."""
+    sums = weigh(table, dense, setup, coordinates, past, epoch)
+    ftrl, adpredictor = learners_log_odds(*sums)
+    base = dense.offsets[BASE]
+    level = level_of(ftrl, adpredictor, base)
+    network = _network_correction(dense, setup, coordinates, level, workspace) if setup.network else 0.0
+    inputs = blend_inputs((ftrl - base, adpredictor - base, network), level)
+    blend = blend_log_odds(dense.blend[COEFFICIENTS], inputs, base)
+    return Prediction(sums, ftrl, adpredictor, blend, inputs, base + level + network)
+
+
+@inline
+def set_base_rate(dense: Dense, setup: Setup) -> float:
+    """Bring the offsets up to date with the totals. Returns the odds of a click."""
+    odds = (dense.totals[CLICKS] + PRIOR_CLICKS) / (dense.totals[NON_CLICKS] + PRIOR_NON_CLICKS)
+    dense.offsets[BASE] = math.log(odds)
+    # A tuned FTRL starts every score from the base rate. adPredictor must not: where clicks are very rare,
+    # it predicts clearly worse from a moving offset than from a bias that it learns.
+    if not setup.fixed_ftrl:
+        dense.offsets[FTRL_OFFSET] = dense.offsets[BASE]
+    return float(odds)
 
 
 @inline
@@ -155,12 +203,7 @@ def _update_totals(dense: Dense, setup: Setup, event: Features, label: float, ne
     dense.totals[EXAMPLES] += 1
     dense.totals[CLICKS] += label
     dense.totals[NON_CLICKS] += (1 - label) / negatives
-    odds = (dense.totals[CLICKS] + PRIOR_CLICKS) / (dense.totals[NON_CLICKS] + PRIOR_NON_CLICKS)
-    dense.offsets[BASE] = math.log(odds)
-    # A tuned FTRL starts every score from the base rate. adPredictor must not: where clicks are very rare,
-    # it predicts clearly worse from a moving offset than from a bias that it learns.
-    if not setup.fixed_ftrl:
-        dense.offsets[FTRL_OFFSET] = dense.offsets[BASE]
+    odds = set_base_rate(dense, setup)
     if np.int64(dense.totals[EXAMPLES]) % PERIOD == 1:
         sampled_click_rate = odds / (odds + negatives)
         step_priors(dense.tuning, dense.priors, setup, sampled_click_rate)
@@ -200,13 +243,8 @@ def run(
         epoch = epochs[i]
         if epoch != FRESH:
             keep_dense_rows(past, dense.rows, epoch)
-        sums = weigh(table, dense, setup, coordinates, past, epoch)
-        ftrl, adpredictor = learners_log_odds(*sums)
-        base = dense.offsets[BASE]
-        level = level_of(ftrl, adpredictor, base)
-        network = _network_correction(dense, setup, coordinates, level, workspace) if setup.network else 0.0
-        inputs = blend_inputs((ftrl - base, adpredictor - base, network), level)
-        blend = blend_log_odds(dense.blend[COEFFICIENTS], inputs, base)
+        prediction = predict_example(table, dense, past, setup, coordinates, epoch, workspace)
+        sums, ftrl, adpredictor, blend, inputs, corrected = prediction
         ftrl_p = sigmoid(ftrl)
         adpredictor_p = sigmoid(adpredictor)
         blend_p = sigmoid(blend)
@@ -232,7 +270,7 @@ def run(
         update_blend(dense.blend, inputs, blend_p, label, workspace.gain)
         importance = sample_weight(dense.totals[EXAMPLES], blend_p, clicked) if setup.network else 0.0
         if importance:
-            gradient = importance * (sigmoid(base + level + network + sampling_shift) - label)
+            gradient = importance * (sigmoid(corrected + sampling_shift) - label)
             update_network(
                 dense.network_inputs,
                 dense.network_units,

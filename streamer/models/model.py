@@ -22,7 +22,7 @@ from streamer.models.forgetting import Clock, fade, half_lives
 from streamer.models.learning import run
 from streamer.models.network import forget_group, unstandardised, weight_variances
 from streamer.models.priors import new_dense, new_setup
-from streamer.models.serving_rows import SERVING_WIDTH, exact_rows, pruned_rows
+from streamer.models.serving_rows import SERVING_WIDTH, Rounding, write_serving_rows
 from streamer.models.slopes import CENTRE, SCALE
 from streamer.models.staleness import FRESH, new_past, number_epochs
 from streamer.models.tuning import forget_term
@@ -65,8 +65,10 @@ class Settings(msgspec.Struct, frozen=True):
 
 
 def label_delay_ms(config: Config) -> int:
-    """How long after an impression its label first reaches scorers."""
-    return int(config.join.window + config.join.grace)
+    """About how long after an impression scorers know whether it was clicked."""
+    join = config.join
+    # A first look misses the slower clicks, which makes it worth about a whole label at twice its age.
+    return 2 * int(join.first_look) if join.has_first_look else int(join.window + join.grace)
 
 
 class Model:
@@ -113,7 +115,7 @@ class Model:
         for fading_at, ftrl_kept, probit_kept in self.clock.advance(examples.time_ms, examples.labels):
             while start < fading_at:
                 stop = start + self.review_if_due(fading_at - start, negatives)
-                part = features._replace(bounds=features.bounds[start : stop + 1])
+                part = features.slice(start, stop)
                 labels = examples.labels[start:stop]
                 self._run(part, labels, negatives, epochs[start:stop], out[start:stop])
                 self.discovery.observe(part, labels, out[start:stop], negatives, epochs[start:stop])
@@ -130,7 +132,7 @@ class Model:
     def _run(self, features: Features, labels: U8, negatives: float, epochs: I64, out: F64) -> None:
         features = self.with_crosses(features)
         state = (self.table, self.changed, self.learned, self.past, self.setup)
-        run(*state, features, labels, negatives, epochs, self.new_workspace(features), out)
+        run(*state, features, labels, negatives, epochs, self.new_workspace(features.longest), out)
 
     def next_epochs(self, time_ms: I64) -> I64:
         """The epochs of the examples that are learned next."""
@@ -142,15 +144,19 @@ class Model:
 
     def with_crosses(self, features: Features) -> Features:
         """With the features of the found crosses. Their `groups` are their terms."""
-        places = self.discovery.taken
-        crosses = self.discovery.places[places]
-        crosses[:, OWN] = self.setup.first_place + places
-        return with_crosses(features, crosses, self.setup.groups)
+        return with_crosses(features, self.crosses(), self.setup.groups)
 
-    def new_workspace(self, features: Features) -> Workspace:
-        """For these features, which include the found crosses."""
+    def crosses(self) -> I64:
+        """The found crosses, with the columns FIRST, SECOND and OWN."""
+        places = self.discovery.taken
+        crosses: I64 = self.discovery.places[places]
+        crosses[:, OWN] = self.setup.first_place + places
+        return crosses
+
+    def new_workspace(self, most_features: int) -> Workspace:
+        """For events with up to so many features, the found crosses included."""
         places = self.discovery.taken.max(initial=-1) + 1
-        return new_workspace(self.learned, self.setup, features.bounds, places)
+        return new_workspace(self.learned, self.setup, most_features, places)
 
     def review_if_due(self, wanted: int, negatives: float) -> int:
         """Returns how many of the `wanted` next examples may be learned before the crosses' next review."""
@@ -170,6 +176,11 @@ class Model:
             forget_term(learned.tuning, learned.priors, self.setup, term)
             forget_group(learned.network_inputs, self.setup.groups + place)
         return self.review_if_due(wanted, negatives)
+
+    def warm_up(self) -> None:
+        """Compile or load the kernels that only a found cross needs. The model does not change."""
+        with_crosses(Features.empty(0, 0), np.zeros((1, 3), np.int64), self.setup.groups)
+        clear_term(self.table[:0], self.changed, 0)
 
     def forget(self, ftrl_kept: float, probit_kept: float) -> None:
         """Keep only these shares of FTRL's and of adPredictor's evidence."""
@@ -226,14 +237,11 @@ class Model:
         rows = self.learned.rows if rows is None else rows
         return weights_of(rows, self.learned.priors[self.setup.groups :], self.setup)
 
-    def head(self, dense_rows: F64 | None = None) -> Head:
-        """With the serving rows, this is all that a `Predictor` needs.
-
-        `dense_rows` stand in for the model's own rows of the bias and the slopes.
-        """
-        learned = self.learned
+    def head(self, learned: state.Dense | None = None) -> Head:
+        """With the serving rows, this is all that a `Predictor` needs. `learned` stands in for the model's."""
+        learned = learned or self.learned
         base, ftrl_offset, probit_offset = learned.offsets.tolist()
-        bias_weights, *slope_weights = self.dense_weights(dense_rows).tolist()
+        bias_weights, *slope_weights = self.dense_weights(learned.rows).tolist()
         # A scorer knows no offsets, so they become part of its bias.
         bias = Weight(*bias_weights)
         bias.w += ftrl_offset
@@ -272,16 +280,15 @@ class Model:
     def serving_rows_of(self, table: F64, slots: I64, exact: bool) -> F32:
         """Like `serving_rows`, from another table of this model's evidence."""
         out = np.empty((len(slots), SERVING_WIDTH), np.float32)
-        if exact:
-            exact_rows(table, slots, self.setup, out)
-            return out
+        write_serving_rows(table, slots, self.setup, self.learned.priors, self.rounding(exact), out)
+        return out
+
+    def rounding(self, exact: bool) -> Rounding:
         # The derivatives of adPredictor's log-odds, log(Φ(t) / Φ(-t)), for an event at the base rate.
         t, deviation = self._probit_at_base_rate()
         normal = NormalDist()
         per_mean = normal.pdf(t) / (normal.cdf(t) * normal.cdf(-t) * deviation)
-        per_variance = per_mean * t / (2 * deviation)
-        pruned_rows(table, slots, self.setup, self.learned.priors, per_mean, per_variance, out)
-        return out
+        return Rounding(exact, per_mean, per_mean * t / (2 * deviation))
 
     def found_crosses(self) -> list[Group]:
         """In the order of their places."""

@@ -1,158 +1,200 @@
-"""What provisional labels add to a model, kept apart from it until the final labels come.
+"""A model with the evidence of provisional labels laid over it.
 
-Rows hold sums of evidence. So the evidence of provisional labels (see `provisional`) can lie in a table of
-its own, and scorers get the sum of the two tables. It is also filed in *layers*, by the impressions' time.
-When the model has learned the final labels up to some time, the layers before that are taken out again.
+Rows hold sums of evidence. So what provisional labels teach (see `provisional`) can be kept apart, in
+`layers`, until the model has learned the final labels of the same impressions. Scorers get the sum of the two.
+The rows of the bias and the slopes, and the counts behind the base rate, have slots after the table's.
 
 Invariant: an overlay never writes to its model, and nothing of it is stored. A new one starts empty.
 """
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
-from streamer.events.examples import Examples
+from streamer.config.features import MAX_FOUND
+from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
 from streamer.formats.head import Head
-from streamer.kernels import F32, F64, I64, Mask
+from streamer.kernels import F32, F64, I64, U8, U64, helper, inline, kernel
+from streamer.models.coordinates import Coordinates, Workspace, gather
+from streamer.models.crosses import copy_with_crosses
+from streamer.models.layers import Layers, add, make_room, new_layers, slots_in_use, sum_of
+from streamer.models.learning import set_base_rate
 from streamer.models.model import Model
-from streamer.models.provisional import Look, run_provisional
-from streamer.models.slots import renumber
-from streamer.models.state import EXAMPLES, OWNER, TAU, WIDTH, N
+from streamer.models.staleness import Past
+from streamer.models.state import CLICKS, NON_CLICKS, OWNER, TAU, USED_ROWS, WIDTH, Dense, N, Setup, Z
 
-#: A window has this many layers. One goes when the final labels reach its middle, so at most a 64th of a
-#: window's evidence is ever missing, or there twice.
-_LAYERS_PER_WINDOW = 32
-#: A layer's parts are merged once they are this many, so that a slot in much use is not listed in each.
-_MAX_PARTS = 16
+_MOST_FEATURES = MAX_FEATURES + MAX_FOUND
 
 
-class _Part(NamedTuple):
-    """Evidence for some distinct slots, and for the bias and the slopes. The columns are Z, N, TAU and NU."""
+class Scratch(NamedTuple):
+    """One event, as `load_event` leaves it. All but the first two have an entry for each coordinate."""
 
+    event: Features
+    group_values: U64
     slots: I64
+    #: The sums of the model's and the overlay's evidence, twice.
     rows: F64
-    dense_rows: F64
+    rows_before: F64
+    written: U8
+
+
+class Overlaid(NamedTuple):
+    """What kernels take."""
+
+    table: F64
+    dense: Dense
+    past: Past
+    setup: Setup
+    crosses: I64
+    layers: Layers
+    #: `dense`, with rows, offsets and totals of its own, to which `sum_dense` adds the overlay's.
+    sum: Dense
+    workspace: Workspace
+    scratch: Scratch
 
 
 class Overlay:
     """`head` and `serving_rows` stand in for the model's. Use it from the thread that trains the model."""
 
-    def __init__(self, model: Model, window_ms: int) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
-        self._layer_ms = max(window_ms // _LAYERS_PER_WINDOW, 1)
-        self._layers: dict[int, list[_Part]] = defaultdict(list)
-        #: The first layer that the final labels have not reached.
-        self._first_layer = np.iinfo(np.int64).min
-        slots = len(model.table)
-        #: The sum of all parts, with each row's OWNER, and how many of the parts list each slot.
-        self._table: F64 = np.zeros((slots, WIDTH))
-        self._dense_rows: F64 = np.zeros_like(model.learned.rows)
-        self._listings = np.zeros(slots, np.int32)
-        self._changed: Mask = np.zeros(slots, np.bool_)
-        self._row_of_slot = np.zeros(slots, np.int32)
-        self._examples = 0
+        dense = model.learned
+        self.layers = new_layers(len(model.table) + len(dense.rows) + 1)
+        self._sum = dense._replace(
+            rows=dense.rows.copy(), offsets=dense.offsets.copy(), totals=dense.totals.copy()
+        )
+        coordinates = len(dense.rows) + _MOST_FEATURES
+        self._scratch = Scratch(
+            Features.empty(1, _MOST_FEATURES),
+            np.empty(model.setup.groups, np.uint64),
+            np.empty(coordinates, np.int64),
+            np.empty((coordinates, WIDTH)),
+            np.empty((coordinates, WIDTH)),
+            np.empty(coordinates, np.uint8),
+        )
+        self._view: Overlaid | None = None
+        self._places = b""
 
-    def learn(self, features: Features, examples: Examples, look: Look) -> None:
-        """Learn one look at impressions whose times are close, since all are filed by the median.
+    @property
+    def view(self) -> Overlaid:
+        """It holds until the model next learns."""
+        model = self._model
+        places = model.discovery.places.tobytes()
+        if self._view is None or places != self._places:
+            self._places = places
+            state = (model.table, model.learned, model.past, model.setup, model.crosses())
+            workspace = model.new_workspace(_MOST_FEATURES)
+            self._view = Overlaid(*state, self.layers, self._sum, workspace, self._scratch)
+        return self._view
 
-        Leave out those that an earlier look found clicked. A look behind the final labels is ignored.
-        """
-        if len(features.bounds) != len(examples) + 1:
-            raise ValueError(f"{len(features.bounds) - 1} events have {len(examples)} labels")
-        if not 0 <= look.before <= look.by <= 1:
-            raise ValueError(
-                f"the shares of clicks must rise from 0 to 1, and are {look.before} and {look.by}"
-            )
-        if not len(examples) or look.before == look.by:
-            return
-        layer = int(np.sort(examples.time_ms)[len(examples) // 2]) // self._layer_ms
-        if layer < self._first_layer:
-            return
-        parts = self._layers[layer]
-        parts.append(self._evidence(features, examples, look))
-        self._add(parts[-1], 1)
-        if len(parts) >= _MAX_PARTS:
-            self._layers[layer] = [self._merged(parts)]
-
-    def settle(self, time_ms: int) -> None:
-        """Say that the model has learned the final labels of the impressions up to this event time."""
-        self._first_layer = (time_ms + self._layer_ms // 2) // self._layer_ms
-        self._take_out([layer for layer in self._layers if layer < self._first_layer])
-
-    def clear(self) -> None:
-        """Take out everything, as when the provisional labels turn out to be wrong."""
-        self._take_out(list(self._layers))
+    @property
+    def is_empty(self) -> bool:
+        return not len(slots_in_use(self.layers))
 
     def slots(self) -> I64:
-        """The slots that it adds to. A full snapshot needs them as well as the model's."""
-        return np.flatnonzero(self._listings)
+        """The slots that it adds to, in any order. A full snapshot needs them as well as the model's."""
+        slots = slots_in_use(self.layers)
+        return slots[slots < len(self._model.table)]
 
     def take_changed(self) -> I64:
         """The slots that it has changed since the last call. A delta needs them as well as the model's."""
-        slots = np.flatnonzero(self._changed)
-        self._changed[slots] = False
+        changed = self.layers.changed[: len(self._model.table)]
+        slots = np.flatnonzero(changed.view(np.bool_))
+        changed[slots] = 0
         return slots
 
     def head(self) -> Head:
-        return self._model.head(_sum(self._model.learned.rows, self._dense_rows))
+        sum_dense(self.view)
+        return self._model.head(self._sum)
 
     def serving_rows(self, slots: I64, exact: bool) -> F32:
-        rows = _sum(self._model.table[slots], self._table[slots])
+        rows = np.empty((len(slots), WIDTH))
+        _sum_rows(self._model.table, self.layers, slots, rows)
         return self._model.serving_rows_of(rows, np.arange(len(slots)), exact)
 
-    def _evidence(self, features: Features, examples: Examples, look: Look) -> _Part:
-        """Learn on a small copy of the rows that the examples use, and return what that added."""
-        model = self._model
-        features, slots = renumber(model.with_crosses(features), self._row_of_slot)
-        before = _sum(model.table[slots], self._table[slots])
-        dense_before = _sum(model.learned.rows, self._dense_rows)
-        table = np.zeros((1 << len(slots).bit_length(), WIDTH))
-        table[: len(slots)] = before
-        written = np.zeros(len(table), np.uint8)
-        dense = model.learned._replace(rows=dense_before.copy(), totals=model.learned.totals.copy())
-        # Admission draws by this count, which in the model stands still from one call to the next.
-        dense.totals[EXAMPLES] = self._examples
-        self._examples += len(examples)
-        state = (table, written, dense, model.past, model.setup)
-        shares = Look(float(look.before), float(look.by))
-        negatives = float(examples.negatives)
-        run_provisional(*state, features, examples.labels, negatives, shares, model.new_workspace(features))
-        kept = np.flatnonzero(written)
-        self._table[slots[kept], OWNER] = table[kept, OWNER]
-        added = table[kept] - before[kept]
-        return _Part(slots[kept], added[:, :OWNER], (dense.rows - dense_before)[:, :OWNER])
 
-    def _add(self, part: _Part, sign: int) -> None:
-        self._table[part.slots, :OWNER] += sign * part.rows
-        self._dense_rows[:, :OWNER] += sign * part.dense_rows
-        self._listings[part.slots] += sign
-        self._changed[part.slots] = True
-
-    def _take_out(self, layers: list[int]) -> None:
-        for layer in layers:
-            for part in self._layers.pop(layer):
-                self._add(part, -1)
-                # Rounding leaves a trace of what was taken out.
-                self._table[part.slots[self._listings[part.slots] == 0]] = 0.0
-        if not self._layers:
-            self._dense_rows[:] = 0.0
-
-    def _merged(self, parts: list[_Part]) -> _Part:
-        """One part in place of these."""
-        listed = np.concatenate([part.slots for part in parts])
-        slots, indexes, counts = np.unique(listed, return_inverse=True, return_counts=True)
-        self._listings[slots] -= counts - 1
-        columns = np.concatenate([part.rows for part in parts]).T
-        rows = np.column_stack([np.bincount(indexes, column, len(slots)) for column in columns])
-        return _Part(slots, rows.astype(np.float64), np.sum([part.dense_rows for part in parts], axis=0))
-
-
-def _sum(settled: F64, provisional: F64) -> F64:
-    rows = settled + provisional
-    rows[:, OWNER] = np.where(settled[:, OWNER], settled[:, OWNER], provisional[:, OWNER])
+@inline
+def _sum_row(settled: F64, provisional: F64, out: F64) -> None:
+    for column in range(OWNER):
+        out[column] = settled[column] + provisional[column]
     # These two are sums of squares, which rounding must not take below zero.
-    for column in (N, TAU):
-        np.maximum(rows[:, column], 0.0, out=rows[:, column])
-    return rows
+    out[N] = max(out[N], 0.0)
+    out[TAU] = max(out[TAU], 0.0)
+    out[OWNER] = settled[OWNER] if settled[OWNER] else provisional[OWNER]
+
+
+@kernel
+def _sum_rows(table: F64, layers: Layers, slots: I64, rows: F64) -> None:
+    for i in range(len(slots)):
+        _sum_row(table[slots[i]], sum_of(layers, slots[i]), rows[i])
+
+
+@inline
+def _counts_slot(view: Overlaid) -> int:
+    """Its Z holds clicks, and its N the other impressions."""
+    return len(view.table) + len(view.dense.rows)
+
+
+@inline
+def sum_dense(view: Overlaid) -> None:
+    """Bring `view.sum` up to date."""
+    for k in range(len(view.dense.rows)):
+        _sum_row(view.dense.rows[k], sum_of(view.layers, len(view.table) + k), view.sum.rows[k])
+    for k in range(len(view.dense.offsets)):
+        view.sum.offsets[k] = view.dense.offsets[k]
+    counts = sum_of(view.layers, _counts_slot(view))
+    view.sum.totals[USED_ROWS] = view.dense.totals[USED_ROWS]
+    view.sum.totals[CLICKS] = view.dense.totals[CLICKS] + counts[Z]
+    view.sum.totals[NON_CLICKS] = view.dense.totals[NON_CLICKS] + counts[N]
+    if counts[Z] + counts[N] > 0:
+        set_base_rate(view.sum, view.setup)
+
+
+@helper
+def load_event(view: Overlaid, features: Features, i: int) -> Coordinates:
+    """List event `i`'s coordinates, so that their rows are those of `view.sum` and `view.scratch.rows`."""
+    scratch = view.scratch
+    dense_count = len(view.dense.rows)
+    make_room(view.layers, dense_count + _MOST_FEATURES + 1)
+    sum_dense(view)
+    count = copy_with_crosses(features, i, view.crosses, scratch.group_values, scratch.event, 0)
+    bounds, hashes, groups, magnitudes = scratch.event
+    event = Features(bounds, hashes[:count], groups[:count], magnitudes[:count])
+    gather(view.table, view.sum, view.setup, event, view.workspace)
+    coordinates = view.workspace.coordinates[: dense_count + count]
+    for k in range(dense_count, len(coordinates)):
+        slot = coordinates[k]["row"]
+        scratch.slots[k] = slot
+        _sum_row(view.table[slot], sum_of(view.layers, slot), scratch.rows[k])
+        coordinates[k]["row"] = k
+    for k in range(len(coordinates)):
+        row = view.sum.rows[k] if k < dense_count else scratch.rows[k]
+        for column in range(OWNER):
+            scratch.rows_before[k, column] = row[column]
+    return coordinates
+
+
+@inline
+def store_changes(view: Overlaid, coordinates: Coordinates, layer: int) -> None:
+    """Add to the overlay what an update has done to the rows of the loaded event."""
+    scratch = view.scratch
+    for k in range(len(coordinates)):
+        is_dense = k < len(view.dense.rows)
+        if coordinates[k]["x"] == 0 or not (is_dense or scratch.written[k]):
+            continue
+        row = view.sum.rows[k] if is_dense else scratch.rows[k]
+        change = scratch.rows_before[k]
+        for column in range(OWNER):
+            change[column] = row[column] - change[column]
+        change[OWNER] = row[OWNER]
+        add(view.layers, len(view.table) + k if is_dense else scratch.slots[k], layer, change)
+
+
+@inline
+def add_counts(view: Overlaid, clicks: float, non_clicks: float, layer: int) -> None:
+    change = view.scratch.rows_before[0]
+    change[:] = 0.0
+    change[Z] = clicks
+    change[N] = non_clicks
+    add(view.layers, _counts_slot(view), layer, change)

@@ -162,7 +162,7 @@ class ParallelTrainer:
         dense = Dense(*(array.copy() for array in model.learned))
         # A shard's stale predictions go back no further than its own start.
         state = (table, written, dense, new_past(len(table), dense.rows), model.setup)
-        workspace = model.new_workspace(features)
+        workspace = model.new_workspace(features.longest)
         out = np.empty((len(examples), len(NAMES)))
         negatives = float(examples.negatives)
         run(*state, features, examples.labels, negatives, epochs[problems == 0], workspace, out)

@@ -58,17 +58,16 @@ class Predictor:
     def __init__(self, head: Head) -> None:
         self.head = head
         self._packed = _pack(head)
-        self._crosses = np.array(
-            [(cross.first, cross.second, own) for own, cross in enumerate(head.found, len(head.priors))],
-            np.int64,
-        )
+        found = [(cross.first, cross.second, own) for own, cross in enumerate(head.found, len(head.priors))]
+        #: With the columns FIRST, SECOND and OWN.
+        self.crosses = np.array(found, np.int64).reshape(-1, 3)
         # Threads can share the scratch space in these, because the kernel holds the GIL.
         self._network = _pack_network(head)
         self._marks = new_marks()
 
     def with_crosses(self, features: Features) -> Features:
         """Extracted features with those of the found crosses, as `predict` and `weigh` take them."""
-        return with_crosses(features, self._crosses, len(self.head.priors))
+        return with_crosses(features, self.crosses, len(self.head.priors))
 
     def predict(self, rows: F32, row_of: I32, features: Features) -> F64:
         """Feature `j` uses `rows[row_of[j]]`. The result has a row for each event, with columns `NAMES`."""

@@ -12,23 +12,22 @@ A first look has `before = 0`, so its click has the probability `p F`. An impres
 to the likelihood of all that is known of it, so no evidence counts twice. Every factor is linear in `p`,
 which gives both learners their exact derivatives.
 
-Invariant: only rows are updated. Priors, blend, network and counts learn from final labels alone.
+Invariant: only rows and the base rate are updated. Priors, blend, network and crosses learn from final labels alone.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from streamer.features.batch import Features
-from streamer.formats.delays import DELAY_EDGES_MS
-from streamer.kernels import F64, U8, inline, kernel
+from streamer.kernels import inline
 from streamer.models.admission import admission_probability
-from streamer.models.coordinates import Gradients, Workspace, gather, update_rows, weigh
+from streamer.models.coordinates import Gradients, update_rows, weigh
 from streamer.models.links import learners_log_odds, pdf, sigmoid
-from streamer.models.staleness import FRESH, Past
-from streamer.models.state import EXAMPLES, USED_ROWS, Dense, Setup
+from streamer.models.overlay import Overlaid, add_counts, load_event, store_changes
+from streamer.models.staleness import FRESH
+from streamer.models.state import BASE, EXAMPLES, USED_ROWS
 
 
 class Look(NamedTuple):
@@ -36,15 +35,6 @@ class Look(NamedTuple):
 
     before: float
     by: float
-
-    @classmethod
-    def of(cls, delays: Sequence[int], before_ms: int, by_ms: int) -> Self:
-        """From a histogram of the delays of clicks in the window: see `formats.delays`.
-
-        It must count a click. Ages between two of `DELAY_EDGES_MS` are interpolated.
-        """
-        shares = np.cumsum([0, *delays]) / sum(delays)
-        return cls(*np.interp([before_ms, by_ms], [0, *DELAY_EDGES_MS], shares).tolist())
 
 
 @inline
@@ -75,31 +65,41 @@ def _gradients(sums: tuple[float, float, float], clicked: bool, look: Look, nega
     return Gradients(ftrl_gradient, (numerator - kept) / deviation, w / variance, mean / (2 * variance))
 
 
-@kernel
-def run_provisional(
-    table: F64,
-    changed: U8,
-    dense: Dense,
-    past: Past,
-    setup: Setup,
-    features: Features,
-    labels: U8,
-    negatives: float,
-    look: Look,
-    workspace: Workspace,
+@inline
+def impressions_of_negative(view: Overlaid, look: Look, negatives: float) -> float:
+    """How many negatives with final labels a look's negative is worth, if each click counts as one."""
+    p = sigmoid(view.sum.offsets[BASE])
+    return (look.by - look.before) * (1 - p) / ((1 - look.by * p) * negatives)
+
+
+@inline
+def learn_look(
+    view: Overlaid, features: Features, i: int, clicked: bool, look: Look, negatives: float, layer: int
 ) -> None:
-    """Update `table`, `dense.rows` and `dense.totals`, which must be copies of the model's."""
-    bounds, hashes, groups, magnitudes = features
-    for i in range(len(labels)):
-        start = bounds[i]
-        stop = bounds[i + 1]
-        event = Features(bounds, hashes[start:stop], groups[start:stop], magnitudes[start:stop])
-        coordinates = workspace.coordinates[: len(dense.rows) + stop - start]
-        gather(table, dense, setup, event, workspace)
-        sums = weigh(table, dense, setup, coordinates, past, FRESH)
-        clicked = labels[i] != 0
-        gradients = _gradients(sums, clicked, look, negatives)
-        # A negative's gradient is about its chance of having been a click, which is what admission goes by.
-        admission = admission_probability(setup.admission, gradients.ftrl, clicked, dense.totals[USED_ROWS])
-        update_rows(table, changed, dense, setup, coordinates, gradients, admission, hashes[:0], past.cache)
-        dense.totals[EXAMPLES] += 1
+    """Add what this look at event `i` teaches to the overlay, in this layer."""
+    coordinates = load_event(view, features, i)
+    dense = view.sum
+    setup = view.setup
+    sums = weigh(view.scratch.rows, dense, setup, coordinates, view.past, FRESH)
+    gradients = _gradients(sums, clicked, look, negatives)
+    # A negative's gradient is about its chance of having been a click, which is what admission goes by.
+    admission = admission_probability(setup.admission, gradients.ftrl, clicked, dense.totals[USED_ROWS])
+    # Admission draws by this count, which in the model stands still between final labels.
+    dense.totals[EXAMPLES] += 1
+    written = view.scratch.written
+    written[: len(coordinates)] = np.uint8(0)
+    nothing_ahead = features.hashes[:0]
+    update_rows(
+        view.scratch.rows,
+        written,
+        dense,
+        setup,
+        coordinates,
+        gradients,
+        admission,
+        nothing_ahead,
+        view.past.cache,
+    )
+    store_changes(view, coordinates, layer)
+    non_clicks = 0.0 if clicked else impressions_of_negative(view, look, negatives)
+    add_counts(view, 1.0 if clicked else 0.0, non_clicks, layer)

@@ -13,6 +13,7 @@ Invariant: a row of zeros means "no evidence", and scores like a feature that wa
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,8 @@ SERVING_WIDTH = 4
 #: This is the adPredictor paper's rule, a least KL divergence from the prediction at the prior: here
 #: p (1 - p) * 0.008² / 2, for the base rate p.
 _MIN_EFFECT = 0.008
+#: Found crosses have most of the rows, and most of theirs were seen once. They must matter more to be sent.
+_MIN_FOUND_EFFECT = 0.02
 
 #: Significant bits. A 16-bit float has 11, which go to the few numbers whose rounding would show.
 _FULL_BITS = 11
@@ -34,6 +37,7 @@ _SMALL_WEIGHT_BITS = 4
 _EVIDENCE_BITS = 3
 #: A weight above this gets full bits. Its rounding might not show in the loss, but would in an ad's price.
 _LARGE_WEIGHT = 0.04
+_LARGE_FOUND_WEIGHT = 0.16
 #: So does a weight whose evidence times its square is above this. That product is about twice the loss that
 #: the weight has saved, so it is large for a small weight that many events use.
 _LARGE_GAIN = 0.02
@@ -42,8 +46,9 @@ _MIN_EVIDENCE_SHARE = 0.02
 
 #: The largest 16-bit float with 3 significant bits, so that no rounding goes on to infinity.
 _FLOAT16_LARGEST = 57_344.0
-#: The smallest positive 16-bit float is 2 to this power.
-_FLOAT16_MIN_EXPONENT = -24
+_FLOAT64_BITS = 53
+#: A sum with this has no room for a bit below 2⁻²⁴, which is the smallest positive 16-bit float.
+_FLOAT16_ROUNDER = 1.5 * 2.0 ** (_FLOAT64_BITS - 1 - 24)
 
 
 @inline
@@ -54,83 +59,109 @@ def read_serving_row(row: F32) -> tuple[float, float, float, float]:
     return row[0] * (1 + h), h, row[2] * (1 + tau), tau
 
 
-@kernel
-def exact_rows(table: F64, slots: I64, setup: Setup, out: F32) -> None:
-    """Write the serving row of each slot to `out`, rounded only to 32-bit floats."""
-    for i in range(len(slots)):
-        row = table[slots[i]]
-        h = effective_n(row[N], setup.fixed_ftrl)
-        # Adding 0.0 turns -0.0 into 0.0, so that an empty row is all zero bytes.
-        out[i, 0] = weight_numerator(row[Z], setup.l1) / (1 + h) + 0.0
-        out[i, 1] = math.sqrt(h)
-        out[i, 2] = row[NU] / (1 + row[TAU])
-        out[i, 3] = math.sqrt(row[TAU])
+class Rounding(NamedTuple):
+    """How rows are published."""
+
+    #: If so they are rounded only to 32-bit floats, and none is pruned.
+    exact: bool
+    #: How far adPredictor's log-odds move for a unit of its mean and of its variance, at the base rate.
+    per_mean: float
+    per_variance: float
 
 
 @kernel
-def pruned_rows(
-    table: F64, slots: I64, setup: Setup, all_priors: F64, per_mean: float, per_variance: float, out: F32
+def write_serving_rows(
+    table: F64, slots: I64, setup: Setup, priors: F64, rounding: Rounding, out: F32
 ) -> None:
-    """Like `exact_rows`, but pruned rows are zeros, and 16-bit floats hold the rest exactly.
-
-    `per_mean` and `per_variance` are how far adPredictor's log-odds move for a unit of its mean and of
-    its variance, for an event at the base rate.
-    """
-    out[:] = 0.0
+    """Write the serving row of each slot to `out`."""
     for i in range(len(slots)):
-        row = table[slots[i]]
-        if row[OWNER] == 0:
-            continue
-        priors = all_priors[int(row[OWNER]) - 1]
-        precision = priors[PRECISION]
-        tau = row[TAU]
-        h = effective_n(row[N], setup.fixed_ftrl)
-        w = ftrl_weight(weight_numerator(row[Z], setup.l1), h, priors)
-        mu, s2 = belief(row[NU], tau, priors)
-        if not math.isfinite(row[Z] + row[N] + tau + row[NU] + w + mu):
-            # Rounding would hide the damage. The exporter must see it, to refuse the snapshot.
-            out[i, 0] = math.nan
-            continue
-
-        probit_effect = abs(per_mean * mu) + abs(per_variance * (1 / precision - s2))
-        # A weight that is known to be near zero is kept, or Thompson sampling would explore it as a new
-        # one. It counts as known once the data have cut its variance by a third.
-        nearly_unknown = tau < precision / 2
-        if max(abs(w), probit_effect) < _MIN_EFFECT and nearly_unknown:
-            continue
-
-        # The evidence is rounded first, and coarsely. The other number of the pair is then worked back
-        # from the true weight and the rounded evidence, so that a scorer still arrives at that weight.
-        root_h = 0.0
-        if priors[INVERSE_ALPHA] * h > _MIN_EVIDENCE_SHARE * priors[RIDGE]:
-            root_h = _round(math.sqrt(h), _EVIDENCE_BITS)
-        sent_h = root_h * root_h
-        numerator = w * (priors[RIDGE] + priors[INVERSE_ALPHA] * root_h * root_h)
-        out[i, 0] = _round(numerator / (1 + sent_h), _weight_bits(w, row[N]))
-        out[i, 1] = root_h
-
-        # adPredictor's variance enters the prediction too, so `tau` gets full bits where its error shows.
-        root_tau = 0.0
-        if abs(per_variance) * s2 * s2 * tau > _MIN_EFFECT:
-            root_tau = _round(math.sqrt(tau), _FULL_BITS)
-        elif tau > _MIN_EVIDENCE_SHARE * precision:
-            root_tau = _round(math.sqrt(tau), _EVIDENCE_BITS)
-        sent_tau = root_tau * root_tau
-        nu = mu * (precision + sent_tau)
-        out[i, 2] = _round(nu / (1 + sent_tau), _weight_bits(mu, tau))
-        out[i, 3] = root_tau
+        write_serving_row(table[slots[i]], setup, priors, rounding, out[i])
 
 
 @inline
-def _weight_bits(weight: float, evidence: float) -> int:
-    matters = abs(weight) > _LARGE_WEIGHT or evidence * weight * weight > _LARGE_GAIN
-    return _FULL_BITS if matters else _SMALL_WEIGHT_BITS
+def write_serving_row(row: F64, setup: Setup, all_priors: F64, rounding: Rounding, out: F32) -> None:
+    for column in range(SERVING_WIDTH):
+        out[column] = 0.0
+    if rounding.exact:
+        _write_exactly(row, setup, out)
+    elif row[OWNER] != 0:
+        _write_rounded(row, setup, all_priors[np.uint64(row[OWNER] - 1)], rounding, out)
+
+
+@inline
+def restore_evidence(serving_row: F32, setup: Setup, row: F64) -> None:
+    """Fill in a row of the table that has the weights which a scorer reads from the serving row."""
+    numerator, h, nu, tau = read_serving_row(serving_row)
+    row[Z] = -numerator - math.copysign(setup.l1, numerator)
+    row[N] = h * h if setup.fixed_ftrl else h
+    row[TAU] = tau
+    row[NU] = nu
+
+
+@inline
+def _write_exactly(row: F64, setup: Setup, out: F32) -> None:
+    h = effective_n(row[N], setup.fixed_ftrl)
+    # Adding 0.0 turns -0.0 into 0.0, so that an empty row is all zero bytes.
+    out[0] = weight_numerator(row[Z], setup.l1) / (1 + h) + 0.0
+    out[1] = math.sqrt(h)
+    out[2] = row[NU] / (1 + row[TAU])
+    out[3] = math.sqrt(row[TAU])
+
+
+@inline
+def _write_rounded(row: F64, setup: Setup, priors: F64, rounding: Rounding, out: F32) -> None:
+    """A pruned row stays zeros, and 16-bit floats hold any other exactly."""
+    precision = priors[PRECISION]
+    tau = row[TAU]
+    h = effective_n(row[N], setup.fixed_ftrl)
+    w = ftrl_weight(weight_numerator(row[Z], setup.l1), h, priors)
+    mu, s2 = belief(row[NU], tau, priors)
+    if not math.isfinite(row[Z] + row[N] + tau + row[NU] + w + mu):
+        # Rounding would hide the damage. The exporter must see it, to refuse the snapshot.
+        out[0] = math.nan
+        return
+
+    probit_effect = abs(rounding.per_mean * mu) + abs(rounding.per_variance * (1 / precision - s2))
+    # A weight that is known to be near zero is kept, or Thompson sampling would explore it as a new
+    # one. It counts as known once the data have cut its variance by a third.
+    nearly_unknown = tau < precision / 2
+    least_effect = _MIN_FOUND_EFFECT if row[OWNER] > setup.first_place else _MIN_EFFECT
+    if max(abs(w), probit_effect) < least_effect and nearly_unknown:
+        return
+
+    # The evidence is rounded first, and coarsely. The other number of the pair is then worked back
+    # from the true weight and the rounded evidence, so that a scorer still arrives at that weight.
+    root_h = 0.0
+    if priors[INVERSE_ALPHA] * h > _MIN_EVIDENCE_SHARE * priors[RIDGE]:
+        root_h = _round(math.sqrt(h), _EVIDENCE_BITS)
+    sent_h = root_h * root_h
+    numerator = w * (priors[RIDGE] + priors[INVERSE_ALPHA] * root_h * root_h)
+    out[0] = _round(numerator / (1 + sent_h), _weight_bits(w, row[N], row[OWNER] > setup.first_place))
+    out[1] = root_h
+
+    # adPredictor's variance enters the prediction too, so `tau` gets full bits where its error shows.
+    root_tau = 0.0
+    if abs(rounding.per_variance) * s2 * s2 * tau > least_effect:
+        root_tau = _round(math.sqrt(tau), _FULL_BITS)
+    elif tau > _MIN_EVIDENCE_SHARE * precision:
+        root_tau = _round(math.sqrt(tau), _EVIDENCE_BITS)
+    sent_tau = root_tau * root_tau
+    nu = mu * (precision + sent_tau)
+    out[2] = _round(nu / (1 + sent_tau), _weight_bits(mu, tau, row[OWNER] > setup.first_place))
+    out[3] = root_tau
+
+
+@inline
+def _weight_bits(weight: float, evidence: float, is_found: bool) -> int:
+    is_large = abs(weight) > (_LARGE_FOUND_WEIGHT if is_found else _LARGE_WEIGHT)
+    return _FULL_BITS if is_large or evidence * weight * weight > _LARGE_GAIN else _SMALL_WEIGHT_BITS
 
 
 @inline
 def _round(value: float, bits: int) -> float:
     """The nearest number with so many significant bits that a 16-bit float can hold. It is never -0.0."""
     value = min(max(value, -_FLOAT16_LARGEST), _FLOAT16_LARGEST)
-    exponent = math.frexp(value)[1]
-    unit = math.ldexp(1.0, max(exponent - bits, _FLOAT16_MIN_EXPONENT))
-    return math.floor(value / unit + 0.5) * unit + 0.0
+    # Veltkamp's splitting: the product has no room for the value's lower bits.
+    product = value * ((1 << (_FLOAT64_BITS - bits)) + 1)
+    value = product - (product - value)
+    return (value + _FLOAT16_ROUNDER) - _FLOAT16_ROUNDER

@@ -6,7 +6,7 @@ them as k coordinates would give adPredictor a variance of k s2 where k² s2 is 
 
 Comparing all pairs of features would be slow, so a small hash table of *marks* is consulted first. A slot
 picks a mark by its low bits, and the mark holds the position in the event of the first feature that
-picked it. Only a feature whose mark is taken searches the features from that position on.
+picked it. Only a feature whose mark is taken walks the chain of the distinct slots with that mark.
 
 Invariant: marks never need clearing. One counts only if it points at an earlier feature of this event
 that picks the same mark.
@@ -14,12 +14,19 @@ that picks the same mark.
 
 import numpy as np
 
+from streamer.config.features import MAX_FOUND
+from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
 from streamer.intrinsics import prefetch
 from streamer.kernels import I32, I64, U64, helper, inline, kernel
 
 #: A power of two. Two features of an event rarely pick one mark, and all fit the fastest cache.
 _MARKS = 4096
+_MOST_FEATURES = MAX_FEATURES + MAX_FOUND
+#: After the marks come two entries for each position in the event: the position of the next distinct slot
+#: with the same mark, or 0, and how often the slot has been repeated.
+_NEXT = _MARKS
+_REPEATS = _NEXT + _MOST_FEATURES
 #: An entry of a large array is fetched into the processor's cache this many features before it is needed.
 _PREFETCH_FEATURES = 32
 
@@ -32,7 +39,7 @@ def slot_of(feature: np.uint64, mask: np.int64) -> np.int64:
 
 def new_marks() -> I32:
     """Scratch space for `earlier_in_slot`."""
-    return np.zeros(_MARKS, np.int32)
+    return np.zeros(_REPEATS + _MOST_FEATURES, np.int32)
 
 
 @inline
@@ -47,21 +54,25 @@ def earlier_in_slot(hashes: U64, start: int, j: int, mask: np.int64, marks: I32)
     # This means `its_mark == mark and marked < j`. The processor cannot predict the second test for a mark
     # left by another event, but both together are nearly always false, so they are made one branch.
     if (its_mark ^ np.int64(mark)) | (marked >= j) == 0:
-        return _search(hashes, marked, j, mask)
+        return _search(hashes, start, marked, j, mask, marks)
     marks[mark] = j - start
+    marks[np.uint64(_NEXT + j - start)] = 0
+    marks[np.uint64(_REPEATS + j - start)] = 0
     return j, 0
 
 
 @helper
-def _search(hashes: U64, start: int, j: int, mask: np.int64) -> tuple[int, int]:
-    """`earlier_in_slot`, by looking at every feature from `start` on."""
-    first = j
-    earlier = 0
-    for i in range(start, j):
-        if slot_of(hashes[i], mask) == slot_of(hashes[j], mask):
-            first = min(first, i)
-            earlier += 1
-    return first, earlier
+def _search(hashes: U64, start: int, i: int, j: int, mask: np.int64, marks: I32) -> tuple[int, int]:
+    """`earlier_in_slot`, by following the chain from feature `i`. A new slot goes to the chain's end."""
+    while slot_of(hashes[i], mask) != slot_of(hashes[j], mask):
+        if marks[_NEXT + i - start] == 0:
+            marks[_NEXT + i - start] = j - start
+            marks[_NEXT + j - start] = 0
+            marks[_REPEATS + j - start] = 0
+            return j, 0
+        i = start + marks[_NEXT + i - start]
+    marks[_REPEATS + i - start] += 1
+    return i, int(marks[_REPEATS + i - start])
 
 
 def renumber(features: Features, row_of_slot: I32) -> tuple[Features, I64]:

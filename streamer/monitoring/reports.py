@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from streamer.formats.alarms import Alarm
-from streamer.formats.control import Status
+from streamer.formats.control import Live, Status
 from streamer.formats.delays import DELAY_EDGES_MS, Lateness
 from streamer.formats.positions import Wait
 from streamer.kernels import I64
@@ -32,7 +32,8 @@ class LearnReport:
     status: Status | None = None
     active: bool = False
     lag_offsets: int = 0
-    #: Scorers are rolled back, so no learner publishes.
+    live: Live | None = None
+    #: Scorers are rolled back, so this learner does not publish.
     pinned: bool = False
 
 

@@ -5,10 +5,11 @@
 
 Slots go to the highest scores, and that price is the least bid with which a winner would keep its place.
 
-Invariant: a price is at least the reserve, and at most the winner's bid.
+Invariant: a price is at least the winner's reserve, and at most its bid.
 """
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -32,25 +33,38 @@ class Placement:
     bid: float
     #: What it was ranked by: its bid times its probability at the reference position, sampled if exploring.
     score: float
+    #: The index and the score of the candidate that set the price. None if the reserve did.
+    runner_up: int | None
+    runner_up_score: float | None
+    reserve: float
+    #: The model that gave the probabilities.
+    model: str
+    version: int
 
 
 class Win(NamedTuple):
-    #: The winner's index in the lists that `settle` was given.
+    #: The indexes of the winner, and of whoever set its price, in the lists that `settle` was given.
     entrant: int
+    runner_up: int | None
     price: float
-    score: float
 
 
-def settle(bids: Sequence[float], probabilities: Sequence[float], slots: int, reserve: float) -> list[Win]:
-    """The winners, best first. Of equal scores the earlier wins. No bid may be below the reserve."""
-    scores = [bid * probability for bid, probability in zip(bids, probabilities, strict=True)]
+def settle(
+    bids: Sequence[float], probabilities: Sequence[float], slots: int, reserves: Sequence[float]
+) -> tuple[list[Win], list[float]]:
+    """The winners, best first, and all the scores. Of equal scores the earlier wins.
+
+    No bid may be below its reserve.
+    """
+    scores = list(map(operator.mul, bids, probabilities))
     order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
     wins = []
     for place, winner in enumerate(order[:slots]):
         to_beat = scores[order[place + 1]] if place + 1 < len(order) else 0.0
         price = to_beat / probabilities[winner] if to_beat else 0.0
-        wins.append(Win(winner, min(max(price, reserve), bids[winner]), scores[winner]))
-    return wins
+        runner_up = order[place + 1] if price > reserves[winner] else None
+        wins.append(Win(winner, runner_up, min(max(price, reserves[winner]), bids[winner])))
+    return wins, scores
 
 
 def amounts(candidates: Sequence[Mapping[str, Any]], source: str | Sequence[float], what: str) -> list[float]:
@@ -63,11 +77,13 @@ def amounts(candidates: Sequence[Mapping[str, Any]], source: str | Sequence[floa
     else:
         given = list(source)
     if len(given) != len(candidates):
-        raise ValueError(f"there are {len(candidates)} candidates, but {len(given)} values of {what}")
+        raise ValueError(f"{what}: there are {len(candidates)} candidates, but {len(given)} values of {what}")
+    if set(map(type, given)) == {float} and min(given) >= 0 and sum(given) < math.inf:
+        return given
     found = []
     for index, value in enumerate(given):
         try:
-            number = math.nan if isinstance(value, bool | str) else float(value)
+            number = math.nan if isinstance(value, bool | str | bytes) else float(value)
         except (TypeError, OverflowError):
             number = math.nan
         if not 0 <= number < math.inf:

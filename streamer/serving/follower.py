@@ -13,13 +13,14 @@ from streamer.formats.chunks import Assembler, EncodedSnapshot
 from streamer.formats.model_files import write_model_file
 from streamer.kafka.clients import Properties
 from streamer.kafka.errors import describe
-from streamer.kafka.reader import LogReader
+from streamer.kafka.reader import NO_TOPIC, LogReader
 from streamer.kafka.snapshots import last_published
 from streamer.logs import get_logger
 from streamer.serving.model import ServedModel
 
 _WAIT_S = 0.2
 _RETRY_S = 0.5
+_MISSING_RETRY_S = 2.0
 #: Short, so that a scorer soon has a cause to give, and soon tries another broker.
 _EXTENT_TIMEOUT_S = 1.5
 _CACHE_S = 10.0
@@ -31,17 +32,33 @@ log = get_logger(__name__)
 
 
 class Follower(threading.Thread):
+    """It calls `notify` when it has a new model, and when it first `has_answered`.
+
+    With a `name`, it passes over the snapshots of all other models.
+    """
+
     def __init__(
-        self, topic: str, properties: Properties, cache: Path | None, deliver: Callable[[ServedModel], None]
+        self,
+        topic: str,
+        properties: Properties,
+        cache: Path | None,
+        notify: Callable[[], None],
+        name: str | None = None,
+        may_be_missing: bool = False,
     ) -> None:
         super().__init__(name="streamer-scorer", daemon=True)
         self._topic = topic
         self._properties = properties
         self._cache = cache
-        self._deliver = deliver
+        self._notify = notify
+        self._name_wanted = name
+        self._may_be_missing = may_be_missing
         self._stopping = threading.Event()
         self._model: ServedModel | None = None
-        self._delivered: ServedModel | None = None
+        self.delivered: ServedModel | None = None
+        #: It has read the topic to its end; or that, or it has failed to.
+        self.has_caught_up = False
+        self.has_answered = False
         #: The current model as the cache stores it: a full model and its deltas.
         self._chain: list[EncodedSnapshot] = []
         self._cached: ServedModel | None = None
@@ -65,8 +82,12 @@ class Follower(threading.Thread):
             try:
                 self._follow()
             except Exception as error:  # The ad server must keep its model, whatever happens here.
-                self._complain(self._explain(error))
-                self._stopping.wait(_RETRY_S)
+                cause = self._explain(error)
+                is_expected = self._may_be_missing and cause == NO_TOPIC
+                if not is_expected:
+                    self._complain(cause)
+                self._answer()
+                self._stopping.wait(_MISSING_RETRY_S if is_expected else _RETRY_S)
         self._write_cache()
         if self._reader:
             self._reader.close()
@@ -86,7 +107,9 @@ class Follower(threading.Thread):
             last = None
         start_offset = min(max(last.metadata.full_offset, first_offset), end_offset) if last else first_offset
         # If the newest full model is damaged, a scorer that has none takes the last whole one.
-        if not self._read_from(start_offset, end_offset, give_up=start_offset > first_offset):
+        if not self._read_from(
+            start_offset, end_offset, give_up=start_offset > first_offset and not self._name_wanted
+        ):
             self._read_from(first_offset, end_offset, give_up=False)
 
     def _read_from(self, offset: int, end_offset: int, give_up: bool) -> bool:
@@ -101,17 +124,26 @@ class Follower(threading.Thread):
             if caught_up and self._model is None and give_up:
                 return False
             # Older versions on the way to the end are never served.
-            if caught_up and self._model and self._model is not self._delivered:
-                self._deliver(self._model)
-                self._delivered = self._model
+            if caught_up and self._model and self._model is not self.delivered:
+                self.delivered = self._model.warmed_up()
+                self._notify()
+            if caught_up:
+                self.has_caught_up = True
+                self._answer()
             if time.monotonic() >= self._cache_due_s:
                 self._write_cache()
         return True
 
+    def _answer(self) -> None:
+        if not self.has_answered:
+            self.has_answered = True
+            self._notify()
+
     def _take(self, assembler: Assembler, message: bytes) -> None:
         encoded = None
         try:
-            if encoded := assembler.add(message):
+            encoded = assembler.add(message)
+            if encoded and self._name_wanted in (None, encoded.metadata.model):
                 self.loading = True
                 self._model = ServedModel.of(encoded, self._model)
                 if self._cache:
@@ -122,12 +154,12 @@ class Follower(threading.Thread):
             self._complain(str(error))
 
     def _write_cache(self) -> None:
-        if self._cache is None or self._cached is self._delivered or self._model is not self._delivered:
+        if self._cache is None or self._cached is self.delivered or self._model is not self.delivered:
             return
         self._cache_due_s = time.monotonic() + _CACHE_S
         try:
             write_model_file(self._cache, self._topic, self._chain)
-            self._cached = self._delivered
+            self._cached = self.delivered
         except OSError as error:
             self._complain(f"cannot write {self._cache}: {error.strerror}")
 

@@ -10,31 +10,38 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from streamer.clock import now_ms
 from streamer.config import FeatureSpec
+from streamer.config.expressions import WILDCARD
 from streamer.config.features import Group
 from streamer.errors import EventError, FormatError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
-from streamer.events.limits import Problem
+from streamer.events.limits import MAX_FEATURES, Problem
 from streamer.events.pages import split_pages
 from streamer.features.batch import Features
 from streamer.features.extractor import NO_CONTEXTS, Extractor
 from streamer.features.rules import Rules
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.snapshots import Snapshot
-from streamer.kernels import F64, I32, U8
+from streamer.kernels import F64, I32, I64, U8
+from streamer.models import NAMES
 from streamer.models.crosses import found_group
 from streamer.models.posterior import Posterior
 from streamer.models.predictor import Predictor
 from streamer.models.serving_rows import SERVING_WIDTH
+from streamer.serving.limits import CHUNK_EVENTS, MAX_WILDCARD_BYTES, most_features
+from streamer.serving.look_up import HAD_EMPTY_EVENT, look_up
 from streamer.serving.rows import Rows
 from streamer.serving.scoring import Event, Scoring
+from streamer.serving.skew import Absence, Absences
 
 #: Versions with the same features share an extractor, so that a swap does not build its tables again.
 _extractor_for = functools.lru_cache(maxsize=4)(Extractor)
+_PROBLEMS_OF_SIZE = (Problem.TOO_LARGE, Problem.TOO_MANY_ITEMS, Problem.TOO_MANY_FEATURES)
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,6 +52,9 @@ class ServedModel(Scoring):
     _extractor: Extractor
     _predictor: Predictor
     _rows: Rows
+    #: For each group, the share of the examples that lacked it, if that is known.
+    _absent_in_training: tuple[float, ...]
+    _absences: Absences
 
     @classmethod
     def of(cls, encoded: EncodedSnapshot, parent: Self | None = None) -> Self:
@@ -56,6 +66,7 @@ class ServedModel(Scoring):
         spec = snapshot.features
         head = snapshot.head
         head_fits = head.bits == spec.bits and len(head.priors) == len(spec.groups)
+        head_fits &= len(snapshot.absent) in (0, len(spec.groups))
         if not head_fits or snapshot.rows.shape[1] != SERVING_WIDTH:
             raise FormatError("the snapshot's head, features and rows do not fit together")
         if encoded.metadata.parent is None:
@@ -64,7 +75,9 @@ class ServedModel(Scoring):
             rows = parent._rows.changed(snapshot.slots, snapshot.rows)
         else:
             raise FormatError("a delta does not fit the model that it builds on")
-        return cls(encoded.metadata, _extractor_for(spec, snapshot.rules), Predictor(head), rows)
+        absences = parent._absences if parent and parent.features == spec else Absences(spec)
+        extractor = _extractor_for(spec, snapshot.rules)
+        return cls(encoded.metadata, extractor, Predictor(head), rows, snapshot.absent, absences)
 
     @classmethod
     def of_chain(cls, snapshots: Sequence[EncodedSnapshot]) -> Self:
@@ -74,9 +87,31 @@ class ServedModel(Scoring):
             model = cls.of(delta, model)
         return model
 
-    def snapshot(self) -> Snapshot:
-        """This version as a full model."""
-        return Snapshot(self.features, self._predictor.head, *self._rows.in_use(), self.rules)
+    def as_full_model(self) -> tuple[SnapshotMetadata, bytes]:
+        """This version as one snapshot, which scores exactly as it does."""
+        slots, rows = self._rows.in_use()
+        snapshot = Snapshot(
+            self.features, self._predictor.head, slots, rows, self.rules, self._absent_in_training
+        )
+        # Rows that were published exactly would change if they were rounded now.
+        with np.errstate(over="ignore"):
+            exact = not np.array_equal(rows, rows.astype(np.float16))
+        return msgspec.structs.replace(self.metadata, parent=None), snapshot.encode(exact)
+
+    def warmed_up(self) -> Self:
+        """Compile or load the kernels now, and not in the first request."""
+        self.predict([from_python({})], counted=False)
+        return self
+
+    @property
+    def absences(self) -> dict[str, Absence]:
+        """How often each field is absent from the events to be scored, and from the examples."""
+        return self._absences.by_field(self._absent_in_training)
+
+    @property
+    def empty_share(self) -> float:
+        """Of the events lately scored, the share that had none of the model's fields."""
+        return self._absences.empty_share
 
     @property
     def features(self) -> FeatureSpec:
@@ -103,14 +138,34 @@ class ServedModel(Scoring):
     def model(self) -> Self:
         return self
 
-    def predict(self, events: list[bytes], context: Event | bytes | None = None) -> F64:
-        """For msgpack events: a row each, with the probabilities of FTRL, adPredictor and the blend."""
-        features, row_of = self._look_up(events, context)
+    def predict(self, events: list[bytes], context: Event | bytes | None = None, counted: bool = True) -> F64:
+        """For msgpack events: a row each, with the probabilities of FTRL, adPredictor and the blend.
+
+        Unless they are `counted`, their absent fields go unnoticed.
+        """
+        features, row_of = self._look_up(*_joined(events), context, most_features(len(events)), counted)
         return self._predictor.predict(self._rows.values, row_of, features)
+
+    def predict_in_bulk(self, events: Batch, context: Event | None = None) -> F64:
+        """Like `predict`, for any number of events, in bounded memory. With a context they are one request."""
+        packed = None if context is None else _packed_context(context)
+        self._check_context(packed, len(events))
+        left = MAX_FEATURES * len(events) if packed is None else most_features(len(events))
+        out = np.empty((len(events), len(NAMES)))
+        for start in range(0, len(events), CHUNK_EVENTS):
+            chunk = events.slice(start, start + CHUNK_EVENTS)
+            try:
+                features, row_of = self._look_up(chunk.data, chunk.bounds, packed, left, counted=True)
+            except EventError as error:
+                error.index = None if error.index is None else start + error.index
+                raise
+            left -= len(row_of) - len(chunk) * len(self.found_crosses)
+            out[start : start + len(chunk)] = self._predictor.predict(self._rows.values, row_of, features)
+        return out
 
     def weigh(self, events: list[bytes], context: Event | bytes | None = None) -> tuple[F64, Posterior]:
         """Like `predict`, and with the weights behind the predictions."""
-        features, row_of = self._look_up(events, context)
+        features, row_of = self._look_up(*_joined(events), context, most_features(len(events)), counted=True)
         return self._predictor.weigh(self._rows.values, row_of, features)
 
     def split(self, message: Event) -> tuple[list[bytes], bytes]:
@@ -122,23 +177,65 @@ class ServedModel(Scoring):
             raise EventError(Problem(pages.problems[0]).detail, None)
         return list(pages.items), pages.contexts.event(0)
 
-    def _look_up(self, events: list[bytes], context: Event | bytes | None) -> tuple[Features, I32]:
-        """The events' features, and the row of each feature."""
-        packed = context if context is None or isinstance(context, bytes) else from_python(context)
-        features, problems = self._extract(events, packed)
-        if np.count_nonzero(problems):
-            index = int(np.flatnonzero(problems)[0])
-            # The fault is the context's if an empty event has it too.
-            in_context = self._extract([from_python({})], packed)[1][0] == problems[index]
-            raise EventError(Problem(problems[index]).detail, None if in_context else index)
-        features = self._predictor.with_crosses(features)
-        return features, self._rows.find(features.hashes)
-
-    def _extract(self, events: list[bytes], context: bytes | None) -> tuple[Features, U8]:
-        data = np.frombuffer(b"".join(events), np.uint8)
-        bounds = np.array([0, *accumulate(map(len, events))])
+    def _look_up(
+        self, data: U8, bounds: I64, context: Event | bytes | None, most: int, counted: bool
+    ) -> tuple[Features, I32]:
+        """The events' features, with the found crosses, and the row of each feature."""
         contexts = NO_CONTEXTS
         if context is not None:
-            context_of = np.zeros(len(events), np.int32)
-            contexts = np.frombuffer(context, np.uint8), np.array([0, len(context)]), context_of
-        return self._extractor.extract_request(data, bounds, contexts, now_ms())
+            packed = _packed_context(context)
+            self._check_context(packed, len(bounds) - 1)
+            context_of = np.zeros(len(bounds) - 1, np.int32)
+            contexts = np.frombuffer(packed, np.uint8), np.array([0, len(packed)]), context_of
+        features, problems = self._extractor.extract_request(data, bounds, contexts, now_ms(), most)
+        if np.count_nonzero(problems):
+            raise self._refusal(data, bounds, contexts, problems)
+        absences = self._absences
+        found, row_of, news = look_up(features, self._predictor.crosses, self._rows, absences, counted)
+        if news:
+            absences.judge(self._absent_in_training, had_empty_event=news == HAD_EMPTY_EVENT)
+        return found, row_of
+
+    def _check_context(self, context: bytes | None, events: int) -> None:
+        if context and len(context) * events * self._wildcards > MAX_WILDCARD_BYTES:
+            raise EventError(
+                f"the context is too large for {events:,} events, since the model has wildcards", None
+            )
+
+    @functools.cached_property
+    def _wildcards(self) -> int:
+        return sum(WILDCARD in name for name in self.fields)
+
+    def _refusal(self, data: U8, bounds: I64, contexts: Contexts, problems: U8) -> EventError:
+        index = int(np.flatnonzero(problems)[0])
+        problem = Problem(problems[index])
+        # The fault is the context's if an empty event has it too.
+        context_data, context_bounds, context_of = contexts
+        alone = context_data, context_bounds, context_of[:1]
+        _, (of_empty,) = self._extractor.extract_request(*_joined([from_python({})]), alone, 0, MAX_FEATURES)
+        in_context = of_empty == problem
+        packed = context_data if in_context else data[bounds[index] : bounds[index + 1]]
+        field = _largest_field(packed.tobytes()) if problem in _PROBLEMS_OF_SIZE else None
+        message = f"{problem.detail}; its largest field is {field!r:.100}" if field else problem.detail
+        return EventError(message, None if in_context else index, field)
+
+
+def _joined(events: list[bytes]) -> tuple[U8, I64]:
+    """The `data` and `bounds` of a `Batch`. For a few events this is faster."""
+    return np.frombuffer(b"".join(events), np.uint8), np.array([0, *accumulate(map(len, events))])
+
+
+def _packed_context(context: Event | bytes) -> bytes:
+    try:
+        return context if isinstance(context, bytes) else from_python(context)
+    except EventError as error:
+        error.index = None
+        raise
+
+
+def _largest_field(event: bytes) -> str | None:
+    try:
+        fields = msgspec.msgpack.decode(event, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return None
+    return max(fields, key=lambda name: len(fields[name]), default=None)

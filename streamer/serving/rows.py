@@ -18,7 +18,7 @@ from typing import Self
 
 import numpy as np
 
-from streamer.kernels import F32, I32, I64, U64, brief_kernel, kernel
+from streamer.kernels import F32, I32, I64, inline, kernel
 
 #: New arrays have room for twice their rows, and this many more so that a tiny model is not often copied.
 _SPARE_ROWS = 1024
@@ -58,12 +58,6 @@ class Rows:
         _link(self.latest, slots, self.count)
         return type(self)(self.values, self.latest, self.earlier, stop)
 
-    def find(self, hashes: U64) -> I32:
-        """The row of each feature."""
-        rows = np.empty(len(hashes), np.int32)
-        _find(self.latest, self.earlier, self.count, hashes, rows)
-        return rows
-
     def in_use(self) -> tuple[I64, F32]:
         """The slots whose row in this version is not all zeros, in rising order, and those rows."""
         slots = np.flatnonzero(self.latest)
@@ -87,11 +81,10 @@ def _link(latest: I32, slots: I64, first_row: int) -> None:
         latest[slots[i]] = first_row + i
 
 
-@brief_kernel
-def _find(latest: I32, earlier: I32, count: int, hashes: U64, rows: I32) -> None:
-    mask = np.uint64(len(latest) - 1)
-    for j in range(len(hashes)):
-        row = latest[hashes[j] & mask]
-        while row >= count:
-            row = earlier[row]
-        rows[j] = row
+@inline
+def row_of(latest: I32, earlier: I32, count: int, feature: np.uint64) -> int:
+    """A feature's row in the version that has `count` rows."""
+    row = latest[feature & np.uint64(len(latest) - 1)]
+    while row >= count:
+        row = earlier[row]
+    return int(row)

@@ -8,59 +8,42 @@ Invariant: once a scorer has a model it always has one, whatever happens to Kafk
 
 import asyncio
 import os
-import threading
 import weakref
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from streamer.errors import FormatError, StreamerError
+from streamer.errors import StreamerError
 from streamer.formats.model_files import read_model_file
 from streamer.kafka.clients import Properties
-from streamer.logs import get_logger
-from streamer.serving.follower import Follower
 from streamer.serving.model import ServedModel
 from streamer.serving.scoring import Scoring
+from streamer.serving.split import Key, challenger_for
+from streamer.serving.subscription import Models, Source, Subscription
 
 #: A scorer that has a cached model waits only this long for a newer one before it starts with the cache.
 _CACHE_PATIENCE_S = 2.0
 #: The first model after an install compiles the kernels. That gets this long, on top of the timeout.
 _COMPILE_PATIENCE_S = 300.0
-#: `close` waits this long for the follower, which may be stuck in a call to a dead broker.
-_CLOSE_PATIENCE_S = 5.0
-
-log = get_logger(__name__)
 
 
 class NoModelError(StreamerError, TimeoutError):
     """No model came in time."""
 
 
-class _Subscription(NamedTuple):
-    """What it takes to start a follower, which a forked child must do again."""
-
-    topic: str
-    kafka: Properties
-    cache: Path | None
-
-
 class Scorer(Scoring):
     """Scores with the newest model. Scoring never waits for Kafka, and any number of threads may do it."""
 
     def __init__(self, model: ServedModel | None = None) -> None:
-        self._model = model
-        self._arrived = threading.Event()
-        self._subscription: _Subscription | None = None
-        self._follower: Follower | None = None
+        self._models = None if model is None else Models(model, {})
+        self._subscription: Subscription | None = None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """A scorer with the fixed model in a file from `streamer models export`."""
-        scorer = cls()
+        """A scorer with the fixed model in a file from `save` or `streamer models export`."""
         _, snapshots = read_model_file(Path(path))
-        scorer._swap(ServedModel.of_chain(snapshots))
-        return scorer
+        return cls(ServedModel.of_chain(snapshots).warmed_up())
 
     @classmethod
     def subscribe(
@@ -70,12 +53,14 @@ class Scorer(Scoring):
         timeout: float = 30.0,
         *,
         cache: str | os.PathLike[str] | None = None,
+        name: str | None = None,
     ) -> Self:
         """Wait up to `timeout` seconds for the newest model, then follow the topic in the background.
 
         With `cache`, the last model is kept in that file, and is used if Kafka has none to give at the start.
+        With `name`, it follows that model, whether or not it is the live one.
         """
-        scorer = cls.follow(topic, kafka, cache=cache)
+        scorer = cls.follow(topic, kafka, cache=cache, name=name)
         try:
             scorer.wait(timeout)
         except BaseException:
@@ -91,40 +76,48 @@ class Scorer(Scoring):
         timeout: float = 30.0,
         *,
         cache: str | os.PathLike[str] | None = None,
+        name: str | None = None,
     ) -> Self:
         """`subscribe`, without holding up the event loop."""
-        return await asyncio.to_thread(cls.subscribe, topic, kafka, timeout, cache=cache)
+        return await asyncio.to_thread(cls.subscribe, topic, kafka, timeout, cache=cache, name=name)
 
     @classmethod
-    def follow(cls, topic: str, kafka: Properties, *, cache: str | os.PathLike[str] | None = None) -> Self:
+    def follow(
+        cls,
+        topic: str,
+        kafka: Properties,
+        *,
+        cache: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+    ) -> Self:
         """Like `subscribe`, but it returns at once. Until `ready`, scoring raises NoModelError."""
         scorer = cls()
         path = Path(cache).absolute() if cache else None
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
-            scorer._model = _read_cache(path, topic)
-        scorer._subscription = _Subscription(topic, dict(kafka), path)
-        scorer._start()
+        scorer._subscription = Subscription(Source(topic, dict(kafka), path, name), scorer._swap)
         _following.add(scorer)
         return scorer
 
     def wait(self, timeout: float) -> None:
         """Wait up to `timeout` seconds for a model from Kafka. Raises NoModelError if there is none."""
-        self._arrived.wait(min(timeout, _CACHE_PATIENCE_S) if self._model else timeout)
-        if self._model is None and self._follower and self._follower.loading:
-            self._arrived.wait(_COMPILE_PATIENCE_S)
-        if self._model is None and self._follower and self._subscription:
+        subscription = self._subscription
+        if subscription is None:
+            return
+        subscription.settled.wait(min(timeout, _CACHE_PATIENCE_S) if self._models else timeout)
+        if self._models is None and subscription.is_loading:
+            subscription.settled.wait(_COMPILE_PATIENCE_S)
+        if self._models is None:
             raise NoModelError(
-                f"no model from {self._subscription.topic!r} in {timeout:g} s: {self._follower.trouble}"
+                f"no model from {subscription.source.topic!r} in {timeout:g} s: {subscription.trouble}"
             )
 
     def close(self) -> None:
         """Stop following. The last model still scores."""
         _following.discard(self)
-        if follower := self._follower:
-            self._follower = None
-            follower.stop()
-            follower.join(_CLOSE_PATIENCE_S)
+        if subscription := self._subscription:
+            self._subscription = None
+            subscription.close()
 
     def __enter__(self) -> Self:
         return self
@@ -140,55 +133,51 @@ class Scorer(Scoring):
 
     @property
     def ready(self) -> bool:
-        return self._model is not None
+        return self._models is not None
 
     @property
     def model(self) -> ServedModel:
         """The current model. Hold on to it to have several calls answered by one version."""
-        if self._model is None:
+        return self._current().main
+
+    @property
+    def models(self) -> list[ServedModel]:
+        """The current model, and then the challengers that share its traffic."""
+        main, challengers = self._current()
+        return [main, *challengers.values()]
+
+    def model_for(self, key: Key) -> ServedModel:
+        """The model that `streamer models split` gives this key, such as a user's id.
+
+        Until a challenger's first snapshot has come, the live model answers for it.
+        """
+        main, challengers = self._current()
+        if not challengers:
+            return main
+        return challengers.get(challenger_for(key, main.metadata.split) or "", main)
+
+    def _current(self) -> Models:
+        if self._models is None:
             raise NoModelError("no model has come yet")
-        return self._model
+        return self._models
 
-    def _start(self) -> None:
-        assert self._subscription is not None
-        self._follower = Follower(*self._subscription, self._swap)
-        self._follower.start()
-
-    def _swap(self, model: ServedModel) -> None:
-        model.score({})  # Compiles or loads the kernels here, and not in the first request.
-        self._model = model
-        self._arrived.set()
-
-
-def _read_cache(path: Path, topic: str) -> ServedModel | None:
-    """The cached model, if there is a usable one from this topic."""
-    try:
-        cached_topic, snapshots = read_model_file(path)
-        if cached_topic == topic:
-            model = ServedModel.of_chain(snapshots)
-            model.score({})  # As in `Scorer._swap`.
-            return model
-        log.warning("the cached model is from another topic", path=str(path), topic=cached_topic)
-    except FileNotFoundError:
-        pass
-    except FormatError as error:
-        log.warning("the cached model is unusable", cause=str(error))
-    return None
+    def _swap(self, models: Models) -> None:
+        self._models = models
 
 
 #: The scorers that follow a topic. A fork copies no threads, so each needs a new follower in the child.
 _following = weakref.WeakSet[Scorer]()
 #: In a child, the parent's followers. They are kept so that the garbage collector never closes their Kafka
 #: clients, which would wait for threads that the child lacks, and use sockets that the parent still needs.
-_inherited: list[Follower | None] = []
+_inherited: list[Subscription] = []
 
 
 def _follow_in_child() -> None:
     global_compiler_lock.release()
     for scorer in list(_following):
-        _inherited.append(scorer._follower)
-        scorer._arrived = threading.Event()
-        scorer._start()
+        if earlier := scorer._subscription:
+            _inherited.append(earlier)
+            scorer._subscription = Subscription(earlier.source, scorer._swap, earlier)
 
 
 # A follower holds Numba's lock while it loads a kernel. After a fork at that moment, no thread of the child

@@ -1,21 +1,32 @@
 """What can be asked of a model. A `Scorer` and a `ServedModel` both answer; each call uses one version."""
 
 import math
+import operator
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from streamer.config.expressions import WILDCARD
-from streamer.errors import EventError
-from streamer.events.encoding import from_python, merged, to_python
+from streamer.errors import EventError, StreamerError
+from streamer.events.batch import Batch
+from streamer.events.encoding import from_python, from_python_many, merged, to_python
 from streamer.features.shown import shown_value
+from streamer.formats.chunks import EncodedSnapshot
+from streamer.formats.model_files import write_model_file
+from streamer.frames import is_frame
+from streamer.kernels import F64
 from streamer.models import NAMES
 from streamer.models.crosses import FOUND_KIND
 from streamer.serving.auction import Placement, amounts, settle
+from streamer.serving.limits import CHUNK_EVENTS
+from streamer.serving.positions import at_one_position, at_positions, check_position, find_position_field
+from streamer.threads import one_ahead
 
 if TYPE_CHECKING:
     from streamer.serving.model import ServedModel
@@ -38,6 +49,9 @@ class Estimate:
     high: float
     #: FTRL's uncertainty score: about the most that one more label could move its log-odds.
     uncertainty: float
+    #: The model that answered.
+    model: str
+    version: int
 
 
 @dataclass(frozen=True)
@@ -58,12 +72,20 @@ class Explanation:
     probability: float
     base: float
     contributions: list[Contribution]
+    #: The model that answered.
+    model: str
+    version: int
 
 
 class Scoring(ABC):
     @property
     @abstractmethod
     def model(self) -> "ServedModel": ...
+
+    @property
+    def name(self) -> str:
+        """The model's name, as `model` in its configuration gives it."""
+        return self.model.metadata.model
 
     @property
     def version(self) -> int:
@@ -74,15 +96,25 @@ class Scoring(ABC):
         """Seconds since the learner made this version."""
         return max(time.time() - self.model.metadata.created_ms / 1000, 0.0)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this version to a file, for `Scorer.load`."""
+        write_model_file(Path(path), "", [EncodedSnapshot.wrap(*self.model.as_full_model())])
+
     def score(self, event: Event, context: Event | None = None, *, model: ModelName = "blend") -> float:
         """The probability of a click. `context` supplies the fields that the event does not have itself."""
         return self.model.predict([from_python(event)], context).item(_column(model))
 
     def score_many(
-        self, events: Iterable[Event], context: Event | None = None, *, model: ModelName = "blend"
+        self, events: Iterable[Event] | Any, context: Event | None = None, *, model: ModelName = "blend"
     ) -> list[float]:
-        """`score` for each event, all by one version of the model."""
-        predictions = self.model.predict(list(map(from_python, events)), context)
+        """`score` for each event, or for each row of a frame, all by one version of the model."""
+        served = self.model
+        if not isinstance(events, list) and is_frame(events):
+            predictions = _predict_frame(served, events, context)
+        elif len(packed := from_python_many(events)) <= CHUNK_EVENTS and context is not None:
+            predictions = served.predict(packed, context)
+        else:
+            predictions = served.predict_in_bulk(Batch.of(packed), context)
         scores: list[float] = predictions[:, _column(model)].tolist()
         return scores
 
@@ -99,9 +131,10 @@ class Scoring(ABC):
     def estimate_many(
         self, events: Iterable[Event], context: Event | None = None, *, level: float = 0.95
     ) -> list[Estimate]:
-        predictions, posterior = self.model.weigh(list(map(from_python, events)), context)
+        served = self.model
+        predictions, posterior = served.weigh(from_python_many(events), context)
         table = np.column_stack([predictions, *posterior.intervals(level), posterior.uncertainties()])
-        return [Estimate(*row) for row in table.tolist()]
+        return [Estimate(*row, served.name, served.version) for row in table.tolist()]
 
     def explain(
         self, event: Event, context: Event | None = None, *, model: ModelName = "blend"
@@ -112,11 +145,12 @@ class Scoring(ABC):
         probability = predictions.item(_column(model))
         parts = posterior.contributions()[:, _column(model)].tolist()
         whole = merged(to_python(from_python(event)), to_python(from_python(context or {})))
+        shown = {name: shown_value(whole, name, served.rules) for name in served.fields}
         contributions = []
         groups = [(group, str(group.kind)) for group in served.features.groups]
         groups += [(group, FOUND_KIND) for group in served.found_crosses]
         for (group, kind), log_odds in zip(groups, parts, strict=True):
-            values = [shown_value(whole, name, served.rules) for name in group.fields]
+            values = [shown[name] for name in group.fields]
             value = values if len(values) > 1 else values[0]
             contributions.append(Contribution(group.name, kind, value, log_odds))
         if model == "blend" and (correction := posterior.network_contribution()) is not None:
@@ -124,7 +158,7 @@ class Scoring(ABC):
             contributions.append(Contribution("network", "network", None, correction))
         contributions.sort(key=lambda contribution: -abs(contribution.log_odds))
         base = math.log(probability / (1 - probability)) - sum(parts)
-        return Explanation(probability, base, contributions)
+        return Explanation(probability, base, contributions, served.name, served.version)
 
     def rank(
         self,
@@ -133,7 +167,7 @@ class Scoring(ABC):
         *,
         bids: str | Sequence[float] = "bid",
         slots: int | Sequence[Any] = 1,
-        reserve: float = 0.0,
+        reserve: float | str | Sequence[float] = 0.0,
         position_field: str | None = None,
         reference_position: Any = None,
         explore: bool = False,
@@ -144,70 +178,96 @@ class Scoring(ABC):
     ) -> list[Placement]:
         """Run a second-price auction on bid times probability, and return the winners in order.
 
-        `bids` and `seen` are each a field of the candidates, or a list. `slots` is a number, for positions
-        1, 2 and so on, or the positions themselves. All candidates are compared at the reference position,
+        `bids` and `seen` are each a field of the candidates, or a list. So may `reserve` be, if it is not one
+        number for all. `slots` is a number, for positions 1, 2 and so on, or the positions themselves.
+        All candidates are compared at the reference position,
         by default the first. `explore` ranks by Thompson sampling. With `cap`, a candidate that the user has
         `seen` that often stays out.
         """
         served = self.model
-        if not 0 <= reserve < math.inf or (isinstance(slots, int) and slots < 0):
-            raise ValueError("reserve and slots must be zero or more")
-        positions = range(1, slots + 1) if isinstance(slots, int) else slots
+        if isinstance(slots, int) and slots < 0:
+            raise ValueError("slots: must be zero or more")
         offers = amounts(candidates, bids, "bids")
-        entrants = [index for index, bid in enumerate(offers) if bid >= reserve]
+        reserves = _reserves(candidates, reserve)
+        entrants = list(compress(range(len(offers)), map(operator.ge, offers, reserves)))
         if cap is not None:
             views = amounts(candidates, seen, "seen")
             entrants = [index for index in entrants if views[index] < cap]
-        field = _position_field(served, position_field)
-        if not entrants or not positions:
+        wanted = range(1, slots + 1) if isinstance(slots, int) else slots
+        field = find_position_field(served.features, served.fields, position_field, len(wanted[:2]))
+        positions = wanted[: len(entrants)]
+        if not len(positions):
             return []
-
-        def placed(index: int, position: object) -> bytes:
-            """A candidate as the event that it would be at this position."""
-            return from_python({**candidates[index], field: position} if field else candidates[index])
-
         reference = positions[0] if reference_position is None else reference_position
-        events = [placed(index, reference) for index in entrants]
+        for position in positions:
+            check_position(position, "slots")
+        check_position(reference, "reference_position")
+
+        entered = candidates
+        if len(entrants) < len(candidates):
+            entered = [candidates[index] for index in entrants]
+            offers = [offers[index] for index in entrants]
+            reserves = [reserves[index] for index in entrants]
         try:
+            events, shared = at_one_position(entered, context, field, reference)
             if explore:
-                _, posterior = served.weigh(events, context)
+                _, posterior = served.weigh(events, shared)
                 probabilities = posterior.sample(np.random.default_rng(seed))
             else:
-                probabilities = served.predict(events, context)[:, _column(model)].tolist()
+                probabilities = served.predict(events, shared)[:, _column(model)].tolist()
         except EventError as error:
             # The error counts among the entrants, and the caller among all the candidates.
             error.index = None if error.index is None else entrants[error.index]
             raise
-        wins = settle([offers[index] for index in entrants], probabilities, len(positions), reserve)
-        winners = [entrants[win.entrant] for win in wins]
+        wins, scores = settle(offers, probabilities, len(positions), reserves)
         # Each winner is scored again, at the position that it won.
-        at_slots = served.predict(list(map(placed, winners, positions)), context)[:, _column(model)].tolist()
+        placed = at_positions([entered[win.entrant] for win in wins], field, positions)
+        at_slots = served.predict(placed, context, counted=False)[:, _column(model)].tolist()
         return [
-            Placement(index, candidates[index], position, probability, win.price, offers[index], win.score)
-            for index, position, probability, win in zip(winners, positions, at_slots, wins, strict=False)
+            Placement(
+                index=entrants[win.entrant],
+                candidate=entered[win.entrant],
+                position=position,
+                probability=probability,
+                price=win.price,
+                bid=offers[win.entrant],
+                score=scores[win.entrant],
+                runner_up=None if win.runner_up is None else entrants[win.runner_up],
+                runner_up_score=None if win.runner_up is None else scores[win.runner_up],
+                reserve=reserves[win.entrant],
+                model=served.metadata.model,
+                version=served.metadata.version,
+            )
+            for win, position, probability in zip(wins, positions, at_slots, strict=True)
         ]
+
+
+def _reserves(candidates: Sequence[Event], reserve: float | str | Sequence[float]) -> list[float]:
+    if isinstance(reserve, str | Iterable):
+        return amounts(candidates, reserve, "reserve")
+    if not 0 <= reserve < math.inf:
+        raise ValueError("reserve: must be zero or more")
+    return [float(reserve)] * len(candidates)
+
+
+def _predict_frame(served: "ServedModel", frame: Any, context: Event | None) -> F64:
+    try:
+        from streamer.frames.events import frame_events
+    except ModuleNotFoundError:
+        raise StreamerError(
+            "scoring a frame needs PyArrow. Install Streamer with its [replay] extra."
+        ) from None
+    parts = [np.empty((0, len(NAMES)))]
+    for events in one_ahead(frame_events(frame, served.features, must_have_a_field=context is None)):
+        try:
+            parts.append(served.predict_in_bulk(events, context))
+        except EventError as error:
+            error.index = None if error.index is None else error.index + sum(map(len, parts))
+            raise
+    return np.vstack(parts)
 
 
 def _column(model: str) -> int:
     if model not in _COLUMNS:
         raise ValueError(f"model must be one of {', '.join(NAMES)}, not {model!r}")
     return _COLUMNS[model]
-
-
-def _position_field(served: "ServedModel", wanted: str | None) -> str | None:
-    """The field that the auction sets to a slot's position, or None if the model has no such field.
-
-    By default it is the one called "position", in any letter case and at any depth.
-    """
-    fields = served.fields
-    if wanted is not None and wanted not in fields and not _is_matched(served, wanted):
-        raise ValueError(f"position_field: the model has no field {wanted!r:.60}; it has {', '.join(fields)}")
-    found = [wanted] if wanted else [name for name in fields if name.rpartition(".")[2].lower() == "position"]
-    if len(found) > 1:
-        raise ValueError(f"position_field: say which of {', '.join(found)} the auction decides")
-    return found[0] if found else None
-
-
-def _is_matched(served: "ServedModel", field: str) -> bool:
-    """Whether one of the model's wildcards stands for this field."""
-    return any(name.endswith(WILDCARD) and field.startswith(name[:-1]) for name in served.fields)

@@ -17,9 +17,10 @@ from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.control import Live, Point, Points, Struck
 from streamer.formats.model_files import write_model_file
 from streamer.learn import state
+from streamer.learn.changes import TOUCHED
 from streamer.learn.exporter import Exporter
 from streamer.learn.leader import status_of
-from streamer.learn.learner import TOUCHED, Learner
+from streamer.learn.learner import Learner
 from streamer.learn.store import Store
 from streamer.serving.model import ServedModel
 from tests.simulation.world import YEAR_2015, World, traffic

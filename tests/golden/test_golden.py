@@ -19,7 +19,8 @@ from streamer.formats.examples import Block
 from streamer.formats.model_files import read_model_file
 from streamer.formats.positions import Position
 from streamer.learn import state
-from streamer.learn.learner import TOUCHED, Learner
+from streamer.learn.changes import TOUCHED
+from streamer.learn.learner import Learner
 from streamer.learn.store import Store
 from streamer.models.upgrade import format_1_parts
 from tests.golden.make import EVENTS, FOLDER, FOLDERS, PAGE, copy_state

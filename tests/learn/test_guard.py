@@ -12,7 +12,8 @@ from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.formats.alarms import Cause
 from streamer.learn import state
-from streamer.learn.learner import TOUCHED, Learner
+from streamer.learn.changes import TOUCHED
+from streamer.learn.learner import Learner
 from streamer.models.model import Model
 
 

@@ -14,9 +14,10 @@ from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.learn import state
+from streamer.learn.changes import TOUCHED
 from streamer.learn.exporter import Exporter
 from streamer.learn.leader import status_of
-from streamer.learn.learner import TOUCHED, Learner
+from streamer.learn.learner import Learner
 from streamer.models.inspect import summarise
 from streamer.models.parallel import ParallelTrainer
 from streamer.models.state import OWNER

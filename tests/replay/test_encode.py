@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamer.events.keys import KeyReader
+from streamer.frames.packing import pack
 from streamer_replay.encode import to_events, to_examples, to_json
 from streamer_replay.log import Events, Rows
-from streamer_replay.packing import pack
 from streamer_replay.records import merge_logs, merge_rows
 from tests.replay.reading import configured
 

@@ -1,7 +1,8 @@
 """Backtests: the production features and learners over recorded traffic, beside simpler methods.
 
-`plan` says what to measure, and `protocol` which examples are learned and which scored. `run` feeds them to
-the `methods`, and `scores`, `curves` and `slices` sum up the predictions as a `Result`. `tables` and
+`plan` says what to measure, and `protocol` which examples are learned and which scored. `main_pass` feeds them to
+the `methods` and to `served`, and `variants` to other configurations. `scores`, `curves`, `slices` and `pages`
+sum up the predictions as a `Result`. `tables` and
 `charts` lay that out for the `terminal` and for the HTML `report`.
 """
 

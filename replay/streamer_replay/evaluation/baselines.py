@@ -9,9 +9,10 @@ from sklearn.ensemble import RandomForestClassifier
 
 from streamer.config import FeatureSpec
 from streamer.errors import StreamerError
+from streamer.events.numbers import NumberReader
 from streamer.kernels import F32, F64, I64, U8, U16, U64, kernel
 from streamer_replay.evaluation.protocol import Step
-from streamer_replay.evaluation.references import PRIOR_CLICKS, PRIOR_IMPRESSIONS, NumberReader
+from streamer_replay.evaluation.references import PRIOR_CLICKS, PRIOR_IMPRESSIONS
 
 #: These bound the sample of each label: in rows, and in numbers over all its rows, at 4 bytes each.
 _MAX_ROWS = 300_000

@@ -20,9 +20,14 @@ if TYPE_CHECKING:
 _log = get_logger(__name__)
 
 
+def model_at_once(config: Config, plan: Plan) -> Model:
+    """One that learns each label at once. For the contest's hold-out, it is tuned as for scorers."""
+    return Model(config, None if plan.contest else 0)
+
+
 class Methods:
     def __init__(self, config: Config, plan: Plan) -> None:
-        self.model = Model(config, delay_ms=0)
+        self.model = model_at_once(config, plan)
         self.given = Given(plan.given) if plan.given else None
         self._constant = Constant()
         self._bayes = NaiveBayes(config.features.bits)

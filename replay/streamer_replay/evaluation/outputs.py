@@ -1,4 +1,4 @@
-"""Writes a report or a submission whole, and never over a file of another kind."""
+"""Writes a report, predictions or a submission whole, and never over a file of another kind."""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from streamer.errors import StreamerError
 
 #: How each kind of file begins.
 REPORT = "<!doctype html>\n<!-- Streamer evaluation -->\n"
+PREDICTIONS = "id,time,label,blend\n"
 SUBMISSION = "ID,IsClick\n"
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from streamer.config import Config, FeatureSpec
 from streamer.errors import StreamerError
+from streamer.events.labels import LabelWindow
 from streamer.models import NAMES
 from streamer_replay.evaluation.results import Section
 
@@ -33,6 +35,12 @@ class Plan:
     compare: Mapping[str, Config] = field(default_factory=dict)
     #: Fields to break the loss down by. None takes the categorical features that have few values.
     slices: tuple[str, ...] | None = ()
+    #: The field that the impressions of one page share. With `curves`, a compound id's first part by default.
+    page: str | None = None
+    #: Whether to keep what charts are drawn from.
+    curves: bool = True
+    #: Where to write each example's prediction.
+    predictions: Path | None = None
 
     def __post_init__(self) -> None:
         if self.model not in NAMES:
@@ -43,8 +51,12 @@ class Plan:
             raise StreamerError("give --contest or --warm-up, not both: each chooses the rows to score.")
         if self.baselines and self.warm_up == 0:
             raise StreamerError("--baselines are fitted on the warm-up, so --warm-up must be above 0.")
-        if "" in (self.given, *(self.slices or ())):
-            raise StreamerError("--given and --slice need the name of a field.")
+        if "" in (self.given, self.page, *(self.slices or ())):
+            raise StreamerError("--given, --page and --slice need the name of a field.")
+
+    @property
+    def has_variants(self) -> bool:
+        return bool(self.compare) or self.ablate or self.contest
 
     @property
     def warm_up_share(self) -> float:
@@ -62,23 +74,32 @@ class Variant(NamedTuple):
 
 
 def reading_config(config: Config, plan: Plan) -> Config:
-    """The configuration to open a source with: it lists every field that the evaluation will read."""
+    """The configuration to open a source with: it lists every field that the evaluation will read.
+
+    It has the longest of the compared windows, whose labels all are then scored against.
+    """
     for name, other in plan.compare.items():
-        for key, (ours, theirs) in {
-            "join.window": (config.join.window, other.join.window),
-            "join.early": (config.join.early, other.join.early),
-            "examples.negatives": (config.examples.negatives, other.examples.negatives),
-        }.items():
-            if ours != theirs:
-                raise StreamerError(
-                    f"{name} has {key} = {theirs}, not {ours}. That gives other examples, so the "
-                    "losses cannot be paired. Make them equal, or evaluate it by itself."
-                )
+        ours = config.examples.negatives
+        if other.examples.negatives != ours:
+            raise StreamerError(
+                f"{name} has examples.negatives = {other.examples.negatives}, not {ours}. That gives other "
+                "examples, so the losses cannot be paired. Make them equal, or evaluate it by itself."
+            )
+        if ours < 1 and LabelWindow.of(other.join) != LabelWindow.of(config.join):
+            raise StreamerError(
+                f"{name} has another join.window or join.early, so other negatives would be sampled. "
+                "Compare them with examples.negatives = 1."
+            )
     specs = [config.features, *(other.features for other in plan.compare.values())]
     numeric = {name for spec in specs for name in spec.numeric} | ({plan.given} if plan.given else set())
     others = {name for spec in specs for name in spec.fields} | set(plan.slices or ())
+    others |= {*config.served.fields, *({plan.page} - {*config.impressions.id_paths} if plan.page else ())}
     wanted = FeatureSpec(categorical=tuple(sorted(others - numeric)), numeric=tuple(sorted(numeric)))
-    return replace(config, features=wanted, examples=replace(config.examples, drop=()))
+    joins = [config.join, *(other.join for other in plan.compare.values())]
+    join = replace(
+        config.join, window=max(each.window for each in joins), early=max(each.early for each in joins)
+    )
+    return replace(config, join=join, features=wanted, examples=replace(config.examples, drop=()))
 
 
 def variants(config: Config, plan: Plan) -> Iterator[Variant]:

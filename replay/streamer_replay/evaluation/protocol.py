@@ -6,14 +6,18 @@ In the Avito contest's protocol, the training rows are only learned and the hold
 
 from collections import Counter
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamer.config import Config
+from streamer.config.schema import Join
 from streamer.errors import StreamerError
-from streamer.events.examples import Examples
+from streamer.events.examples import NO_DELAY, Examples
+from streamer.events.labels import LabelWindow, in_window
 from streamer.events.limits import Problem
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
@@ -39,6 +43,27 @@ class Step(NamedTuple):
     true_probability: F64 | None
     learned: bool
     scored: bool
+    #: The same examples with the labels of the longest compared window, if that is another.
+    longest: Examples | None = None
+    #: As the source has them. The examples topic has them only in the events.
+    ids: pa.Array | None = None
+
+    @property
+    def compared(self) -> Examples:
+        return self.examples if self.longest is None else self.longest
+
+    @property
+    def has_click_times(self) -> bool:
+        return self.examples.delay_ms is not None
+
+    def slice(self, start: int, stop: int) -> "Step":
+        return self._replace(
+            examples=self.examples.slice(start, stop),
+            features=self.features.slice(start, stop),
+            true_probability=None if self.true_probability is None else self.true_probability[start:stop],
+            longest=None if self.longest is None else self.longest.slice(start, stop),
+            ids=None if self.ids is None else self.ids[start:stop],
+        )
 
     @property
     def weights(self) -> F64:
@@ -50,6 +75,14 @@ class Step(NamedTuple):
         return model.learn(features, self.examples) if self.learned else model.predict(features)
 
 
+def labelled_by(examples: Examples, join: Join) -> Examples:
+    """Without the clicks that are known to lie outside this window."""
+    if examples.delay_ms is None:
+        return examples
+    counts = in_window(examples.delay_ms, LabelWindow.of(join)) | (examples.delay_ms == NO_DELAY)
+    return replace(examples, labels=examples.labels * counts)
+
+
 class Protocol:
     """Yields the same steps on every pass, even over a topic that is still growing."""
 
@@ -57,6 +90,7 @@ class Protocol:
         self._source = source
         self._config = config
         self._is_contest = plan.contest
+        self._compares = bool(plan.compare)
         self._extractors = [Extractor.of(each) for each in (config, *plan.compare.values())]
         #: The number of examples in a pass, refused ones included; None until that is known.
         self.count = source.count
@@ -86,7 +120,12 @@ class Protocol:
                 last_label = int(labels[-1])
                 learned = treatment is not _Treatment.SCORE
                 scored = treatment is not _Treatment.LEARN
-                yield Step(part.examples, features, part.true_probability, learned, scored)
+                step = Step(part.examples, features, part.true_probability, learned, scored, ids=part.ids)
+                if self._compares:
+                    step = step._replace(
+                        examples=labelled_by(part.examples, self._config.join), longest=part.examples
+                    )
+                yield step
 
     def tracked(self, title: str) -> Generator[Step, None, None]:
         """The steps, with their progress on standard error."""

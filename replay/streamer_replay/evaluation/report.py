@@ -27,11 +27,17 @@ if (field) { field.addEventListener("change", show); show(); }
 
 
 def write_report(result: Result, path: Path) -> None:
+    page = render_report(result)
+    with replacing(path, REPORT) as file:
+        file.write(page)
+
+
+def render_report(result: Result) -> str:
     source = resources.files("streamer_replay.evaluation").joinpath("report.html").read_text("utf-8")
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
     # The page's policy lets only these two scripts run, and lets nothing be fetched.
     scripts = [get_plotlyjs().replace("\r\n", "\n"), _DRAW]
     digests = [b64encode(sha256(script.encode()).digest()).decode() for script in scripts]
-    page = template.render(result=result, tables=tables, charts=charts, scripts=scripts, digests=digests)
-    with replacing(path, REPORT) as file:
-        file.write(REPORT + page)
+    return REPORT + template.render(
+        result=result, tables=tables, charts=charts, scripts=scripts, digests=digests
+    )

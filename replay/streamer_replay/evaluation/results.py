@@ -2,7 +2,8 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from streamer.formats.quality import Measures, Quality
+from streamer.formats.alarms import AlarmJson
+from streamer.formats.quality import Arms, Measures, Quality
 
 #: None where a point is undefined, such as the NE of a stretch before the first click.
 Points = list[float | None]
@@ -29,13 +30,45 @@ class VariantResult(TypedDict):
 
 
 class AsServed(Quality):
-    """Models that get each label one window late, over the examples for which they had learned anything."""
+    """What scorers would have answered, over the examples for which they had a model."""
 
+    #: The other methods on the same examples. They learn each label at once.
+    references: dict[str, Measures]
     #: The same examples, with each label learned at once.
     at_once: dict[str, Measures]
     #: By model: what the delay costs.
     differences: dict[str, Difference]
     window: str
+    grace: str
+    #: None if no first look was taken. That may be for lack of the clicks' times.
+    first_look: str | None
+    lacks_click_times: bool
+    #: What the guard raised in the log's last day.
+    alarms: list[AlarmJson]
+
+
+class Compared(Quality):
+    """The main configuration as its variants are measured: as served, if the result has that."""
+
+    #: All are scored against the clicks within this window, the longest of theirs.
+    window: str
+
+
+class PageMeasures(TypedDict):
+    """Means over the pages."""
+
+    #: How often the impression with the highest prediction was clicked.
+    top_clicked: float
+    #: One over the rank of the highest impression that was clicked.
+    reciprocal_rank: float
+    auc: float
+
+
+class PageRanking(TypedDict):
+    field: str
+    #: Those with both a click and an impression without one.
+    pages: int
+    methods: dict[str, PageMeasures]
 
 
 class GivenField(TypedDict):
@@ -82,7 +115,11 @@ class MethodCurves(TypedDict):
 
 
 class Result(Quality):
-    """`examples` and `clicks` count what was scored, and `models` has Streamer's own learners."""
+    """`examples` and `clicks` count what was scored, and `models` has Streamer's own learners.
+
+    Those, `references` and `differences` are for labels that are learned at once. Curves, slices, pages and
+    variants are as served, if there is `as_served`.
+    """
 
     #: The other methods, such as "constant".
     references: dict[str, Measures]
@@ -105,6 +142,11 @@ class Result(Quality):
     #: For synthetic data, by method: its loss less that of the true probabilities.
     above_best: NotRequired[dict[str, Difference]]
     as_served: NotRequired[AsServed]
+    #: Why there is no `as_served`.
+    not_served: NotRequired[str]
+    arms: NotRequired[Arms]
+    pages: NotRequired[PageRanking]
+    compared: NotRequired[Compared]
     #: By field.
     slices: NotRequired[dict[str, list[SliceResult]]]
     ablation: NotRequired[list[VariantResult]]

@@ -1,112 +1,178 @@
-"""Predictions as a scorer would have made them, from a model that gets each label one window late.
+"""Predictions as a scorer would have made them, had the service run while the log was written.
 
-Each example waits in a queue until the log's own clock has passed its window. The clock moves in ticks,
-which stand for snapshots: at each, the model learns all that is due, and then predicts until the next.
+The log's own times are the clock. A snapshot is taken at each tick of `snapshots.every`, with the looks that
+are due by then, and its pruned and rounded rows predict until the next. Final labels pass the guard a window
+and a grace after their impressions. To save time they are learned in steps, of about a sixteenth of that.
+
+Invariant: a prediction depends only on earlier rows, and on the clicks that had come by its tick.
 """
 
-import pickle
-import tempfile
-from collections import deque
-from itertools import pairwise
-from pathlib import Path
-
 import numpy as np
+from msgspec.structs import replace
 
-from streamer.config import Config
-from streamer.events.examples import Examples
+from streamer.config import Config, Duration
+from streamer.events.examples import NO_DELAY, Examples
 from streamer.features.batch import Features
-from streamer.features.extractor import Extractor
-from streamer.kernels import F64, I64
+from streamer.kernels import F32, F64, I64, kernel
+from streamer.learn.changes import UNPUBLISHED, changed_slots
+from streamer.learn.guard.guard import Guard
+from streamer.learn.looks.looking import Looking, look_until
+from streamer.learn.looks.lookout import FIRST_MODEL_CLICKS, Lookout, awaits_verdict
+from streamer.learn.looks.schedule import ENOUGH_DELAYS, with_delays_of
 from streamer.models import NAMES
+from streamer.models.learning import predict_example
+from streamer.models.links import sigmoid
 from streamer.models.model import Model
+from streamer.models.overlay import load_event
+from streamer.models.serving_rows import SERVING_WIDTH, Rounding, restore_evidence, write_serving_row
+from streamer.models.staleness import FRESH
+from streamer_replay.evaluation.waiting import Unlabelled
 
-#: With the default window, a tick is a minute.
-TICKS_PER_WINDOW = 15
-#: The queue keeps this much in memory, and the rest on disk.
-_MEMORY_BYTES = 64 << 20
+_STEPS_PER_WINDOW = 16
+#: Looks cover the impressions whose final labels wait. So with looks, a step waits for this many examples,
+#: for up to so many steps. That makes a thin log several times as fast, and changes next to nothing.
+_STEP_EXAMPLES = 256
+_MOST_STEPS_WAITED = 4
+#: Until final labels give the shares of clicks, they are renewed whenever the log has grown by this fraction of its time.
+_RENEWAL_DIVISOR = 64
 
 
 class Served:
-    def __init__(self, config: Config) -> None:
+    """Without the clicks' times, there is no telling what a first look would have seen, so none is taken."""
+
+    def __init__(self, config: Config, has_click_times: bool) -> None:
+        if not has_click_times:
+            config = replace(config, join=replace(config.join, first_look=Duration(0)))
+        self.join = config.join
+        self._exact = config.snapshots.exact
+        self._tick_ms = int(config.snapshots.every)
+        self._delay_ms = int(config.join.window + config.join.grace)
+        self._step_ms = max(self._delay_ms // _STEPS_PER_WINDOW // self._tick_ms, 1) * self._tick_ms
         self._model = Model(config)
-        self._extractor = Extractor.of(config)
-        self._window_ms = int(config.join.window)
-        self._tick_ms = max(self._window_ms // TICKS_PER_WINDOW, 1)
-        self._now_ms = -(1 << 62)
-        self._waiting = _Queue()
-        #: The batch last taken from the queue: its examples, their features, and when each is due.
-        self._head: tuple[Examples, Features, I64] | None = None
-        self._learned_of_head = 0
-        self._has_learned = False
+        self.guard = Guard(config, self._model)
+        #: The model as of the last snapshot, which the guard may keep from following.
+        self._published = Model(config)
+        self._lookout = Lookout(config, self._published, self.guard)
+        self._lookout.follow(-NO_DELAY, [])
+        self._unlabelled = Unlabelled()
+        self._delays_ms: list[int] = []
+        self._now_ms = -NO_DELAY
+        self._began_ms = NO_DELAY
+        self._has_model = False
+        self._is_withheld = False
 
     def run(self, examples: Examples, features: Features) -> F64:
-        """NaN for examples that come before the first label, when a scorer has no model."""
+        """NaN for the examples that come before the first snapshot."""
         # The clock is the latest event time so far, so it never runs backwards.
         clock_ms = np.maximum.accumulate(np.maximum(examples.time_ms, self._now_ms))
         self._now_ms = int(clock_ms[-1])
-        self._waiting.push(examples, clock_ms + self._window_ms)
+        self._unlabelled.push(examples, features, clock_ms)
+        if self.join.has_first_look:
+            self._await_looks(examples, features, clock_ms)
+        ticks_ms = clock_ms // self._tick_ms * self._tick_ms
+        self._began_ms = min(self._began_ms, int(ticks_ms[0]))
         out = np.full((len(examples), len(NAMES)), np.nan)
-        ticks = clock_ms // self._tick_ms
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(ticks)) + 1).tolist(), len(ticks)]):
-            self._learn_until(int(ticks[start]) * self._tick_ms)
-            if self._has_learned:
-                out[start:stop] = self._model.predict(_slice(features, start, stop))
+        start = 0
+        while start < len(examples):
+            step_ms = int(clock_ms[start]) // self._step_ms * self._step_ms
+            if self._next_step_ms() <= step_ms:
+                self._step(step_ms)
+            stop = int(clock_ms.searchsorted(self._next_step_ms()))
+            self._predict(features.slice(start, stop), ticks_ms[start:stop], out[start:stop])
+            start = stop
         return out
 
     def close(self) -> None:
-        self._waiting.close()
+        self._unlabelled.close()
 
-    def _learn_until(self, now_ms: int) -> None:
-        # The example being predicted is in the queue and is not due, so the queue never runs out.
-        while True:
-            if self._head is None:
-                examples, due_ms = self._waiting.pop()
-                self._head = (examples, self._extractor.extract_examples(examples)[0], due_ms)
-                self._learned_of_head = 0
-            examples, features, due_ms = self._head
-            start = self._learned_of_head
-            stop = int(due_ms.searchsorted(now_ms, "right"))
-            if start < stop:
-                self._model.learn(_slice(features, start, stop), examples.slice(start, stop))
-                self._learned_of_head = stop
-                self._has_learned = True
-            if stop < len(examples):
-                return
-            self._head = None
+    def _await_looks(self, examples: Examples, features: Features, clock_ms: I64) -> None:
+        delay_ms = np.full(len(examples), NO_DELAY)
+        if examples.delay_ms is not None:
+            delay_ms = np.where(examples.labels, examples.delay_ms, NO_DELAY)
+        present = np.where(examples.labels, 1.0, examples.negatives)
+        chosen, records = self._lookout.pending.sample(clock_ms, delay_ms, present, examples.negatives)
+        self._lookout.pending.add(
+            records, features if len(chosen) == len(examples) else features.take(chosen)
+        )
 
+    def _next_step_ms(self) -> int:
+        clock_ms = self._unlabelled.next_times_ms()
+        shown_ms = int(clock_ms[0])
+        if self.join.has_first_look and self._has_model:
+            enough_ms = int(clock_ms[:_STEP_EXAMPLES][-1])
+            shown_ms = min(enough_ms, shown_ms + (_MOST_STEPS_WAITED - 1) * self._step_ms)
+        return -(-(shown_ms + self._delay_ms) // self._step_ms) * self._step_ms
 
-def _slice(features: Features, start: int, stop: int) -> Features:
-    return Features(features.bounds[start : stop + 1], *features[1:])
-
-
-class _Queue:
-    """Batches of examples, first in, first out. A window of busy traffic would not fit in memory."""
-
-    def __init__(self) -> None:
-        self._items: deque[tuple[Examples, I64] | Path] = deque()
-        self._bytes = 0
-        self._pushed = 0
-        self._folder = tempfile.TemporaryDirectory(prefix="streamer-window-")
-
-    def push(self, examples: Examples, due_ms: I64) -> None:
-        self._pushed += 1
-        events = examples.events
-        if self._bytes < _MEMORY_BYTES:
-            self._bytes += events.data.nbytes
-            self._items.append((examples, due_ms))
+    def _step(self, now_ms: int) -> None:
+        """Learn the final labels that are due, and publish them unless the guard objects."""
+        settled_ms = now_ms - self._delay_ms
+        for examples, features in self._unlabelled.pop_until(settled_ms):
+            for part in self.guard.learn(features, examples):
+                self._delays_ms = with_delays_of(part.examples, self._delays_ms)
+        waits = self.guard.withholds or awaits_verdict(self.guard, self._lookout)
+        self._is_withheld = waits and self._has_model
+        if self._is_withheld:
             return
-        path = Path(self._folder.name, f"{self._pushed}.pickle")
-        path.write_bytes(pickle.dumps((examples.take(np.arange(len(examples))), due_ms)))
-        self._items.append(path)
+        model = self._model
+        slots = changed_slots(model.changed, UNPUBLISHED)
+        self._published.table[slots] = model.table.take(slots, axis=0)
+        self._published.discovery.places[:] = model.discovery.places
+        with self.guard.corrected():
+            for published, learned in zip(self._published.learned, model.learned, strict=True):
+                published[...] = learned
+        self._has_model = True
+        self._lookout.follow(settled_ms, self._delays_ms)
 
-    def pop(self) -> tuple[Examples, I64]:
-        item = self._items.popleft()
-        if not isinstance(item, Path):
-            self._bytes -= item[0].events.data.nbytes
-            return item
-        examples, due_ms = pickle.loads(item.read_bytes())
-        item.unlink()
-        return examples, due_ms
+    def _predict(self, features: Features, ticks_ms: I64, out: F64) -> None:
+        lookout = self._lookout
+        rounding = self._published.rounding(self._exact)
+        least_clicks = 0 if self._has_model else FIRST_MODEL_CLICKS
+        row = np.empty(SERVING_WIDTH, np.float32)
+        # While snapshots are withheld, no look is due.
+        looks_ms = np.full(len(out), -NO_DELAY) if self._is_withheld else ticks_ms
+        start = 0
+        while start < len(out):
+            stop = len(out)
+            if len(self._delays_ms) < ENOUGH_DELAYS and self.join.has_first_look:
+                # The looks still tell the shares of clicks themselves, which change while they are few.
+                lookout.renew_shares(self._delays_ms)
+                age_ms = int(ticks_ms[start]) - self._began_ms
+                stop = int(ticks_ms.searchsorted(ticks_ms[start] + age_ms // _RENEWAL_DIVISOR, "right"))
+            start, news = _serve(
+                lookout.looking, features, looks_ms, start, stop, least_clicks, rounding, row, out
+            )
+            if news:
+                lookout.take_news(news, int(ticks_ms[start]))
 
-    def close(self) -> None:
-        self._folder.cleanup()
+
+@kernel
+def _serve(
+    looking: Looking,
+    features: Features,
+    ticks_ms: I64,
+    start: int,
+    stop: int,
+    least_clicks: int,
+    rounding: Rounding,
+    serving_row: F32,
+    out: F64,
+) -> tuple[int, int]:
+    """Predict the events from `start` on, until `stop` or until a look has news. Returns where, and that."""
+    view = looking.view
+    rows = view.scratch.rows
+    for i in range(start, stop):
+        if i == start or ticks_ms[i] != ticks_ms[i - 1]:
+            news = look_until(looking, ticks_ms[i])
+            if news:
+                return i, news
+        if looking.progress[0]["clicks"] < least_clicks:
+            continue
+        coordinates = load_event(view, features, i)
+        for k in range(len(view.dense.rows), len(coordinates)):
+            write_serving_row(rows[k], view.setup, view.dense.priors, rounding, serving_row)
+            restore_evidence(serving_row, view.setup, rows[k])
+        predicted = predict_example(rows, view.sum, view.past, view.setup, coordinates, FRESH, view.workspace)
+        out[i, 0] = sigmoid(predicted.ftrl)
+        out[i, 1] = sigmoid(predicted.adpredictor)
+        out[i, 2] = sigmoid(predicted.blend)
+    return stop, 0

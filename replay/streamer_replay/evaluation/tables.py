@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.quality import Measures
 from streamer.models import NAMES
 from streamer_replay.evaluation.plan import POSITION_FACTOR
@@ -34,10 +35,10 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def plain(text: str) -> str:
+def plain(text: str, most: int | None = _MAX_TEXT_CHARACTERS) -> str:
     """Users' text, without the characters that would steer a terminal or reorder what is around it."""
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return shown if len(shown) <= _MAX_TEXT_CHARACTERS else shown[: _MAX_TEXT_CHARACTERS - 1] + "…"
+    return shown if most is None or len(shown) <= most else shown[: most - 1] + "…"
 
 
 def labels(result: Result) -> dict[str, str]:
@@ -74,26 +75,78 @@ def methods(result: Result) -> Table:
         )
     if gaps[chosen]["low"] is None:
         notes.append("There are too few clicks for confidence intervals.")
+    if why := result.get("not_served"):
+        notes.append(f"There are no figures as served. {why}")
+    title = "Methods" if result["protocol"] == "contest" else "Methods, with each label learned at once"
     rows = [
         [label, *_measures(measures[name]), "" if name == base else _gap(gaps[name])]
         for name, label in labels(result).items()
     ]
     last = "Above the best, 95%" if base == "truth" else f"Against {_LABELS[chosen]}, 95%"
-    return Table(_title("Methods", result), " ".join(notes), ["Method", *_MEASURES, last], rows)
+    return Table(_title(title, result), " ".join(notes), ["Method", *_MEASURES, last], rows)
 
 
 def as_served(result: Result) -> Table | None:
     if not (served := result.get("as_served")):
         return None
-    note = (
-        f"A scorer's model gets each label one window ({served['window']}) late. "
-        f"This is over the {served['examples']:,} examples for which it had a model."
-    )
+    notes = [
+        f"What scorers would have answered, over the {served['examples']:,} examples for which they had a model.",
+        f"A label is final after the window of {served['window']} and the grace of {served['grace']}.",
+    ]
+    if served["first_look"]:
+        notes.append(f"An impression first counts after {served['first_look']}.")
+    if served["lacks_click_times"]:
+        notes.append("The first look is left out, since the clicks' times are not known: see --click-time.")
+    notes += [
+        f"The guard acted from {alarm['since']}: {plain(alarm['message'], None)}."
+        for alarm in served["alarms"]
+    ]
     rows = [
         [_LABELS[name], *_measures(served["models"][name]), _gap(served["differences"][name])]
         for name in NAMES
     ]
-    return Table(_title("As served", result), note, ["Method", *_MEASURES, "Cost of the delay, 95%"], rows)
+    if given := served["references"].get("given"):
+        rows.insert(0, [labels(result)["given"], *_measures(given), ""])
+    header = ["Method", *_MEASURES, "Cost of the delay, 95%"]
+    return Table(_title("As served", result), " ".join(notes), header, rows)
+
+
+def arms(result: Result) -> Table | None:
+    if not (found := result.get("arms")):
+        return None
+    rows = [[plain(name), *cells] for name, *cells in arm_rows(found)]
+    return Table(_title("Arms", result), arms_note(found), ARM_HEADER, rows)
+
+
+def pages(result: Result) -> Table | None:
+    if not (ranking := result.get("pages")):
+        return None
+    rows = [
+        [label, f"{found['top_clicked']:.1%}", f"{found['reciprocal_rank']:.4f}", f"{found['auc']:.4f}"]
+        for name, label in labels(result).items()
+        for found in [ranking["methods"][name]]
+    ]
+    note = (
+        f"Over the {ranking['pages']:,} values of {plain(ranking['field'])} that have a click and an impression "
+        f"without one. Streamer's models are measured {lead(result)}."
+    )
+    header = ["Method", "Top one clicked", "Reciprocal rank", "AUC in the page"]
+    return Table(_title("Ranking within a page", result), note, header, rows)
+
+
+def lead(result: Result) -> str:
+    """How curves, slices, pages and variants were measured."""
+    return "as served" if "as_served" in result else "with each label at once"
+
+
+def leading(result: Result) -> list[Table]:
+    """All the tables but those of the ablation and the slices, the most important first."""
+    makers = as_served, arms, methods, pages, ladder, comparisons
+    return [table for make in makers if (table := make(result))]
+
+
+def every(result: Result, with_slices: bool = True) -> list[Table]:
+    return [*leading(result), *filter(None, [ablation(result)]), *(slices(result) if with_slices else ())]
 
 
 def ladder(result: Result) -> Table | None:
@@ -136,7 +189,7 @@ def comparisons(result: Result) -> Table | None:
     if "comparisons" not in result:
         return None
     chosen = result["model"]
-    rows = [["(this one)", *_measures(result["models"][chosen]), "", ""]]
+    rows = [["(this one)", *_measures(result["compared"]["models"][chosen]), "", ""]]
     rows += [
         [
             plain(other["name"]),
@@ -147,7 +200,8 @@ def comparisons(result: Result) -> Table | None:
         for other in result["comparisons"]
         for gap in [other["differences"][chosen]]
     ]
-    note = f"{_LABELS[chosen]} under each configuration, on the same examples."
+    note = f"{_LABELS[chosen]} under each configuration, {lead(result)}, on the same examples. "
+    note += f"All are scored against the clicks within {result['compared']['window']}."
     return Table(_title("Configurations", result), note, ["File", *_MEASURES, "Change, 95%", "Verdict"], rows)
 
 
@@ -166,7 +220,7 @@ def ablation(result: Result) -> Table | None:
         for gap in [row["differences"][chosen]]
     ]
     note = (
-        f"The loss of {_LABELS[chosen]} without one field and its crosses, or without one cross. "
+        f"The loss of {_LABELS[chosen]}, {lead(result)}, without one field and its crosses, or without one cross. "
         "Two fields that say the same thing can both look idle."
     )
     header = ["Left out", "Log loss", "NE", "Change, 95%", "Feature"]
@@ -191,7 +245,12 @@ def slices(result: Result) -> Iterator[Table]:
             for row in values
         ]
         header = [plain(field), "Impressions", "Clicks", "Log loss", "NE", "Calibration"]
-        yield Table(_title(f"{_LABELS[result['model']]} by {plain(field)}", result), "", header, rows)
+        yield Table(
+            _title(f"{_LABELS[result['model']]} by {plain(field)}", result),
+            f"Measured {lead(result)}.",
+            header,
+            rows,
+        )
 
 
 def _title(text: str, result: Result) -> str:

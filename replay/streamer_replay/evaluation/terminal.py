@@ -16,11 +16,7 @@ def print_result(result: Result, slices: bool = True) -> None:
     # Rich would cut digits off to fit a narrow terminal. It is better that the terminal wraps the line.
     console.width = 240
     console.print(Text(f"{tables.plain(result['source'])}: {tables.headline(result)}"), width=prose_width)
-    makers = tables.methods, tables.as_served, tables.ladder, tables.comparisons, tables.ablation
-    for table in [
-        *filter(None, (make(result) for make in makers)),
-        *(tables.slices(result) if slices else ()),
-    ]:
+    for table in tables.every(result, slices):
         drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for i, name in enumerate(table.header):
             drawn.add_column(Text(name), justify="right" if i else "left")

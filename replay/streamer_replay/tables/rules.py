@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from streamer.config import Source
 from streamer.events.keys import KeyReader, is_left_out
+from streamer.frames.events import to_maps
 from streamer.logs import get_logger
-from streamer_replay.encode import to_maps
 from streamer_replay.tables.fields import Fields
 from streamer_replay.tables.json_files import item_columns
 from streamer_replay.tables.options import TableOptions

@@ -72,4 +72,5 @@ def undo_clicks(model: Model, probe: Probe, clicks: float, rate: float, event_ms
     for _ in range(_MAX_UNDO_EXAMPLES // count):
         if clicks <= 0 or gaps(model, probe, rate)[-1] <= 0:
             return
-        clicks -= model.learn(features, negatives)[:, -1].sum()
+        clicks -= model.predict(features)[:, -1].sum()
+        model.learn(features, negatives)

@@ -9,6 +9,7 @@ To use it, learn through `learn`, and predict or export inside `corrected` unles
 Invariant: until an alarm is raised, the model is bit for bit what it would be without a guard.
 """
 
+import copy
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -28,12 +29,13 @@ from streamer.kernels import F64, I32
 from streamer.learn.guard.correction import recalibrate, shifted, undo_clicks
 from streamer.learn.guard.floods import NONE, SILENT, SUSPECT, most_silent
 from streamer.learn.guard.level import MEASURED_TICKS, Level, Mode
-from streamer.learn.guard.probe import Probe, take
+from streamer.learn.guard.probe import Probe
 from streamer.learn.guard.reference import ALL_TRAFFIC, PRIOR_EVIDENCE, appeals, slots_of
 from streamer.learn.guard.watch import (
     FIELD_VANISHED,
     LEARNED,
     News,
+    Watch,
     arrays_of,
     new_watch,
     restart_level,
@@ -162,6 +164,14 @@ class Guard:
         is_recent = self._state["ticks"] - self._state["suspect_tick"] <= _SUSPECT_TICKS
         return bool(is_recent and suspect["score"] > SUSPECT and not suspect["held"])
 
+    @property
+    def is_calm(self) -> bool:
+        """Whether the model is served as it is."""
+        return self.holds.level.mode == Mode.FREE and not self.withholds
+
+    def copy_of_watch(self) -> Watch:
+        return copy.deepcopy(self._watch)
+
     def corrected(self) -> AbstractContextManager[None]:
         """Meanwhile the model predicts, and exports, what should be served. It must not learn."""
         holds = self.holds
@@ -175,7 +185,7 @@ class Guard:
         start = 0
         while start < len(examples):
             stop, news = scan(self._watch, features, examples, start, held_by)
-            own = features._replace(bounds=features.bounds[start : stop + 1])
+            own = features.slice(start, stop)
             part = examples.slice(start, stop)
             yield self._learn_part(own, part, held_by[start:stop])
             self.holds.event_ms = int(part.time_ms[-1])
@@ -217,7 +227,7 @@ class Guard:
                 is_silent = flood.alarm.cause == Cause.VALUE_SILENT
                 held["clicks_missing" if is_silent else "click_flood"] += len(own)
                 if is_silent and len(own) and not flood.alarm.subject:
-                    subject = self._name(slot, take(features, own[:1]), examples.to_python(own[0]))
+                    subject = self._name(slot, features.take(own[:1]), examples.to_python(own[0]))
                     flood.alarm = replace(flood.alarm, subject=subject)
                 clicks = np.count_nonzero(examples.labels[own])
                 flood.clicks += int(clicks)
@@ -228,7 +238,7 @@ class Guard:
             held = +held
         if held:
             kept = np.flatnonzero(held_by == LEARNED)
-            features = take(features, kept)
+            features = features.take(kept)
             examples = examples.take(kept)
         if not len(examples):
             return Part(examples, np.empty((0, 0)), held)

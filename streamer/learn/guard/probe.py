@@ -12,15 +12,6 @@ from streamer.kernels import F64, I64, Array
 _KINDS = (np.uint64, np.uint16, np.float32)
 
 
-def take(features: Features, indexes: I64) -> Features:
-    """A copy of these examples' features."""
-    starts = features.bounds[indexes]
-    sizes = features.bounds[indexes + 1] - starts
-    bounds = np.append(0, np.cumsum(sizes))
-    picked = np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
-    return Features(bounds, features.hashes[picked], features.groups[picked], features.magnitudes[picked])
-
-
 class Probe(msgspec.Struct, frozen=True):
     """The bytes of arrays, so that it can be stored as it is."""
 
@@ -47,7 +38,7 @@ class Probe(msgspec.Struct, frozen=True):
     def extended(self, features: Features, examples: Examples, indexes: I64, most: int) -> Self:
         """The last `most` of its examples and these."""
         indexes = indexes[-most:]
-        new = take(features, indexes)
+        new = features.take(indexes)
         weights = np.where(examples.labels[indexes], 1.0, 1 / examples.negatives)
         sizes = np.append(np.frombuffer(self.sizes, np.int64), np.diff(new.bounds))
         dropped = int(sizes[:-most].sum())

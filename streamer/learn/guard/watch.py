@@ -15,9 +15,9 @@ from streamer.config import FeatureSpec
 from streamer.events.examples import Examples
 from streamer.events.hashing import combine
 from streamer.events.limits import MAX_FEATURES
+from streamer.features.absence import missing_hashes
 from streamer.features.batch import Features
-from streamer.features.plan import group_seed
-from streamer.kernels import F64, I32, I64, U8, U64, Array, helper, inline, kernel
+from streamer.kernels import F64, I32, I64, U8, Array, helper, inline, kernel
 from streamer.learn.guard.floods import NONE, PLAIN_SHARE, SUSPECT, begins, ends, most_suspect
 from streamer.learn.guard.presence import FIELD, ROUND_EXAMPLES, close_round
 from streamer.learn.guard.reference import (
@@ -105,6 +105,8 @@ class News(IntFlag):
 
 
 _TICK, _STEP, _FLOOD_BEGAN, _FLOOD_ENDED, _FIELDS = (news.value for news in News)
+#: One more bit of news: the example's click may belong to a flood.
+SUSPECT_CLICK = 32
 
 
 class Watch(NamedTuple):
@@ -129,7 +131,7 @@ def new_watch(spec: FeatureSpec) -> Watch:
     # A vector's features are places, and not values that could be flooded.
     watched &= np.array([group.kind != "vector" for group in spec.groups])
     fields = np.zeros(len(singles), FIELD)
-    _hash_missing(np.array([group_seed(group) for group in singles], np.uint64), fields)
+    fields["missing_hash"] = missing_hashes(spec)[: len(singles)]
     state = np.zeros(1, _STATE)
     state["first_tick"] = WARM_UP_TICKS
     state["click_share"] = 1
@@ -166,12 +168,6 @@ def scan(watch: Watch, features: Features, examples: Examples, start: int, held_
     negatives = float(examples.negatives)
     stop, news = _scan(watch, features, examples.labels, examples.time_ms, negatives, start, held_by)
     return stop, News(news)
-
-
-@kernel
-def _hash_missing(seeds: U64, fields: Records) -> None:
-    for group in range(len(seeds)):
-        fields[group]["missing_hash"] = combine(seeds[group], np.uint64(0))
 
 
 @helper
@@ -257,7 +253,7 @@ def _add_to_tick(watch: Watch, features: Features, i: int, clicked: bool, impres
         return 0
     state["slot"] = suspect
     state["suspect_tick"] = state["ticks"]
-    return _FLOOD_BEGAN if begins(reference.values, suspect) else 0
+    return _FLOOD_BEGAN if begins(reference.values, suspect) else SUSPECT_CLICK
 
 
 @inline
@@ -315,36 +311,47 @@ def _close_tick(watch: Watch, time_ms: int) -> int:
     return (_STEP if state["step_tick"] else 0) | (_TICK if state["reports_ticks"] else 0)
 
 
+@inline
+def watch_example(
+    watch: Watch, features: Features, i: int, clicked: bool, time_ms: int, negatives: float, is_new: bool
+) -> tuple[int, int]:
+    """Returns what holds example `i` back, or LEARNED; and the `News`.
+
+    An example that is not new has been here before, so its fields are not counted again.
+    """
+    state = watch.state[0]
+    news = 0
+    holder = LEARNED
+    if state["holds_examples"]:
+        holder, appeal = _holder(watch, features, i)
+        expected = appeal * max(state["recent_level"], state["rightful_level"])
+        if holder == ALL_TRAFFIC:
+            expected = max(expected, PLAIN_SHARE * state["recent_rate"])
+        if holder >= 0 and ends(
+            watch.reference.values, holder, clicked, expected / (1 if clicked else negatives)
+        ):
+            state["slot"] = holder
+            news = _FLOOD_ENDED
+    state["examples"] += 1
+    share = 1.0 if clicked else min(_NEGATIVES_PER_CLICK * state["click_share"], 1.0)
+    if combine(np.uint64(0), np.uint64(state["examples"])) >> np.uint64(32) < share * 2.0**32:
+        if is_new:
+            news |= _count_missing(watch, features, i, time_ms)
+        if holder == LEARNED:
+            news |= _add_to_tick(watch, features, i, clicked, 1.0 if clicked else 1 / (share * negatives))
+            if _tick_is_whole(watch, time_ms):
+                news |= _close_tick(watch, time_ms)
+    if holder != LEARNED:
+        state["tick_start_example"] += 1
+    return holder, news
+
+
 @kernel
 def _scan(
     watch: Watch, features: Features, labels: U8, time_ms: I64, negatives: float, start: int, held_by: I32
 ) -> tuple[int, int]:
-    state = watch.state[0]
     for i in range(start, len(labels)):
-        clicked = labels[i] != 0
-        news = 0
-        held_by[i] = LEARNED
-        if state["holds_examples"]:
-            holder, appeal = _holder(watch, features, i)
-            held_by[i] = holder
-            expected = appeal * max(state["recent_level"], state["rightful_level"])
-            if holder == ALL_TRAFFIC:
-                expected = max(expected, PLAIN_SHARE * state["recent_rate"])
-            if holder >= 0 and ends(
-                watch.reference.values, holder, clicked, expected / (1 if clicked else negatives)
-            ):
-                state["slot"] = holder
-                news = _FLOOD_ENDED
-        state["examples"] += 1
-        share = 1.0 if clicked else min(_NEGATIVES_PER_CLICK * state["click_share"], 1.0)
-        if combine(np.uint64(0), np.uint64(state["examples"])) >> np.uint64(32) < share * 2.0**32:
-            news |= _count_missing(watch, features, i, time_ms[i])
-            if held_by[i] == LEARNED:
-                news |= _add_to_tick(watch, features, i, clicked, 1.0 if clicked else 1 / (share * negatives))
-                if _tick_is_whole(watch, time_ms[i]):
-                    news |= _close_tick(watch, time_ms[i])
-        if held_by[i] != LEARNED:
-            state["tick_start_example"] += 1
-        if news:
-            return i + 1, news
+        held_by[i], news = watch_example(watch, features, i, labels[i] != 0, time_ms[i], negatives, True)
+        if news & ~SUSPECT_CLICK:
+            return i + 1, news & ~SUSPECT_CLICK
     return len(labels), 0

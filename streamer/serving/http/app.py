@@ -1,243 +1,188 @@
-"""Scoring and ranking over HTTP.
+"""Scoring and ranking over HTTP, as an ASGI application.
 
-Requests are checked by pydantic models. Answers are encoded directly, which is faster, so the response
-models only describe them in OpenAPI.
+It has seven routes and uses no framework, whose work on each request would be more than the scoring.
+Scoring also takes less time than a hop to a worker thread, so it runs on the event loop.
 """
 
-import dataclasses
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
-from typing import Annotated, Any, Literal
+from typing import Any, NamedTuple
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+import msgspec
+from prometheus_client import CONTENT_TYPE_LATEST
 
-from streamer.errors import EventError
 from streamer.events.encoding import from_python, to_json
-from streamer.models import NAMES
-from streamer.serving.http.guard import BEARER, Guard
-from streamer.serving.http.metrics import ScorerMetrics
+from streamer.serving.http import handlers
+from streamer.serving.http.guard import OPEN_PATHS, Denied, Guard, Receive, read_body
+from streamer.serving.http.messages import (
+    Ranking,
+    RankRequest,
+    Refusal,
+    Request,
+    ScoreEachRequest,
+    ScoreRequest,
+    Scores,
+    read_request,
+)
+from streamer.serving.http.metrics import Counters, render_metrics
+from streamer.serving.model import ServedModel
 from streamer.serving.scorer import NoModelError, Scorer
 
-#: A request holds up the event loop until it is answered, so its size is limited. An explanation costs
-#: far more than a score.
-MAX_EVENTS = 5000
-_MAX_EXPLAINED = 100
-#: A bad request can have a mistake in every event. Only the first few are reported.
-_MAX_PROBLEMS = 10
-
-Event = dict[str, Any]
-Context = Annotated[
-    Event | None, Field(description="Supplies the fields that an event does not have itself.")
-]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+_JSON = "application/json"
+_MSGPACK = "application/msgpack"
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-    model: Literal["ftrl", "adpredictor", "blend"] = "blend"
+class _Post(NamedTuple):
+    handle: Callable[[ServedModel, Any], Scores | Ranking]
+    request: type[Request]
+    answer: type
 
 
-class ScoreRequest(_Request):
-    events: list[Event] = Field(max_length=MAX_EVENTS)
-    context: Context = None
-    uncertainty: bool = Field(False, description="Add adPredictor's credible interval and FTRL's score.")
-    level: float = Field(0.95, gt=0, lt=1)
-    explain: bool = Field(
-        False, description=f"Add each field's contribution, for up to {_MAX_EXPLAINED} events."
-    )
-
-    @model_validator(mode="after")
-    def _limit_explanations(self) -> "ScoreRequest":
-        if self.explain and len(self.events) > _MAX_EXPLAINED:
-            raise ValueError(f"explain takes at most {_MAX_EXPLAINED} events")
-        return self
+class _Answer(NamedTuple):
+    status: int
+    body: bytes
+    content_type: str = _JSON
+    headers: tuple[tuple[bytes, bytes], ...] = ()
 
 
-class ScoreEachRequest(_Request):
-    message: Event = Field(description="An impression message, with the list that `impressions.each` names.")
+_POSTS = {
+    "/score": _Post(handlers.score, ScoreRequest, Scores),
+    "/score_each": _Post(handlers.score_each, ScoreEachRequest, Scores),
+    "/rank": _Post(handlers.rank, RankRequest, Ranking),
+}
 
 
-class RankRequest(_Request):
-    context: Context = None
-    candidates: list[Event] = Field(
-        max_length=MAX_EVENTS, description="Each has a `bid`, and with `cap` a `seen`."
-    )
-    slots: Any = Field(1, description="How many, or a list of their positions.", examples=[3, [1, 7]])
-    reserve: Amount = 0
-    position_field: str | None = None
-    reference_position: Any = None
-    explore: bool = Field(False, description="Rank by Thompson sampling.")
-    seed: int | None = Field(None, ge=0)
-    cap: int | None = Field(None, ge=0)
+class App:
+    """With `loopback` it answers only requests that are addressed to this machine."""
 
+    def __init__(
+        self,
+        scorer: Scorer,
+        token: str | None = None,
+        loopback: bool = False,
+        counters: Counters | None = None,
+    ) -> None:
+        self._scorer = scorer
+        self._guard = Guard(token, loopback)
+        self._counters = counters or Counters()
+        self._gets = {
+            "/model": self._model,
+            "/metrics": self._metrics,
+            "/healthz": self._health,
+            "/readyz": self._readiness,
+            "/openapi.json": self._openapi,
+        }
 
-class Score(BaseModel):
-    probability: float = Field(description="By the model that was asked for.")
-    ftrl: float
-    adpredictor: float
-    blend: float
-    low: float | None = None
-    high: float | None = None
-    uncertainty: float | None = None
-    explanation: dict[str, Any] | None = None
-
-
-class Scores(BaseModel):
-    version: int
-    scores: list[Score]
-
-
-class Winner(BaseModel):
-    index: int
-    position: Any
-    probability: float
-    price: float
-    bid: float
-    score: float
-
-
-class Ranking(BaseModel):
-    version: int
-    winners: list[Winner]
-
-
-def _json(content: object, status: int = 200) -> Response:
-    return Response(to_json(content), status, media_type="application/json")
-
-
-def _refusal(field: str, message: str) -> HTTPException:
-    return HTTPException(422, [{"field": field, "message": message}])
-
-
-@contextmanager
-def _refusing_bad_input(events: str) -> Iterator[None]:
-    """Turn a scorer's error into a 422 that names the field. `events` is the request's key for its list."""
-    try:
-        yield
-    except EventError as error:
-        where = "context" if error.index is None else f"{events}.{error.index}"
-        raise _refusal(f"{where}.{error.field}" if error.field else where, str(error)) from None
-    except ValueError as error:
-        # The scorer words these as "option: what is wrong".
-        field, _, message = str(error).partition(": ")
-        raise _refusal(field, message) from None
-
-
-def _scoring_routes(scorer: Scorer, metrics: ScorerMetrics) -> APIRouter:
-    # Scoring takes less time than a hop to a worker thread, so the handlers run on the event loop.
-    routes = APIRouter(dependencies=[Depends(BEARER)])
-
-    @routes.post("/score", response_model=Scores)
-    async def score(request: ScoreRequest) -> Response:
-        """Click probabilities."""
-        model = scorer.model
-        events = request.events
-        context = request.context
-        with _refusing_bad_input("events"):
-            if request.uncertainty:
-                estimates = model.estimate_many(events, context, level=request.level)
-                scores = list(map(dataclasses.asdict, estimates))
-            else:
-                predictions = model.predict(list(map(from_python, events)), context)
-                scores = [dict(zip(NAMES, row, strict=True)) for row in predictions.tolist()]
-        for event, entry in zip(events, scores, strict=True):
-            entry["probability"] = entry[request.model]
-            if request.explain:
-                entry["explanation"] = dataclasses.asdict(model.explain(event, context, model=request.model))
-        metrics.events.inc(len(events))
-        return _json({"version": model.version, "scores": scores})
-
-    @routes.post("/score_each", response_model=Scores)
-    async def score_each(request: ScoreEachRequest) -> Response:
-        """Click probabilities for the items of a page."""
-        model = scorer.model
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        began_s = time.perf_counter()
+        headers = dict(scope["headers"])
         try:
-            predictions = model.predict(*model.split(request.message))
-        except ValueError as error:
-            raise _refusal("message", str(error)) from None
-        scores = [dict(zip(NAMES, row, strict=True)) for row in predictions.tolist()]
-        for entry in scores:
-            entry["probability"] = entry[request.model]
-        metrics.events.inc(len(scores))
-        return _json({"version": model.version, "scores": scores})
-
-    @routes.post("/rank", response_model=Ranking)
-    async def rank(request: RankRequest) -> Response:
-        """A second-price auction on bid times probability."""
-        model = scorer.model
-        slots = request.slots
-        if not isinstance(slots, list) and not (type(slots) is int and 0 <= slots <= MAX_EVENTS):
-            raise _refusal("slots", f"must be a number from 0 to {MAX_EVENTS}, or a list of positions")
-        with _refusing_bad_input("candidates"):
-            winners = model.rank(**dict(request))
-        metrics.events.inc(len(request.candidates))
-        return _json(
-            {
-                "version": model.version,
-                "winners": [{key: getattr(each, key) for key in Winner.model_fields} for each in winners],
-            }
+            self._guard.check(scope["path"], headers)
+            answer = self._answer(scope["method"], scope["path"], headers, await read_body(receive))
+        except Denied as denied:
+            answer = _Answer(denied.status, to_json({"detail": denied.detail}), headers=denied.headers)
+        self._counters.answered(scope["path"], answer.status, time.perf_counter() - began_s)
+        described = (
+            (b"content-type", answer.content_type.encode()),
+            (b"content-length", b"%d" % len(answer.body)),
         )
+        await send(
+            {"type": "http.response.start", "status": answer.status, "headers": described + answer.headers}
+        )
+        await send({"type": "http.response.body", "body": answer.body})
 
-    @routes.get("/model")
-    async def model_information() -> dict[str, Any]:
+    def _answer(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytes) -> _Answer:
+        if path not in _POSTS and path not in self._gets:
+            raise Denied(404, f"the paths are {', '.join([*_POSTS, *self._gets])}")
+        allowed = "POST" if path in _POSTS else "GET"
+        if method != allowed:
+            raise Denied(405, f"{path} takes {allowed}", ((b"allow", allowed.encode()),))
+        try:
+            if path in self._gets:
+                return self._gets[path]()
+            # Any other body is read as JSON, so that `curl -d`, which labels its body as a form, works.
+            return self._post(_POSTS[path], body, is_msgpack=b"msgpack" in headers.get(b"content-type", b""))
+        except NoModelError as error:
+            raise Denied(503, str(error)) from None
+
+    def _post(self, route: _Post, body: bytes, is_msgpack: bool) -> _Answer:
+        encode, content_type = (from_python, _MSGPACK) if is_msgpack else (to_json, _JSON)
+        try:
+            request = read_request(body, route.request, is_msgpack)
+            model = self._scorer.model if request.key is None else self._scorer.model_for(request.key)
+            answer = route.handle(model, request)
+        except Refusal as refusal:
+            return _Answer(422, encode({"detail": refusal.detail}), content_type)
+        self._counters.scored(
+            len(answer.scores if isinstance(answer, Scores) else getattr(request, "candidates", ()))
+        )
+        return _Answer(200, encode(answer), content_type)
+
+    def _model(self) -> _Answer:
         """The model in use."""
-        model = scorer.model
-        return {
-            "model": model.metadata.model,
+        model = self._scorer.model
+        description = {
+            "model": model.name,
             "version": model.version,
             "age_s": model.age_s,
             "examples": model.metadata.examples,
+            "split": model.metadata.split,
             "bits": model.features.bits,
             "each": model.rules.each,
+            "position": model.features.position,
             "features": [{"kind": group.kind, "fields": group.fields} for group in model.features.groups],
+            "found_crosses": [group.fields for group in model.found_crosses],
+            "absent": {name: absence._asdict() for name, absence in model.absences.items()},
         }
+        return _Answer(200, to_json(description))
 
-    @routes.get("/metrics", response_class=Response)
-    async def prometheus_metrics() -> Response:
+    def _metrics(self) -> _Answer:
         """In Prometheus's text format."""
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return _Answer(200, render_metrics(self._scorer, self._counters), CONTENT_TYPE_LATEST)
 
-    return routes
-
-
-def create_app(scorer: Scorer, token: str | None = None, loopback: bool = False) -> FastAPI:
-    """An ASGI application. With `loopback` it answers only requests that are addressed to this machine."""
-    # The interactive pages are off because they load scripts from other hosts.
-    app = FastAPI(title="Streamer", version=version("streamer"), docs_url=None, redoc_url=None)
-    metrics = ScorerMetrics(scorer)
-    app.include_router(_scoring_routes(scorer, metrics))
-    app.add_middleware(Guard, token=token, loopback=loopback, metrics=metrics)
-
-    @app.get("/healthz")
-    async def health() -> dict[str, str]:
+    def _health(self) -> _Answer:
         """The process answers. An outage of Kafka does not change that."""
-        return {"status": "ok"}
+        return _Answer(200, to_json({"status": "ok"}))
 
-    @app.get("/readyz")
-    async def readiness() -> dict[str, int]:
+    def _readiness(self) -> _Answer:
         """503 until there is a model."""
-        return {"version": scorer.version}
+        return _Answer(200, to_json({"version": self._scorer.version}))
 
-    @app.exception_handler(NoModelError)
-    async def no_model(request: Request, error: NoModelError) -> Response:
-        return _json({"detail": str(error)}, 503)
-
-    @app.exception_handler(RequestValidationError)
-    async def bad_request(request: Request, error: RequestValidationError) -> Response:
-        # FastAPI's own handler echoes the input, which may be large, or impossible to write as JSON.
-        problems = [
-            {
-                "field": "body"
-                if each["type"] == "json_invalid"
-                else ".".join(map(str, each["loc"][1:])) or "body",
-                "message": each["msg"],
+    def _openapi(self) -> _Answer:
+        kinds = [kind for route in _POSTS.values() for kind in (route.request, route.answer)]
+        schemas, components = msgspec.json.schema_components(
+            kinds, ref_template="#/components/schemas/{name}"
+        )
+        content = {
+            kind: {media: {"schema": schema} for media in (_JSON, _MSGPACK)}
+            for kind, schema in zip(kinds, schemas, strict=True)
+        }
+        paths: dict[str, Any] = {}
+        for path, route in _POSTS.items():
+            responses = {
+                "200": {"description": route.handle.__doc__, "content": content[route.answer]},
+                "422": {"description": "`detail` lists the `field` at fault, with a `message`."},
             }
-            for each in error.errors()[:_MAX_PROBLEMS]
-        ]
-        return _json({"detail": problems}, 422)
-
-    return app
+            body = {"required": True, "content": content[route.request]}
+            paths[path] = {
+                "post": {"summary": route.handle.__doc__, "requestBody": body, "responses": responses}
+            }
+        for path, get in self._gets.items():
+            if get.__doc__:
+                security: dict[str, object] = {"security": []} if path in OPEN_PATHS else {}
+                paths[path] = {"get": {"responses": {"200": {"description": get.__doc__}}, **security}}
+        description = {
+            "openapi": "3.1.0",
+            "info": {"title": "Streamer", "version": version("streamer")},
+            "paths": paths,
+            "security": [{}, {"token": []}],
+            "components": {
+                "schemas": components,
+                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            },
+        }
+        return _Answer(200, to_json(description))

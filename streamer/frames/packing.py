@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamer.events.batch import Batch
-from streamer.events.encoding import from_json
+from streamer.events.encoding import from_json, from_python
 from streamer.intrinsics import copy_bytes
 from streamer.kernels import I64, U8, U64, Mask, inline, kernel
 
-# The first bytes of msgpack's pa.types. A short length is added to the FIX tag of its type. A longer one
+# The first bytes of msgpack's types. A short length is added to the FIX tag of its type. A longer one
 # follows the 16-bit tag, or the 32-bit tag, which is one higher.
 _FIX_MAP = 0x80
 _FIX_LIST = 0x90
@@ -44,6 +44,14 @@ def pack(array: pa.Array) -> Batch:
         return _pack_json(array.storage)
     if pa.types.is_dictionary(kind):
         return pack(array.dictionary_decode())
+    if pa.types.is_float32(kind):
+        # A direct cast would turn 0.1 into 0.10000000149, which is not the 0.1 that a log would hold.
+        return pack(array.cast(pa.string()).cast(pa.float64()))
+    if pa.types.is_timestamp(kind):
+        # Without its zone it is in UTC, and times that name no zone are read so.
+        return pack(array.cast(pa.timestamp("ms"), safe=False).cast(pa.string()))
+    if pa.types.is_map(kind):
+        return Batch.of([b"" if pairs is None else from_python(dict(pairs)) for pairs in array.to_pylist()])
     if pa.types.is_struct(kind):
         return pack_maps(dict(zip(kind.names, map(pack, array.flatten()), strict=True)), len(array))
 
@@ -91,7 +99,9 @@ def pack_maps(columns: Mapping[str, Batch], rows: int) -> Batch:
 
 def text_bytes(array: pa.Array) -> Batch:
     """Each value as UTF-8 text, without any msgpack around it."""
-    texts = array.cast(pa.large_string())
+    is_binary = pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)
+    is_binary |= pa.types.is_binary_view(array.type) or pa.types.is_fixed_size_binary(array.type)
+    texts = array.cast(pa.large_binary() if is_binary else pa.large_string())
     _, offsets, data = texts.buffers()
     bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
     return Batch(np.frombuffer(data or b"", np.uint8), bounds.copy())

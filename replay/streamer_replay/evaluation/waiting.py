@@ -1,0 +1,79 @@
+"""The examples of a backtest whose windows have not ended. A window of busy traffic would not fit in memory."""
+
+import pickle
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from streamer.events.examples import Examples
+from streamer.features.batch import Features
+from streamer.kernels import I64
+
+#: So much is kept in memory, and the rest on disk.
+_MEMORY_BYTES = 256 << 20
+
+
+class _Batch(NamedTuple):
+    examples: Examples
+    features: Features
+    clock_ms: I64
+
+    @property
+    def bytes(self) -> int:
+        return self.examples.events.data.nbytes + sum(column.nbytes for column in self.features)
+
+
+class Unlabelled:
+    """First in, first out. The newest example is never due, so the queue never runs out."""
+
+    def __init__(self) -> None:
+        self._batches: deque[_Batch | Path] = deque()
+        self._taken_of_first = 0
+        self._bytes = 0
+        self._pushed = 0
+        self._folder = tempfile.TemporaryDirectory(prefix="streamer-window-")
+
+    def push(self, examples: Examples, features: Features, clock_ms: I64) -> None:
+        self._pushed += 1
+        batch = _Batch(examples, features, clock_ms)
+        if self._bytes < _MEMORY_BYTES:
+            self._bytes += batch.bytes
+            self._batches.append(batch)
+            return
+        path = Path(self._folder.name, f"{self._pushed}.pickle")
+        path.write_bytes(pickle.dumps(batch._replace(examples=examples.take(np.arange(len(examples))))))
+        self._batches.append(path)
+
+    def next_times_ms(self) -> I64:
+        """Of the first example, and of some that follow it."""
+        return self._first().clock_ms[self._taken_of_first :]
+
+    def pop_until(self, until_ms: int) -> Iterator[tuple[Examples, Features]]:
+        while True:
+            batch = self._first()
+            start = self._taken_of_first
+            stop = self._taken_of_first = max(int(batch.clock_ms.searchsorted(until_ms, "right")), start)
+            if start < stop:
+                yield batch.examples.slice(start, stop), batch.features.slice(start, stop)
+            if stop < len(batch.examples):
+                return
+            self._batches.popleft()
+            self._bytes -= batch.bytes
+            self._taken_of_first = 0
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def _first(self) -> _Batch:
+        first = self._batches[0]
+        if isinstance(first, _Batch):
+            return first
+        batch: _Batch = pickle.loads(first.read_bytes())
+        first.unlink()
+        self._batches[0] = batch
+        self._bytes += batch.bytes
+        return batch

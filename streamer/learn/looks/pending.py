@@ -1,0 +1,140 @@
+"""The impressions that await a look, as hashed features, in the order in which they came.
+
+Work and memory are bounded by sampling. In heavy traffic the first look takes every click but only a share of
+the negatives, and only a share of those is held for the later looks.
+
+Invariant: whether an impression is sampled depends only on earlier traffic, and on its first look's label.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.features.batch import Features
+from streamer.kernels import F64, I64
+from streamer.learn.looks.schedule import Looks
+
+#: The first look takes negatives with about this many features a second: 2,000 typical impressions.
+_FEATURES_PER_S = 50_000
+#: Impressions with about this many features are held for later looks, at 14 bytes each.
+_HELD_FEATURES = 2_000_000
+#: The rate of the traffic is that of the last so many impressions.
+_RATE_IMPRESSIONS = 8192
+
+IMPRESSION = np.dtype(
+    [
+        ("time_ms", "i8"),
+        # To its first click so far, or NO_DELAY.
+        ("delay_ms", "i8"),
+        # The share of negatives that its first look takes.
+        ("negatives", "f8"),
+        # The share of them that is held for later looks, or 0 if this one is not.
+        ("held", "f8"),
+        # For finding its clicks again: the hash of its id, and the time that it states.
+        ("id", "u8"),
+        ("stated_ms", "i8"),
+    ]
+)
+Impressions = NDArray[np.void]
+
+
+class Queue(NamedTuple):
+    impressions: Impressions
+    features: Features
+
+
+class Pending:
+    """Each of the `looks` keeps its place in the queue."""
+
+    def __init__(self, looks: Looks, groups: int) -> None:
+        self._looks = looks
+        self._impressions = np.zeros(0, IMPRESSION)
+        self._features = Features.empty(0, 0)
+        self._count = 0
+        self._features_per_event = float(groups)
+        self._latest_ms = np.zeros(0, np.int64)
+        self._random = np.random.default_rng(0)
+        self.queue = Queue(self._impressions, self._features)
+
+    def sample(
+        self, time_ms: I64, delay_ms: I64, present: float | F64 = 1.0, share: float = 1.0
+    ) -> tuple[I64, Impressions]:
+        """Which of some impressions to `add`, and their records.
+
+        If they are a sample already, `present` is each one's chance of being in it, and `share` the least.
+        """
+        per_s = self._rates_per_s(time_ms) / share
+        features_per_s = per_s * self._features_per_event
+        negatives = np.minimum(_FEATURES_PER_S / features_per_s, share)
+        held = np.minimum(_HELD_FEATURES / (features_per_s * self._looks["age_ms"][-1] / 1000), negatives)
+        draws = self._random.random(len(time_ms)) * present
+        is_clicked = delay_ms <= self._looks["age_ms"][0]
+        chosen = np.flatnonzero(is_clicked | (draws < negatives))
+        records = np.zeros(len(chosen), IMPRESSION)
+        records["time_ms"] = time_ms[chosen]
+        records["delay_ms"] = delay_ms[chosen]
+        records["negatives"] = negatives[chosen]
+        records["held"] = (held * ((draws < held) & ~is_clicked))[chosen]
+        return chosen, records
+
+    def add(self, records: Impressions, features: Features) -> None:
+        if not len(records):
+            return
+        size = int(features.bounds[-1] - features.bounds[0])
+        self._features_per_event = max(size / len(records), 1.0)
+        has_room = self._features.bounds[self._count] + size <= len(self._features.hashes)
+        if not has_room or self._count + len(records) > len(self._impressions):
+            self._make_room(len(records), size)
+        self._append(records, features)
+
+    @property
+    def newest_ms(self) -> int:
+        """The time of the newest impression that was offered, or 0."""
+        return int(self._latest_ms[-1]) if len(self._latest_ms) else 0
+
+    def clear(self) -> None:
+        """Give up the looks that are still to come."""
+        self._looks["next"] = self._count
+
+    def due_for_later_looks(self, now_ms: int) -> I64:
+        """The impressions that a later look may come to by then."""
+        time_ms = self.queue.impressions["time_ms"]
+        due = [
+            start + np.flatnonzero(time_ms[start:] <= now_ms - age_ms)
+            for start, age_ms in self._looks[["next", "age_ms"]][1:].tolist()
+        ]
+        return np.concatenate([np.zeros(0, np.int64), *due])
+
+    def _rates_per_s(self, time_ms: I64) -> F64:
+        known = len(self._latest_ms)
+        clock_ms = np.maximum.accumulate(np.append(self._latest_ms, time_ms))
+        self._latest_ms = clock_ms[-_RATE_IMPRESSIONS:].copy()
+        own = np.arange(known, len(clock_ms))
+        earlier = np.maximum(own - _RATE_IMPRESSIONS, 0)
+        # The added second keeps the first few impressions from looking like a torrent.
+        rates: F64 = (own - earlier + 1) / ((clock_ms[own] - clock_ms[earlier]) / 1000 + 1)
+        return rates
+
+    def _make_room(self, count: int, size: int) -> None:
+        """Move what a look still needs into new arrays, with as much room again."""
+        nexts = self._looks["next"]
+        impressions, features = self.queue
+        rows = np.arange(nexts.min(), self._count)
+        kept = rows[(rows >= nexts[0]) | (impressions["held"][rows] > 0)]
+        nexts[:] = np.searchsorted(kept, nexts)
+        features = features.take(kept)
+        self._impressions = np.zeros(2 * (len(kept) + count), IMPRESSION)
+        self._features = Features.empty(len(self._impressions), 2 * (len(features.hashes) + size))
+        self._count = 0
+        self._append(impressions[kept], features)
+
+    def _append(self, records: Impressions, features: Features) -> None:
+        start = self._count
+        self._count += len(records)
+        self._impressions[start : self._count] = records
+        bounds = self._features.bounds
+        bounds[start : self._count + 1] = features.bounds - features.bounds[0] + bounds[start]
+        for target, source in zip(self._features[1:], features[1:], strict=True):
+            target[bounds[start] : bounds[self._count]] = source[features.bounds[0] : features.bounds[-1]]
+        self.queue = Queue(self._impressions[: self._count], self._features.slice(0, self._count))

@@ -1,0 +1,72 @@
+"""When an impression is looked at, and what share of its window's clicks has come by then.
+
+The shares are those of the latest clicks with final labels. Until there are enough, as in a pipeline's first
+window, they come from what the looks themselves have found. That misses the clicks after the last look so
+far, so predictions are then too low by their share.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.config.schema import Join
+from streamer.events.examples import NO_DELAY, Examples
+
+#: Each look comes at this multiple of the age of the one before, as long as that is in the window's first half.
+_AGE_FACTOR = 4
+#: These many delays give a share of a half to within 2%.
+_KEPT_DELAYS = 2048
+ENOUGH_DELAYS = 50
+#: Before a later look has found any click, it is expected to find this share of those of the first.
+_LATER_SHARE = 0.03
+
+LOOK = np.dtype(
+    [
+        # It takes the clicks with a delay above the first, up to the second.
+        ("after_ms", "i8"),
+        ("age_ms", "i8"),
+        # The shares of a window's clicks that have come by those delays.
+        ("before", "f8"),
+        ("by", "f8"),
+        # The first of the pending impressions that it has not seen.
+        ("next", "i8"),
+        # What it has seen, with the impressions that were sampled out.
+        ("impressions", "f8"),
+        ("clicks", "f8"),
+    ]
+)
+Looks = NDArray[np.void]
+
+
+def new_looks(join: Join) -> Looks:
+    ages_ms = [int(join.first_look)] if join.has_first_look else []
+    while ages_ms and ages_ms[-1] * _AGE_FACTOR <= join.window * 0.55:
+        ages_ms.append(ages_ms[-1] * _AGE_FACTOR)
+    looks = np.zeros(len(ages_ms), LOOK)
+    looks["age_ms"] = ages_ms
+    looks["after_ms"] = [-NO_DELAY, *ages_ms][:-1]
+    return looks
+
+
+def with_delays_of(examples: Examples, delays_ms: list[int]) -> list[int]:
+    """The latest of some earlier clicks' delays and these examples' own."""
+    if examples.delay_ms is None:
+        return delays_ms
+    own_ms = examples.delay_ms[(examples.labels != 0) & (examples.delay_ms != NO_DELAY)]
+    return (delays_ms + own_ms[-_KEPT_DELAYS:].tolist())[-_KEPT_DELAYS:] if len(own_ms) else delays_ms
+
+
+def set_shares(looks: Looks, final_delays_ms: Sequence[int]) -> None:
+    """Every look gets some share, so that no click is impossible."""
+    if len(final_delays_ms) >= ENOUGH_DELAYS:
+        clicks = np.bincount(np.searchsorted(looks["age_ms"], final_delays_ms), minlength=len(looks) + 1)
+        rates = clicks + 1 / len(clicks)
+    else:
+        first_rate = (looks["clicks"][0] + 1) / (looks["impressions"][0] + 1)
+        # Relative to the first look's rate, and drawn towards the guess with the weight of one click.
+        rates = (looks["clicks"] + _LATER_SHARE) / (looks["impressions"] * first_rate + 1)
+        rates[0] = 1
+    shares = np.cumsum(rates) / rates.sum()
+    looks["by"] = shares[: len(looks)]
+    looks["before"][1:] = shares[: len(looks) - 1]

@@ -1,0 +1,56 @@
+"""Scores candidates at the positions that an auction would give them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamer.config import FeatureSpec
+from streamer.events.encoding import from_python, from_python_many
+from streamer.serving.limits import MAX_POSITION_BYTES
+
+Event = Mapping[str, Any]
+
+
+def find_position_field(spec: FeatureSpec, fields: Sequence[str], wanted: str | None, slots: int) -> str:
+    """The field that the auction sets to a slot's position, or "" if there is none.
+
+    The caller's word comes first, and then the configuration's. Otherwise it is the field called "position",
+    in any letter case and at any depth.
+    """
+    if wanted and wanted not in fields and not spec.reads(wanted):
+        raise ValueError(f"position_field: the model has no field {wanted!r:.60}; it has {', '.join(fields)}")
+    if (stated := spec.position if wanted is None else wanted) is not None:
+        return stated
+    found = [name for name in fields if name.rpartition(".")[2].lower() == "position"]
+    if len(found) > 1:
+        raise ValueError(f"position_field: say which of {', '.join(found)} the auction decides")
+    if not found and slots > 1:
+        raise ValueError(
+            f"position_field: which of the model's fields ({', '.join(fields):.200}) holds the position is not "
+            "known, so every slot would get the same probability. Set features.position, or give "
+            'position_field. "" says that none does.'
+        )
+    return found[0] if found else ""
+
+
+def check_position(position: object, option: str) -> None:
+    if type(position) is not int and len(from_python(position)) > MAX_POSITION_BYTES:
+        raise ValueError(f"{option}: a position may take {MAX_POSITION_BYTES} bytes at most")
+
+
+def at_one_position(
+    candidates: Sequence[Event], context: Event | None, field: str, position: object
+) -> tuple[list[bytes], Event | None]:
+    """The candidates as events, and their context. That holds the position unless a candidate might."""
+    if not field:
+        return from_python_many(candidates), context
+    is_in_reach = "." in field or any(field in candidate for candidate in candidates)
+    if is_in_reach or not isinstance(context, dict | None):
+        return at_positions(candidates, field, [position] * len(candidates)), context
+    return from_python_many(candidates), {**(context or {}), field: position}
+
+
+def at_positions(candidates: Sequence[Event], field: str, positions: Sequence[object]) -> list[bytes]:
+    if not field:
+        return from_python_many(candidates)
+    pairs = zip(candidates, positions, strict=False)
+    return from_python_many([{**candidate, field: position} for candidate, position in pairs])

@@ -1,0 +1,140 @@
+"""The followers behind one scorer, and which of their models it serves.
+
+A scorer of the live model follows the snapshots topic. If the newest snapshot there names a split, it also
+follows each challenger's topic. A scorer of a named model follows both topics that the model may publish to,
+and takes the later version.
+"""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from streamer.config.schema import challenger_topic
+from streamer.errors import FormatError
+from streamer.formats.model_files import read_model_file
+from streamer.kafka.clients import Properties
+from streamer.logs import get_logger
+from streamer.serving.follower import Follower
+from streamer.serving.model import ServedModel
+
+#: `close` waits this long for a follower, which may be stuck in a call to a dead broker.
+_CLOSE_PATIENCE_S = 5.0
+
+log = get_logger(__name__)
+
+
+class Source(NamedTuple):
+    """What it takes to subscribe, which a forked child must do again."""
+
+    topic: str
+    kafka: Properties
+    cache: Path | None
+    name: str | None
+
+
+class Models(NamedTuple):
+    main: ServedModel
+    #: Those of the split that have come.
+    challengers: dict[str, ServedModel]
+
+
+class Subscription:
+    """It starts from the cache, or from the `earlier` subscription of a parent process."""
+
+    def __init__(
+        self, source: Source, deliver: Callable[[Models], None], earlier: "Subscription | None" = None
+    ) -> None:
+        self.source = source
+        #: Set once Kafka has given a model, and has been asked for every other that is wanted.
+        self.settled = threading.Event()
+        self._deliver = deliver
+        self._lock = threading.RLock()
+        self._followers: dict[str, Follower] = {}
+        #: The last model of each topic.
+        self._models: dict[str, ServedModel] = dict(earlier._models) if earlier else {}
+        self._is_closed = False
+        with self._lock:
+            self._follow(source.topic)
+            if source.name:
+                self._follow(challenger_topic(source.topic, source.name))
+            self._update(from_cache=True)
+
+    @property
+    def trouble(self) -> str:
+        if self.source.name and self._followers[self.source.topic].has_caught_up:
+            return f"no model named {self.source.name!r} has been published yet"
+        return self._followers[self.source.topic].trouble
+
+    @property
+    def is_loading(self) -> bool:
+        return any(follower.loading for follower in list(self._followers.values()))
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        for follower in self._followers.values():
+            follower.stop()
+        for follower in self._followers.values():
+            follower.join(_CLOSE_PATIENCE_S)
+
+    def _follow(self, topic: str) -> None:
+        source = self.source
+        is_main = topic == source.topic
+        cache = source.cache
+        if cache and not is_main:
+            cache = cache.with_name(cache.name + topic.removeprefix(source.topic))
+        if cache and topic not in self._models and (cached := _read_cache(cache, topic, source.name)):
+            self._models[topic] = cached
+        # A model that has always been the live one has no topic of its own.
+        may_be_missing = source.name is not None and not is_main
+        self._followers[topic] = Follower(
+            topic, source.kafka, cache, self._update, source.name, may_be_missing
+        )
+        self._followers[topic].start()
+
+    def _update(self, from_cache: bool = False) -> None:
+        """Followers call it, from their threads, whenever they have news."""
+        with self._lock:
+            if self._is_closed:
+                return
+            arrived = {topic: model for topic, each in self._followers.items() if (model := each.delivered)}
+            self._models |= arrived
+            if self.source.name:
+                # The topic that answers first may hold a version from before a promotion.
+                if self._models and (from_cache or self._have_all_answered()):
+                    newest = max(self._models.values(), key=lambda model: model.metadata.newest_version)
+                    self._deliver(Models(newest, {}))
+            elif live := self._models.get(self.source.topic):
+                self._deliver(Models(live, self._follow_split(live)))
+            has_main = bool(arrived) if self.source.name else self.source.topic in arrived
+            if has_main and self._have_all_answered():
+                self.settled.set()
+
+    def _have_all_answered(self) -> bool:
+        return all(follower.has_answered for follower in self._followers.values())
+
+    def _follow_split(self, live: ServedModel) -> dict[str, ServedModel]:
+        names = {challenger_topic(self.source.topic, name): name for name in live.metadata.split}
+        for topic in self._followers.keys() - names.keys() - {self.source.topic}:
+            self._followers.pop(topic).stop()
+            self._models.pop(topic, None)
+        for topic in names.keys() - self._followers.keys():
+            self._follow(topic)
+        return {name: self._models[topic] for topic, name in names.items() if topic in self._models}
+
+
+def _read_cache(path: Path, topic: str, name: str | None) -> ServedModel | None:
+    """The cached model, if there is a usable one from this topic."""
+    try:
+        cached_topic, snapshots = read_model_file(path)
+        if cached_topic == topic and name in (None, snapshots[-1].metadata.model):
+            return ServedModel.of_chain(snapshots).warmed_up()
+        log.warning(
+            "the cached model is from another topic, or is another", path=str(path), topic=cached_topic
+        )
+    except FileNotFoundError:
+        pass
+    except FormatError as error:
+        log.warning("the cached model is unusable", cause=str(error))
+    return None
