@@ -5,7 +5,7 @@ counts as present, with its zero. Only a field that tracks presence can be absen
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,8 @@ from google.protobuf.message import Message
 #: None stands for a value that needs no conversion.
 _Convert = Callable[[Any], Any] | None
 
-_WRAPPERS_FILE = "google/protobuf/wrappers.proto"
-_WELL_KNOWN: dict[str, Callable[[Any], Any]] = {
+WRAPPERS_FILE = "google/protobuf/wrappers.proto"
+WELL_KNOWN: dict[str, Callable[[Any], Any]] = {
     "google.protobuf.Timestamp": lambda time: time.seconds * 1000 + time.nanos // 10**6,
     "google.protobuf.Duration": lambda span: span.seconds + span.nanos / 1e9,
     "google.protobuf.Struct": json_format.MessageToDict,
@@ -46,14 +46,22 @@ def to_event(message: Message) -> dict[str, Any]:
     return event
 
 
+def has_zero(field: FieldDescriptor) -> bool:
+    """Whether the field counts as present even if it was not sent."""
+    return not field.has_presence and not field.is_repeated
+
+
+def zeros_of(fields: Iterable[FieldDescriptor]) -> dict[str, Any]:
+    zeros = {}
+    for field in fields:
+        convert = _value_conversion(field)
+        zeros[field.name] = convert(field.default_value) if convert else field.default_value
+    return zeros
+
+
 @functools.lru_cache(_CACHED_MESSAGE_TYPES)
 def _plan(descriptor: Descriptor) -> _Plan:
-    zeros = {}
-    for field in descriptor.fields:
-        if not field.has_presence and not field.is_repeated:
-            convert = _value_conversion(field)
-            zeros[field.name] = convert(field.default_value) if convert else field.default_value
-    return _Plan(zeros, {})
+    return _Plan(zeros_of(filter(has_zero, descriptor.fields)), {})
 
 
 def _field_conversion(field: FieldDescriptor) -> _Convert:
@@ -75,9 +83,9 @@ def _value_conversion(field: FieldDescriptor) -> _Convert:
         return lambda number: names.get(number, number)
     if field.message_type is None:
         return _shortest_float if field.type == FieldDescriptor.TYPE_FLOAT else None
-    if field.message_type.file.name == _WRAPPERS_FILE:
+    if field.message_type.file.name == WRAPPERS_FILE:
         return lambda wrapper: to_event(wrapper)["value"]
-    return _WELL_KNOWN.get(field.message_type.full_name, to_event)
+    return WELL_KNOWN.get(field.message_type.full_name, to_event)
 
 
 def _shortest_float(value: float) -> float:

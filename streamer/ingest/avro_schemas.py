@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import fastavro
 from fastavro import _read_py
@@ -37,7 +37,13 @@ _CONVERSIONS: dict[tuple[str, str], values.Convert] = {
 _MAX_COMPILED_TYPES = 2000
 
 
-def reader_of(texts: Sequence[str]) -> Read:
+class Reader(NamedTuple):
+    #: The schema that fastavro is given.
+    layout: Any
+    read: Read
+
+
+def reader_of(texts: Sequence[str]) -> Reader:
     """The last text is the message's schema. The others define types that it may name."""
     try:
         documents = [json.loads(text) for text in texts]
@@ -56,7 +62,7 @@ def reader_of(texts: Sequence[str]) -> Read:
         values.begin_message()
         return decode(body, parsed, handle_unicode_errors="replace")["event"]
 
-    return read
+    return Reader(field["type"], read)
 
 
 class _Layout:

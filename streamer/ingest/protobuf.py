@@ -1,6 +1,7 @@
 """Brings Protobuf to msgpack, by a descriptor set or by the schemas of Confluent's registry."""
 
 import base64
+import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,15 +15,20 @@ from google.protobuf.message import DecodeError, Message
 
 from streamer.config import Config, Source
 from streamer.errors import ConfigError
+from streamer.events.batch import Batch
 from streamer.events.protobuf_values import to_event
 from streamer.ingest.framing import (
     HEADER_BYTES,
     FramedDecoder,
-    ReadPayload,
+    SchemaReader,
     UnreadableSchemaError,
     is_framed,
-    transcode,
+    transcode_batch,
+    warm_up_framing,
 )
+from streamer.ingest.protobuf_kernel import warm_up_protobuf
+from streamer.ingest.protobuf_table import shortcut_of
+from streamer.ingest.transcoding import Shortcut
 
 #: Files that a registry knows without a reference, by their folder, with the Python package that has them.
 _BUILT_IN = {
@@ -38,19 +44,14 @@ _FITTED_MESSAGES = 200
 _MAX_VARINT_BYTES = 3
 
 
-def protobuf_decoder(config: Config, source: Source) -> Callable[[Sequence[bytes]], list[bytes]]:
+def protobuf_decoder(config: Config, source: Source) -> Callable[[Batch], Batch]:
     if source.descriptor is None:
         return _registry_decoder(config, source)
     types = message_types(source.descriptor)
     if source.message not in types:
         listed = ", ".join(list(types)[:_MAX_LISTED_MESSAGES])
         raise ConfigError(f"set message to the type of the events in {source.topic!r}, one of: {listed}.")
-    parse = message_factory.GetMessageClass(types[source.message]).FromString
-
-    def read(message: bytes) -> object:
-        return to_event(parse(_unframed(message)))
-
-    return lambda messages: [transcode(message, read) for message in messages]
+    return _described_decoder(types[source.message])
 
 
 def message_types(path: Path) -> dict[str, Descriptor]:
@@ -93,12 +94,28 @@ def _explained(kind: type[Message], messages: Sequence[bytes]) -> Iterator[Messa
                 yield parsed
 
 
+def _described_decoder(descriptor: Descriptor) -> Callable[[Batch], Batch]:
+    """Every message is of this type, whatever a header may say."""
+    parse = message_factory.GetMessageClass(descriptor).FromString
+    shortcut = shortcut_of(descriptor)
+    warm_up_framing()
+    warm_up_protobuf()
+
+    def read(message: bytes) -> object:
+        return to_event(parse(_unframed(message)))
+
+    def shortcut_for(prefix: bytes) -> Shortcut | None:
+        return shortcut if not prefix or _whole_indexes(prefix[HEADER_BYTES:]) else None
+
+    return lambda messages: transcode_batch(messages, shortcut_for, read, has_indexes=True)
+
+
 def _registry_decoder(config: Config, source: Source) -> FramedDecoder:
     from streamer.ingest.registry import TopicSchemas  # A descriptor set needs no HTTP client.
 
     schemas = TopicSchemas(config.schema_registry, source.topic, "serialized")
 
-    def fetch_reader(schema_id: int) -> ReadPayload:
+    def fetch_reader(schema_id: int) -> SchemaReader:
         protos = []
         for name, schema in schemas.fetch(schema_id):
             if schema.schema_type != "PROTOBUF":
@@ -111,22 +128,39 @@ def _registry_decoder(config: Config, source: Source) -> FramedDecoder:
             protos[-1].name = name or f"{schema_id}.proto"
         return _reader(_build(protos)[-1])
 
-    return FramedDecoder(source.topic, fetch_reader)
+    warm_up_protobuf()
+    return FramedDecoder(source.topic, fetch_reader, has_indexes=True)
 
 
-def _reader(file: FileDescriptor) -> ReadPayload:
-    parsers: dict[tuple[int, ...], Callable[[bytes], Message]] = {}
+def _reader(file: FileDescriptor) -> SchemaReader:
+    """A file has many message types. Indexes that lead to none raise IndexError, and so are not cached."""
+
+    def type_at(indexes: tuple[int, ...]) -> Descriptor:
+        descriptor: Descriptor = list(file.message_types_by_name.values())[indexes[0]]
+        for index in indexes[1:]:
+            descriptor = descriptor.nested_types[index]
+        return descriptor
+
+    @functools.cache
+    def class_at(indexes: tuple[int, ...]) -> type[Message]:
+        return message_factory.GetMessageClass(type_at(indexes))
+
+    @functools.cache
+    def shortcut_at(indexes: tuple[int, ...]) -> Shortcut | None:
+        return shortcut_of(type_at(indexes))
 
     def read(payload: bytes) -> object:
         indexes, body = _split_indexes(payload)
-        if indexes not in parsers:
-            descriptor = list(file.message_types_by_name.values())[indexes[0]]
-            for index in indexes[1:]:
-                descriptor = descriptor.nested_types[index]
-            parsers[indexes] = message_factory.GetMessageClass(descriptor).FromString
-        return to_event(parsers[indexes](body))
+        return to_event(class_at(indexes).FromString(body))
 
-    return read
+    def shortcut_for(written_indexes: bytes) -> Shortcut | None:
+        indexes = _whole_indexes(written_indexes)
+        try:
+            return shortcut_at(indexes) if indexes else None
+        except IndexError:
+            return None
+
+    return SchemaReader(read, shortcut_for)
 
 
 def _build(protos: Sequence[FileDescriptorProto]) -> list[FileDescriptor]:
@@ -171,6 +205,15 @@ def _nested(descriptors: Iterable[Descriptor]) -> Iterator[Descriptor]:
 def _unframed(message: bytes) -> bytes:
     """No field has the number 0, so a zero byte marks Confluent's header."""
     return _split_indexes(message[HEADER_BYTES:])[1] if is_framed(message) else message
+
+
+def _whole_indexes(written: bytes) -> tuple[int, ...] | None:
+    """The path to a type, if these bytes are exactly that."""
+    try:
+        indexes, rest = _split_indexes(written)
+    except (DecodeError, IndexError):
+        return None
+    return None if rest else indexes
 
 
 def _split_indexes(payload: bytes) -> tuple[tuple[int, ...], bytes]:

@@ -67,7 +67,8 @@ def registry():
 
 @pytest.fixture
 def transcode(registry):
-    return AvroTranscoder({"url": registry.url, "max.retries": 0}, "events")
+    decode = AvroTranscoder({"url": registry.url, "max.retries": 0}, "events")
+    return lambda messages: list(decode(Batch.of(messages)))
 
 
 def problems(events):
@@ -266,7 +267,7 @@ def test_an_id_and_its_references_are_read_in_the_topics_context(registry, subje
             "schema_registry": {"url": registry.url + path, **settings},
         }
     )
-    (event,) = decoder(config, config.impressions)([header + b"\x0e"])
+    (event,) = decoder(config, config.impressions)(Batch.of([header + b"\x0e"]))
     assert to_python(event) == {"home": {"zone": 7}}
 
 

@@ -11,6 +11,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamer.config import parse_config
 from streamer.errors import ConfigError
+from streamer.events.batch import Batch
 from streamer.events.encoding import MALFORMED_EVENT, from_python
 from streamer.ingest.decoders import decoder
 from streamer.ingest.protobuf import detect_message
@@ -44,7 +45,8 @@ def decoder_of(folder, registry=None, **source):
         "features": {"categorical": ["ad"]},
     }
     config = parse_config(settings, folder)
-    return decoder(config, config.impressions)
+    decode = decoder(config, config.impressions)
+    return lambda messages: list(decode(Batch.of(messages)))
 
 
 def serialize(registry, message):
