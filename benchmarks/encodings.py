@@ -1,0 +1,115 @@
+"""The synthetic traffic as Avro and as Protobuf, and what decoding each costs.
+
+python -m benchmarks.encodings
+"""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import fastavro
+import msgspec
+import numpy as np
+from google.protobuf import message_factory
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pool import DescriptorPool
+
+from benchmarks.traffic import Traffic
+from streamer.config import parse_config
+from streamer.config.sources import Impressions
+from streamer.events.batch import Batch
+from streamer.ingest.avro import AvroTranscoder
+from streamer.ingest.protobuf import protobuf_decoder
+from tests.cluster.registry import Registry
+
+#: The full name of the one type in a descriptor set.
+MESSAGE = "Event"
+_AVRO_TYPES = {int: "long", float: "double", str: "string"}
+_PROTOBUF_TYPES = {
+    int: FieldDescriptorProto.TYPE_INT64,
+    float: FieldDescriptorProto.TYPE_DOUBLE,
+    str: FieldDescriptorProto.TYPE_STRING,
+}
+_EVENTS = 100_000
+_BATCH_EVENTS = 5000
+_REPEATS = 5
+
+
+def avro_schema(events: Batch) -> dict[str, Any]:
+    """The schema of flat msgpack events that all have the fields of the first, as impressions do."""
+    fields = [{"name": name, "type": _AVRO_TYPES[kind]} for name, kind in _field_types(events).items()]
+    return {"type": "record", "name": MESSAGE, "fields": fields}
+
+
+def to_avro(events: Batch, schema: dict[str, Any], header: bytes) -> Batch:
+    """In Confluent's wire format. `header` is what `Registry.header(schema, subject)` returns."""
+    parsed = fastavro.parse_schema(schema)
+    stream = BytesIO()
+    bounds = [0]
+    for event in _decoded(events):
+        stream.write(header)
+        fastavro.schemaless_writer(stream, parsed, event)
+        bounds.append(stream.tell())
+    return Batch.from_sizes(stream.getvalue(), np.diff(bounds))
+
+
+def descriptor_set(events: Batch) -> bytes:
+    """Like `avro_schema`, as the content of a `descriptor` file with the type MESSAGE."""
+    files = FileDescriptorSet()
+    message = files.file.add(name="event.proto", syntax="proto3").message_type.add(name=MESSAGE)
+    for number, (name, kind) in enumerate(_field_types(events).items(), 1):
+        message.field.add(name=name, number=number, type=_PROTOBUF_TYPES[kind])
+    return files.SerializeToString()
+
+
+def to_protobuf(events: Batch, descriptors: bytes) -> Batch:
+    """Plain messages, with no header."""
+    pool = DescriptorPool()
+    pool.Add(FileDescriptorSet.FromString(descriptors).file[0])
+    message = message_factory.GetMessageClass(pool.FindMessageTypeByName(MESSAGE))
+    return Batch.of([message(**event).SerializeToString() for event in _decoded(events)])
+
+
+def _field_types(events: Batch) -> dict[str, type]:
+    return {name: type(value) for name, value in msgspec.msgpack.decode(events.event(0)).items()}
+
+
+def _decoded(events: Batch) -> list[dict[str, Any]]:
+    return list(map(msgspec.msgpack.decode, events))
+
+
+def _report(name: str, decode: Callable[[Batch], Batch], messages: Batch, events: Batch) -> None:
+    if _decoded(decode(messages)) != _decoded(events):
+        raise RuntimeError(f"{name} did not give the events that were encoded")
+    batches = [messages.slice(first, first + _BATCH_EVENTS) for first in range(0, _EVENTS, _BATCH_EVENTS)]
+    seconds = []
+    for _ in range(_REPEATS):
+        start = time.process_time()
+        for batch in batches:
+            decode(batch)
+        seconds.append(time.process_time() - start)
+    cost_us = 1e6 * statistics.median(seconds) / _EVENTS
+    print(f"{name}: {messages.sizes.mean():.0f} bytes and {cost_us:.2f} µs of CPU an event")
+
+
+def main() -> None:
+    events = next(Traffic(_EVENTS, start_ms=1_700_000_000_000).stretches(_EVENTS)).impressions(Impressions())
+    with Registry() as registry:
+        schema = avro_schema(events)
+        messages = to_avro(events, schema, registry.header(schema))
+        _report("Avro", AvroTranscoder({"url": registry.url}), messages, events)
+    with tempfile.TemporaryDirectory() as folder:
+        descriptors = descriptor_set(events)
+        Path(folder, "event.desc").write_bytes(descriptors)
+        source = {"format": "protobuf", "descriptor": "event.desc", "message": MESSAGE}
+        config = parse_config({"impressions": source, "features": {"categorical": ["ad"]}}, Path(folder))
+        decode = protobuf_decoder(config, config.impressions)
+        _report("Protobuf", decode, to_protobuf(events, descriptors), events)
+
+
+if __name__ == "__main__":
+    main()
