@@ -7,11 +7,10 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from io import BytesIO
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import fastavro
 import msgspec
 import numpy as np
 from google.protobuf import message_factory
@@ -24,6 +23,7 @@ from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
 from streamer.ingest.avro import AvroTranscoder
 from streamer.ingest.protobuf import protobuf_decoder
+from streamer.kernels import I64
 from tests.cluster.registry import Registry
 
 #: The full name of the one type in a descriptor set.
@@ -46,15 +46,34 @@ def avro_schema(events: Batch) -> dict[str, Any]:
 
 
 def to_avro(events: Batch, schema: dict[str, Any], header: bytes) -> Batch:
-    """In Confluent's wire format. `header` is what `Registry.header(schema, subject)` returns."""
-    parsed = fastavro.parse_schema(schema)
-    stream = BytesIO()
-    bounds = [0]
-    for event in _decoded(events):
-        stream.write(header)
-        fastavro.schemaless_writer(stream, parsed, event)
-        bounds.append(stream.tell())
-    return Batch.from_sizes(stream.getvalue(), np.diff(bounds))
+    """In Confluent's wire format. `header` is what `Registry.header(schema, subject)` returns.
+
+    It is written a column at a time, since fastavro would take minutes for a benchmark's millions of events.
+    """
+    rows = _decoded(events)
+    columns = [Batch.of([header] * len(rows))]
+    for field in schema["fields"]:
+        values = list(map(itemgetter(field["name"]), rows))
+        if field["type"] == "long":
+            columns.append(_avro_longs(np.array(values, np.int64)))
+        elif field["type"] == "double":
+            columns.append(Batch.from_sizes(np.array(values, "<f8").tobytes(), np.full(len(rows), 8)))
+        else:
+            texts = Batch.of(list(map(str.encode, values)))
+            columns += [_avro_longs(texts.sizes), texts]
+    by_row = np.arange(len(columns) * len(rows)).reshape(len(columns), -1).T.ravel()
+    cells = Batch.concatenate(columns).take(by_row)
+    return Batch(cells.data, cells.bounds[:: len(columns)].copy())
+
+
+def _avro_longs(numbers: I64) -> Batch:
+    """Zigzag varints: 7 bits a byte, with the eighth set on all but the last."""
+    zigzags = (numbers << 1 ^ numbers >> 63).view(np.uint64)
+    shifts = np.arange(0, int(zigzags.max()).bit_length() + 1, 7, np.uint64)
+    rests = zigzags[:, None] >> shifts
+    is_used = (rests > 0) | (shifts == 0)
+    written = rests.astype(np.uint8) | (rests >= 0x80).astype(np.uint8) << 7
+    return Batch.from_sizes(written[is_used], is_used.sum(axis=1))
 
 
 def descriptor_set(events: Batch) -> bytes:

@@ -72,6 +72,10 @@ def fuzz_room():
     messages = [BidRequest(id="a" * size, imp=[{"sizes": [2**63]}]).SerializeToString() for size in sizes]
     for case in (avro, random_protobuf.case_of(BidRequest.DESCRIPTOR, messages)):
         assert set(case.declined()) == {False, True}
+    # A copy that begins within the limit, and would end far beyond it.
+    fields = [{"name": "a" * 5000, "type": "bytes"}]
+    message = zigzag(sizes[0]) + bytes(sizes[0])
+    assert random_avro.case_of({"type": "record", "name": "R", "fields": fields}, [message]).declined()[0]
 
 
 def fuzz_prefixes(rng):
