@@ -5,10 +5,11 @@ import numpy as np
 
 from streamer.config import Config, parse_config
 from streamer.config.schema import Join
-from streamer.config.sources import Clicks, Impressions
+from streamer.config.sources import KEY, TIMESTAMP, Clicks, Impressions, Source
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.examples import Examples
+from streamer.events.json_events import json_to_events
 from streamer.events.keys import KeyReader
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
@@ -17,6 +18,8 @@ from streamer.ingest.record_fields import RecordFields
 from streamer.ingest.records import Records
 from streamer.join.joiner import EndOffsets, Joiner
 from streamer.join.start import Start
+from streamer.kafka.columns import Columns
+from streamer.kafka.direct import load_kernels
 from streamer.learn import state
 from streamer.learn.exporter import Exporter
 from streamer.learn.learner import Learner
@@ -26,7 +29,17 @@ _EVENTS = Batch.of([from_python({"id": number, "time": 1}) for number in range(2
 _OFFSETS = np.arange(len(_EVENTS))
 
 
+def _warm_up_source(config: Config, source: Source) -> None:
+    load_kernels()
+    if source.format == "json":
+        json_to_events(Batch.of([b"{}", b"not JSON"]))
+    fields = RecordFields([*source.paths, *config.learned_paths])
+    fields.add(Batch.of([]), Columns.of([], fields.parts), empty_is_event=False)
+
+
 def warm_up_join(config: Config) -> None:
+    _warm_up_source(config, config.impressions)
+    _warm_up_source(config, config.clicks)
     config = msgspec.structs.replace(config, impressions=Impressions(), clicks=Clicks(), join=Join())
     joiner = Joiner(config, Start("", 1, {0: Position()}, {0: 0}, set()), lambda *_: 0, drain=True)
     joiner.add_impressions(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
@@ -56,4 +69,4 @@ def compile_kernels() -> None:
     ServedModel.of(EncodedSnapshot.wrap(metadata, warm_up_learn(config))).score({})
     warm_up_join(config)
     KeyReader(Impressions(each="id")).items(_EVENTS)
-    RecordFields([]).add(Batch.of([]), [], empty_is_event=False)
+    _warm_up_source(config, Impressions(format="json", id=KEY, time=TIMESTAMP))

@@ -4,13 +4,16 @@ A message that cannot be decoded gives an event that will be refused. A decoder 
 and only while a schema registry is away.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+
+import numpy as np
 
 from streamer.config import Config, Source
-from streamer.events.encoding import from_json
-from streamer.ingest.framing import HEADER_BYTES, is_framed
+from streamer.events.batch import Batch
+from streamer.events.json_events import json_to_events
+from streamer.ingest.framing import HEADER_BYTES
 
-Decode = Callable[[Sequence[bytes]], Sequence[bytes]]
+Decode = Callable[[Batch], Batch]
 
 
 def decoder(config: Config, source: Source) -> Decode:
@@ -26,8 +29,14 @@ def decoder(config: Config, source: Source) -> Decode:
     return decode_json if source.format == "json" else lambda values: values
 
 
-def decode_json(messages: Sequence[bytes]) -> list[bytes]:
+def decode_json(messages: Batch) -> Batch:
     """JSON never starts with a zero byte, so one marks Confluent's header. Its schema is not needed."""
-    if messages and min(messages)[:1] <= b"\0":
-        messages = [each[HEADER_BYTES:] if is_framed(each) else each for each in messages]
-    return from_json(messages)
+    starts = messages.bounds[:-1]
+    is_framed = messages.sizes >= HEADER_BYTES
+    is_framed[is_framed] = messages.data[starts[is_framed]] == 0
+    if is_framed.any():
+        # Each message is cut in two: its header, which may be empty, and its payload.
+        cuts = np.repeat(messages.bounds, 2)[:-1]
+        cuts[1::2] += HEADER_BYTES * is_framed
+        messages = Batch(messages.data, cuts).take(np.arange(1, len(cuts), 2))
+    return json_to_events(messages)

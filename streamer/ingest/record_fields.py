@@ -3,22 +3,34 @@
 Only the parts that the configuration names are added, since headers may hold what must not be stored.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
-from confluent_kafka import Message
 
 from streamer.config.sources import HEADERS, KEY, TIMESTAMP
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
+from streamer.events.utf8 import is_utf8
 from streamer.events.wire import MAP, header
+from streamer.events.writing import (
+    BINARY_8,
+    MAP_32,
+    NIL_BYTE,
+    SHORT_TEXT,
+    SHORT_TEXT_BYTES,
+    SPARE_BYTES,
+    TEXT_8,
+    write_sized,
+    write_tagged,
+    write_unsigned,
+)
 from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, kernel
+from streamer.kafka.columns import Columns, Headers, Keys, Parts
+from streamer.kernels import I64, U8, Mask, kernel
 
-#: msgpack's first byte of a map whose size follows in four bytes.
-_MAP_32 = 0xDF
-_MAP_32_BYTES = 5
+#: The longest header of a map or a text, and the longest number.
+_HEADER_BYTES = 5
+_NUMBER_BYTES = 9
 
 
 class RecordFields:
@@ -26,34 +38,28 @@ class RecordFields:
 
     def __init__(self, paths: Iterable[str]) -> None:
         paths = set(paths)
-        self._key = KEY in paths
         self._timestamp = TIMESTAMP in paths
         self._all_headers = HEADERS in paths
         self._headers = {path.partition(".")[2] for path in paths if path.startswith(f"{HEADERS}.")}
-
-    def __bool__(self) -> bool:
-        return self._key or self._timestamp or self._all_headers or bool(self._headers)
-
-    def add(self, events: Batch, messages: Sequence[Message], empty_is_event: bool) -> Batch:
-        """With `empty_is_event`, a record without a value is an event that has only these fields."""
-        extras = Batch.of([from_python(self._fields_of(message)) for message in messages])
-        data = np.empty(len(events.used) + len(extras.used) + _MAP_32_BYTES * len(events), np.uint8)
-        bounds = np.zeros(len(events) + 1, np.int64)
-        _merge(events.data, events.bounds, extras.data, extras.bounds, empty_is_event, data, bounds)
-        return Batch(data, bounds)
-
-    def _fields_of(self, message: Message) -> dict[str, Any]:
-        fields: dict[str, Any] = {}
-        if self._key:
-            fields[KEY] = _as_text(message.key())
-        if self._timestamp:
-            timestamp_ms = message.timestamp()[1]
-            fields[TIMESTAMP] = timestamp_ms if timestamp_ms > 0 else None
+        #: What the columns must have, and no more.
+        self.parts = Parts.KEYS if KEY in paths else Parts.NONE
         if self._all_headers or self._headers:
-            headers = dict(message.headers() or ())
-            wanted = headers.keys() if self._all_headers else headers.keys() & self._headers
-            fields[HEADERS] = {name: _as_text(headers[name]) for name in sorted(wanted)}
-        return fields
+            self.parts |= Parts.HEADERS
+
+    def add(self, events: Batch, columns: Columns, empty_is_event: bool) -> Batch:
+        """With `empty_is_event`, a record without a value is an event that has only these fields."""
+        if columns.keys is not None:
+            events = _with_field(events, KEY, _encode_keys(columns.keys), empty_is_event)
+        if self._timestamp:
+            events = _with_field(events, TIMESTAMP, _encode_times(columns.timestamps_ms), empty_is_event)
+        if columns.headers is not None:
+            values = Batch.of(list(map(self._encode_headers, columns.headers)))
+            events = _with_field(events, HEADERS, values, empty_is_event)
+        return events
+
+    def _encode_headers(self, headers: Headers) -> bytes:
+        wanted = headers.keys() if self._all_headers else headers.keys() & self._headers
+        return from_python({name: _as_text(headers[name]) for name in sorted(wanted)})
 
 
 def _as_text(value: bytes | str | None) -> bytes | str | None:
@@ -64,26 +70,83 @@ def _as_text(value: bytes | str | None) -> bytes | str | None:
         return value
 
 
+def _room_for(events: int, size_bytes: int) -> tuple[U8, I64]:
+    return np.empty(size_bytes + SPARE_BYTES, np.uint8), np.zeros(events + 1, np.int64)
+
+
+def _encode_keys(keys: Keys) -> Batch:
+    count = len(keys.data)
+    out, bounds = _room_for(count, len(keys.data.used) + _HEADER_BYTES * count)
+    _write_keys(keys.data.data, keys.data.bounds, keys.is_null, out, bounds)
+    return Batch(out, bounds)
+
+
+def _encode_times(timestamps_ms: I64) -> Batch:
+    out, bounds = _room_for(len(timestamps_ms), _NUMBER_BYTES * len(timestamps_ms))
+    _write_times(timestamps_ms, out, bounds)
+    return Batch(out, bounds)
+
+
+def _with_field(events: Batch, name: str, values: Batch, empty_is_event: bool) -> Batch:
+    key = np.frombuffer(from_python(name), np.uint8)
+    added_bytes = len(values.used) + (_HEADER_BYTES + len(key)) * len(events)
+    out, bounds = _room_for(len(events), len(events.used) + added_bytes)
+    _append(events.data, events.bounds, key, values.data, values.bounds, empty_is_event, out, bounds)
+    return Batch(out, bounds)
+
+
 @kernel
-def _merge(
-    data: U8, bounds: I64, extras: U8, extra_bounds: I64, empty_is_event: bool, out: U8, out_bounds: I64
+def _write_keys(data: U8, bounds: I64, is_null: Mask, out: U8, out_bounds: I64) -> None:
+    """Each as msgpack, by the rule of `_as_text`."""
+    for i in range(len(is_null)):
+        to = out_bounds[i]
+        size = bounds[i + 1] - bounds[i]
+        is_text = is_utf8(data, bounds[i], bounds[i + 1])
+        if is_text and size <= SHORT_TEXT_BYTES:
+            out[to] = NIL_BYTE if is_null[i] else SHORT_TEXT + size
+            to += 1
+        else:
+            to = write_sized(out, to, TEXT_8 if is_text else BINARY_8, size)
+        copy_bytes(out, to, data, bounds[i], size)
+        out_bounds[i + 1] = to + size
+
+
+@kernel
+def _write_times(timestamps_ms: I64, out: U8, out_bounds: I64) -> None:
+    for i in range(len(timestamps_ms)):
+        to = out_bounds[i]
+        if timestamps_ms[i] > 0:
+            out_bounds[i + 1] = write_unsigned(out, to, np.uint64(timestamps_ms[i]))
+        else:
+            out[to] = NIL_BYTE
+            out_bounds[i + 1] = to + 1
+
+
+@kernel
+def _append(
+    data: U8,
+    bounds: I64,
+    key: U8,
+    values: U8,
+    value_bounds: I64,
+    empty_is_event: bool,
+    out: U8,
+    out_bounds: I64,
 ) -> None:
-    """Append each extra map's entries to its event. What is no map is copied, and will be refused."""
+    """Give each event one more entry. What is no map is copied, and will be refused."""
     to = 0
     for i in range(len(bounds) - 1):
         start = bounds[i]
         end = bounds[i + 1]
-        kind, content, entries = header(data, start, end) if start < end else (-1, start, 0)
+        kind, content, entries = header(data, start, end)
         if kind == MAP or (start == end and empty_is_event):
-            _, extra_content, extra_entries = header(extras, extra_bounds[i], extra_bounds[i + 1])
-            out[to] = _MAP_32
-            for byte in range(4):
-                out[to + 4 - byte] = ((entries + extra_entries) >> (8 * byte)) & 0xFF
-            to += _MAP_32_BYTES
+            to = write_tagged(out, to, MAP_32, np.uint64(entries + 1), _HEADER_BYTES - 1)
             copy_bytes(out, to, data, content, end - content)
             to += end - content
-            copy_bytes(out, to, extras, extra_content, extra_bounds[i + 1] - extra_content)
-            to += extra_bounds[i + 1] - extra_content
+            copy_bytes(out, to, key, 0, len(key))
+            to += len(key)
+            copy_bytes(out, to, values, value_bounds[i], value_bounds[i + 1] - value_bounds[i])
+            to += value_bounds[i + 1] - value_bounds[i]
         else:
             copy_bytes(out, to, data, start, end - start)
             to += end - start

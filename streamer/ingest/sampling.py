@@ -20,6 +20,7 @@ from streamer.events.keys import Items, KeyReader, is_refused
 from streamer.ingest.source import EventSource, arrivals_ms
 from streamer.kafka.clients import REQUEST_TIMEOUT_S
 from streamer.kafka.cluster import Cluster
+from streamer.kafka.columns import timestamps_of
 from streamer.kafka.errors import no_answer
 from streamer.kafka.reader import Reader, offset_of, partition_of
 from streamer.kernels import I64
@@ -259,5 +260,6 @@ class Sampler:
         message_of = items.message_of[timed]
         time_ms = items.keys.time_ms[timed]
         if self._by_arrival and len(messages):
-            time_ms = np.minimum(time_ms, arrivals_ms(messages, now_ms())[message_of])
+            arrival_ms = arrivals_ms(timestamps_of(messages), now_ms())
+            time_ms = np.minimum(time_ms, arrival_ms[message_of])
         return np.fromiter(map(partition_of, messages), np.int64, len(messages))[message_of], time_ms

@@ -57,7 +57,7 @@ def detect_format(values: Sequence[bytes], source: Source) -> Format | None:
     """The format that most of these messages have. Only a registry can tell its Avro from its Protobuf."""
     values = [value for value in values if value]
     has_header = np.array(list(map(is_framed, values)), bool)
-    is_json = is_readable(problems_of(Batch.of(decode_json(values)), source))
+    is_json = is_readable(problems_of(decode_json(Batch.of(values)), source))
     counts: dict[Format, int] = {
         "msgpack": int(is_readable(problems_of(Batch.of(values), source)).sum()),
         "json": int(is_json.sum()),

@@ -18,11 +18,11 @@ from streamer.join.joiner import EndOffsets
 from streamer.join.ports import Fetched, TopicReplaced
 from streamer.join.start import Extent
 from streamer.kafka.cluster import Cluster, Topic
+from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.control import Control
 from streamer.kafka.membership import Membership
 from streamer.kafka.pipeline import KafkaPipeline
 from streamer.kafka.ports import Commit, Lease, Outgoing
-from streamer.kafka.reader import Reader
 from streamer.kafka.transactions import KafkaWriter
 from streamer.threads import in_thread
 
@@ -43,7 +43,9 @@ class KafkaFeed:
             "queued.max.messages.kbytes": 16 << 10,
             "queued.min.messages": 30_000,
         }
-        self._reader = Reader(cluster.properties, source.topic, config.join_group, tuning)
+        self._reader = ColumnReader(
+            cluster.properties, source.topic, config.join_group, tuning, self._source.parts
+        )
         self._next_offsets: dict[int, int] = {}
         self.pause_only = self._reader.pause_only
         self.close = self._reader.close
@@ -64,8 +66,9 @@ class KafkaFeed:
         self._reader.also_read(partition, offset)
 
     def fetch(self, count: int, timeout_s: float) -> Fetched:
-        messages, ends = self._reader.read(count, timeout_s)
-        records = list(self._source.by_partition(messages, now_ms()))
+        columns, ends = self._reader.read_columns(count, timeout_s)
+        fetched_ms = now_ms()
+        records = [(partition, self._source.records(each, fetched_ms)) for partition, each in columns.items()]
         self._next_offsets |= {partition: int(batch.offsets[-1]) + 1 for partition, batch in records}
         if self._reader.is_silent:
             self._reader.reconnect(self._next_offsets)

@@ -1,10 +1,10 @@
 """Reads chosen partitions from chosen offsets, outside any group."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import filterfalse
-from typing import Self
+from typing import NamedTuple, Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -19,6 +19,14 @@ _BLOCK_TUNING = {"max.partition.fetch.bytes": 8 << 20, "queued.max.messages.kbyt
 #: That looks like a quiet topic, so a client that has brought nothing for this long is replaced.
 _SILENCE_S = 60.0
 _LOOK_UP_S = 0.5
+
+
+class Notice(NamedTuple):
+    """What the client puts among the records: the end of a partition, or an error."""
+
+    error: KafkaError
+    partition: int
+    offset: int
 
 
 class Reader:
@@ -84,13 +92,12 @@ class Reader:
         if not messages and timeout_s and (first := self._consumer.poll(timeout_s)) is not None:
             messages = [first, *self._consumer.consume(count - 1, 0)] if count > 1 else [first]
         if messages:
-            self._heard_s = time.monotonic()
-        ends: dict[int, int] = {}
-        for event in filter(Message.error, reversed(messages)):
-            error = event.error()
-            if error is None or error.code() != KafkaError._PARTITION_EOF:
-                raise KafkaException(error)
-            ends.setdefault(partition_of(event), offset_of(event))
+            self._note_answer()
+        ends = ends_of(
+            Notice(error, partition_of(each), offset_of(each))
+            for each in filter(Message.error, messages)
+            if (error := each.error())
+        )
         return list(filterfalse(Message.error, messages)) if ends else messages, ends
 
     @property
@@ -121,6 +128,9 @@ class Reader:
         if offsets is None or min(offsets) < 0:
             raise no_answer(f"the leader of {self.topic!r} did not answer")
         return offsets[0], offsets[1]
+
+    def _note_answer(self) -> None:
+        self._heard_s = time.monotonic()
 
     def _look_up(self) -> None:
         """Left alone, the client looks a new topic up at its next scan, up to a second later."""
@@ -191,6 +201,16 @@ class LogReader:
             elif time.monotonic() > deadline_s:
                 raise no_answer(f"timed out reading {self.reader.topic}")
             offset = fetched.next_offset
+
+
+def ends_of(notices: Iterable[Notice]) -> dict[int, int]:
+    """The last end of each partition. If there are errors, the last of them is raised."""
+    ends: dict[int, int] = {}
+    for notice in reversed(list(notices)):
+        if notice.error.code() != KafkaError._PARTITION_EOF:
+            raise KafkaException(notice.error)
+        ends.setdefault(notice.partition, notice.offset)
+    return ends
 
 
 def offset_of(message: Message) -> int:
