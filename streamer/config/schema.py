@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, field
 
-from streamer.config.expressions import Expression
+from streamer.config.expressions import WILDCARD, Expression
 from streamer.config.features import FeatureSpec
 from streamer.config.models import Admission, AdPredictor, Blend, Ftrl
 from streamer.config.sources import Clicks, Impressions, check_record_field
@@ -66,12 +66,16 @@ class ExamplesTopic(Section, frozen=True):
     retention: Duration = Duration.parse("3d")
     #: Fields that are removed from an impression before it is written to the examples topic.
     drop: tuple[Name, ...] = ()
+    #: If it names any fields, all others are removed too, except the id and the time.
+    keep: tuple[Name, ...] = ()
     #: The share of the impressions without a click that is kept.
     negatives: Annotated[float, Meta(ge=1e-4, le=1)] = 1.0
 
     def __post_init__(self) -> None:
         if self.retention < Duration.parse("1m"):
             raise ValueError("retention must be at least one minute")
+        if wild := [name for name in self.keep if name.endswith(WILDCARD)]:
+            raise ValueError(f"keep takes no wildcard such as {wild[0]!r}. A map's name keeps all its fields")
 
 
 class Snapshots(Section, frozen=True):
@@ -151,6 +155,8 @@ class Config(Section, frozen=True, kw_only=True):
             for name in self.learned_paths:
                 if name == dropped or name.startswith(dropped + "."):
                     raise ValueError(f"examples.drop removes {name!r}, which the learner needs")
+        if self.examples.keep:
+            self._check_keep()
 
     @property
     def shares_a_topic(self) -> bool:
@@ -161,6 +167,35 @@ class Config(Section, frozen=True, kw_only=True):
         """The fields of an impression that the learner reads."""
         sliced = [path for name in self.monitoring.slices for path in Expression.parse(name).paths]
         return (*self.features.paths, *sliced, *self.served.fields)
+
+    @property
+    def kept_paths(self) -> tuple[str, ...]:
+        """The only fields that the examples topic holds. It is empty if that holds them all."""
+        if not self.examples.keep:
+            return ()
+        # A field that is really called `hour(time)` counts before the function, for a scorer too.
+        spelled = [name for name in self._learned_names if Expression.parse(name).paths != (name,)]
+        return (*self.examples.keep, *self.impressions.id_paths, self.impressions.time, *spelled)
+
+    @property
+    def _learned_names(self) -> tuple[str, ...]:
+        """Features and slices as they are written."""
+        return (*self.features.fields, *self.monitoring.slices)
+
+    def _check_keep(self) -> None:
+        """A scorer gets whole events, so all that a wildcard can match must reach the learner too."""
+        named = (*self.examples.keep, *self.impressions.id_paths, self.impressions.time)
+        kept = tuple(f"{name}." for name in named)
+        for name in self.learned_paths:
+            if not f"{name}.".startswith(kept):
+                raise ValueError(f"examples.keep leaves out {name!r}, which the learner needs")
+        for name in self._learned_names:
+            for argument in Expression.parse(name).arguments:
+                if argument.endswith(WILDCARD) and not argument.startswith(kept):
+                    raise ValueError(
+                        f"examples.keep leaves out fields that {name!r} may match. "
+                        "Keep the map that holds them, list the fields in its place, or use examples.drop"
+                    )
 
     def _check_kinds_differ(self) -> None:
         """Otherwise an impression would be its own click, or each click an impression too."""

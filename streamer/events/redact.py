@@ -2,6 +2,7 @@
 
 The kernel walks an event as `paths.locate` does, and copies its bytes on the way. A dropped key and its
 value are not copied, and the count in their map's header, which is already in the output, is lowered.
+Keeping only some fields is the same walk, in which the keys that lead to none of them are dropped.
 
 Invariant: the result is valid msgpack, no longer than the event, and every kept value has its old bytes.
 """
@@ -15,6 +16,7 @@ from streamer.events.limits import MAX_DEPTH
 from streamer.events.paths import NOWHERE, ROOT, Paths, child_of
 from streamer.events.values import SPELLING_END
 from streamer.events.wire import LIST, MAP, TEXT, decrement_map_size, header, skip
+from streamer.events.writing import NIL_BYTE
 from streamer.intrinsics import copy_bytes
 from streamer.kernels import I64, U8, Mask, kernel
 
@@ -23,37 +25,53 @@ _DOT = ord(".")
 _IN_LIST = -1
 
 
-class Redactor:
-    """A name reaches through lists too: "people.email" leaves no email in a list of people."""
+class _Selection:
+    """With `keeps`, the named fields stay and all others go. Without, the named ones go."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], keeps: bool) -> None:
+        self._keeps = keeps
         self._paths = Paths(names)
-        self._dropped = np.zeros(len(self._paths), np.bool_)
-        self._dropped[[self._paths.node(name) for name in names]] = True
+        self._named = np.zeros(len(self._paths), np.bool_)
+        self._named[[self._paths.node(name) for name in names]] = True
 
-    def redact(self, events: Batch) -> Batch:
-        """The events without the fields. `paths.locate` must have accepted them all."""
-        if not self._dropped.any():
-            return events
+    def apply(self, events: Batch) -> Batch:
         data = np.empty(len(events.used), np.uint8)
         bounds = np.zeros(len(events) + 1, np.int64)
         workspace = np.empty((MAX_DEPTH + 1, 3), np.int64), np.empty(SPELLING_END, np.uint8)
-        paths = self._paths
-        _redact(events.data, events.bounds, paths.edges, paths.keys, self._dropped, workspace, data, bounds)
+        tree = self._paths.edges, self._paths.keys, self._named
+        _redact(events.data, events.bounds, tree, self._keeps, workspace, data, bounds)
         return Batch(data, bounds)
+
+
+class Redactor:
+    """A name reaches through lists too: dropping "people.email" leaves no email in a list of people.
+
+    If `kept` names any fields, all others go. Keeping "user.age" turns a `user` that is a scalar into nil.
+    """
+
+    def __init__(self, dropped: Sequence[str], kept: Sequence[str] = ()) -> None:
+        self._selections = [_Selection(kept, keeps=True)] if kept else []
+        if dropped:
+            self._selections.append(_Selection(dropped, keeps=False))
+
+    def redact(self, events: Batch) -> Batch:
+        """The events without the fields. `paths.locate` must have accepted them all."""
+        for selection in self._selections:
+            events = selection.apply(events)
+        return events
 
 
 @kernel
 def _redact(
     data: U8,
     bounds: I64,
-    edges: I64,
-    keys: U8,
-    dropped: Mask,
+    tree: tuple[I64, U8, Mask],
+    keeps: bool,
     workspace: tuple[I64, U8],
     out: U8,
     out_bounds: I64,
 ) -> None:
+    edges, keys, named = tree
     stack, scratch = workspace
     to = 0
     for i in range(len(bounds) - 1):
@@ -77,19 +95,21 @@ def _redact(
             if map_at != _IN_LIST:
                 kind, at, size = header(data, at, end)
                 child = child_of(edges, keys, node, data, kind, at, size, scratch)
-                drop = child != NOWHERE and dropped[child]
-                # Dropping "user" also drops a single key called "user.email", so try each part before a dot.
+                is_named = child != NOWHERE and named[child]
+                # "user" also names a single key called "user.email", so try each part before a dot.
                 for cut in range(size if kind == TEXT else 0):
                     if data[at + cut] == _DOT:
                         outer = child_of(edges, keys, node, data, kind, at, cut, scratch)
-                        drop |= outer != NOWHERE and dropped[outer]
+                        is_named |= outer != NOWHERE and named[outer]
                 at += size
-                if drop:
+                if (child == NOWHERE and not is_named) if keeps else is_named:
                     decrement_map_size(out, map_at)
                     at = skip(data, at, end)
                     continue
+                if is_named:
+                    child = NOWHERE
             kind, content, size = header(data, at, end)
-            # A list or map that may hold a dropped field is entered. Any other value is copied whole.
+            # A list or map that may hold a named field is entered. Any other value is copied whole.
             if kind >= LIST and child != NOWHERE:
                 stack[depth, 0] = node
                 stack[depth, 1] = items_left
@@ -99,6 +119,13 @@ def _redact(
                 map_at = to + at - start if kind == MAP else _IN_LIST
                 depth += 1
                 at = content
+            elif keeps and child != NOWHERE:
+                # A scalar, where a map with a kept field was expected.
+                copy_bytes(out, to, data, start, at - start)
+                to += at - start + 1
+                out[to - 1] = NIL_BYTE
+                at = content + size
+                continue
             else:
                 at = skip(data, at, end)
             copy_bytes(out, to, data, start, at - start)

@@ -48,7 +48,7 @@ class ExampleMaker:
         self._source_id = source_id
         self._table = table
         self._late_clicks = late_clicks
-        self._redactor = Redactor(config.examples.drop)
+        self._redactor = Redactor(config.examples.drop, config.kept_paths)
 
     def take_output(self) -> tuple[list[bytes], list[Reject]]:
         output = self.blocks, self.rejects

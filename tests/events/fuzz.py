@@ -15,7 +15,8 @@ import zstandard
 from streamer.config import parse_config
 from streamer.errors import FormatError
 from streamer.events.batch import Batch
-from streamer.events.encoding import to_python
+from streamer.events.encoding import from_json, to_python
+from streamer.events.json_events import scan
 from streamer.events.keys import KeyReader
 from streamer.events.pages import split_pages
 from streamer.events.redact import Redactor
@@ -39,6 +40,14 @@ SEEDS = [
     {"time": msgpack.Timestamp(2**35, 5), "id": "x", "m": {"k": {"z": [[]]}, 5: True}, "n": "-1.5e3"},
     {"id": 2**63, "n": [1e308, 0, None], "t": [12.5, "b" * 300], "time": "1431978872.5"},
 ]
+JSON_SEEDS = [
+    b'{"id": 12345678901234567890, "a": [1, -200, 2.5e-3, 0.12345678901234567, true, false, null], "m": {}}',
+    '{"t":"Ёж 東京 😀 \\u00e9\\ud83d\\ude00\\n\\"","a":{"a":[[],{"b":-0.0}]},"b":"x"}'.encode(),
+    json.dumps({"long": "x" * 40, "l": [0.1] * 17, **dict.fromkeys("abcdefghijkmnopq", 1)}).encode(),
+    b"[1e1,1e1]",
+    b'"a\\u0041"',
+    b"[" * 16 + b"]" * 16,
+]
 
 
 def mutate(data, rng):
@@ -49,11 +58,28 @@ def mutate(data, rng):
     return bytes(data)
 
 
+def mutate_json(data, rng):
+    """Random bytes would nearly always end the scan at once, so half the changes use JSON's own."""
+    if rng.random() < 0.5:
+        return mutate(data, rng)
+    at = rng.randrange(len(data))
+    return data[:at] + bytes(rng.choices(b'{}[]",:\\u0189.eE-+ ad', k=rng.randrange(3))) + data[at + 1 :]
+
+
+def fuzz_json(rng, rounds, outcomes):
+    for _ in range(rounds):
+        raw = mutate_json(rng.choice(JSON_SEEDS), rng)
+        (event,) = scan(Batch.of([raw]))
+        outcomes["JSON taken" if event else "JSON given up"] += 1
+        assert not event or [event] == from_json([raw])
+
+
 def fuzz_events(rng, rounds, outcomes):
     config = parse_config({"features": FEATURES})
     keys = KeyReader(config.impressions)
     extractor = Extractor(config.features)
     redactor = Redactor(["m.k", "t"])
+    keeper = Redactor([], ["m.k.z", "l.k", "a"])
     for _ in range(rounds):
         # Alone in its buffer, an event cannot be overrun unnoticed.
         raw = mutate(msgpack.packb(rng.choice(SEEDS)), rng)
@@ -70,6 +96,7 @@ def fuzz_events(rng, rounds, outcomes):
             unpacker.skip()
             assert unpacker.tell() == len(raw)
             to_python(redactor.redact(events).event(0))
+            to_python(keeper.redact(events).event(0))
 
 
 def fuzz_snapshots(rng, rounds, outcomes):
@@ -95,5 +122,6 @@ if __name__ == "__main__":
     seed, count = map(int, sys.argv[1:])
     found = Counter()
     fuzz_events(random.Random(seed), count, found)
+    fuzz_json(random.Random(seed), count // 2, found)
     fuzz_snapshots(random.Random(seed), count // 10, found)
     print(json.dumps(found))

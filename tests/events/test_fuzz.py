@@ -16,5 +16,5 @@ def test_damaged_events_and_snapshots_never_read_out_of_bounds(request):
     done = subprocess.run(command, env=env, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     outcomes = json.loads(done.stdout)
-    assert len(outcomes) == 4
+    assert len(outcomes) == 6
     assert min(outcomes.values()) > 100
