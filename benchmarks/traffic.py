@@ -83,6 +83,8 @@ class Traffic:
     delay_ms: int = 120_000
     #: Every impression has a user who was never seen before.
     ever_new: bool = False
+    #: Events also have fields that no feature reads, which bring their JSON to about 1 KB.
+    padded: bool = False
 
     def time_ms(self, numbers: I64) -> I64:
         return self.start_ms + numbers * 1000 // self.per_second
@@ -118,7 +120,50 @@ class Traffic:
         fields |= {"price": (random.lognormal(3, 1, count)).round(2), "seen": seen}
         if self.ever_new:
             fields["user"] = numbers
-        return pa.record_batch(fields), (random.logistic(size=count) < log_odds).astype(np.uint8)
+        labels = (random.logistic(size=count) < log_odds).astype(np.uint8)
+        if self.padded:
+            fields |= _unused_fields(values, random)
+        return pa.record_batch(fields), labels
+
+
+def _unused_fields(values: dict[str, I64], random: np.random.Generator) -> dict[str, Any]:
+    """What a bid request brings along: long texts that repeat, tokens that do not, nested maps and a list."""
+    count = len(values["ad"])
+
+    def text(*parts: str | I64) -> pa.Array:
+        pieces = [part if isinstance(part, str) else pa.array(part).cast("str") for part in parts]
+        return pc.binary_join_element_wise(*pieces, "")
+
+    def below(limit: int) -> I64:
+        return random.integers(limit, size=count)
+
+    page = text("https://www.site-", values["site"], ".example/articles/", below(10**6), "/index.html")
+    agent = "Mozilla/5.0 (Linux; Android ", values["os"], ") AppleWebKit/537.36 (KHTML, like Gecko) Chrome/"
+    segments = random.integers(5000, size=(count, 12))
+    return {
+        "request.id": text("req-", below(2**62)),
+        "request.url": page,
+        "request.referrer": text("https://search.example/results?q=term-", below(10**5), "&source=web"),
+        "request.agent": text(*agent, values["browser"] + 100, ".0.0.0 Mobile Safari/537.36"),
+        "request.ip": text("10.", below(256), ".", below(256), ".", below(256)),
+        "request.language": text("en-US,en;q=0.", below(10)),
+        "request.secure": below(10) > 0,
+        "geo.lat": random.uniform(-90, 90, count).round(5),
+        "geo.lon": random.uniform(-180, 180, count).round(5),
+        "geo.region": text("region-", values["city"] // 10),
+        "screen.width": 320 + 40 * below(40),
+        "screen.height": 480 + 40 * below(40),
+        "auction.floor": random.lognormal(0, 1, count).round(3),
+        "auction.score": random.random(count),
+        "auction.currency": pa.repeat("USD", count),
+        "auction.bidders": below(30),
+        "creative.title": text("Save on product ", values["ad"], " – free delivery, this week only"),
+        "creative.landing": text(
+            "https://shop.example/p/", values["ad"], "?utm_campaign=", values["campaign"]
+        ),
+        "consent": text("CP", below(2**62), "AAAAAAAAAAAAAAAAAAAA.YAAAAAAAAAAA"),
+        "segments": pa.array(segments.tolist()),
+    }
 
 
 def _ids(numbers: I64) -> pa.Array:
