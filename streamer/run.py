@@ -130,10 +130,12 @@ class Service:
 
     def _run_join(self, cluster: Cluster) -> None:
         with closing(self._retried(lambda: KafkaJoinTopics(self.config, cluster))) as topics:
-            first_ends = self._retried(topics.end_offsets)
+            # A drain must see the topics still for a while, and the warm-up counts towards that.
+            first_ends = self._retried(topics.end_offsets) if self._drain else None
             warm_up_join(self.config)
             self.join = JoinLoop(self.config, topics, now_ms, self._drain)
-            self.join.check_ends(first_ends)
+            if first_ends:
+                self.join.check_ends(first_ends)
             self._drive("join", self.join)
             if self.join.finished:
                 self._joined.set()

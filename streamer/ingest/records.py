@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from streamer.events.batch import Batch
+from streamer.events.keys import Items
 from streamer.kernels import I64
 
 
@@ -14,3 +15,5 @@ class Records:
     offsets: I64
     #: When each reached the broker, by its record timestamp.
     arrival_ms: I64
+    #: What the source's `KeyReader` makes of the events, if a feed has had time to ask it.
+    items: Items | None = None

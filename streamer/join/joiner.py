@@ -92,7 +92,7 @@ class Joiner:
 
     def add_impressions(self, partition: int, records: Records) -> U8:
         """Returns each event's `Problem`, as `add_clicks` does."""
-        items = self._impression_keys.items(records.events)
+        items = records.items or self._impression_keys.items(records.events)
         self.waiting[partition].add(records, items)
         return items.keys.problems
 

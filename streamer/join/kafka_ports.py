@@ -10,12 +10,14 @@ from confluent_kafka import KafkaException
 
 from streamer.clock import now_ms
 from streamer.config import Config, Source
+from streamer.events.keys import KeyReader
 from streamer.formats.control import Live
 from streamer.formats.topic_ids import same_topic
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.source import EventSource
 from streamer.join.joiner import EndOffsets
 from streamer.join.ports import Fetched, TopicReplaced
+from streamer.join.read_ahead import ReadAhead
 from streamer.join.start import Extent
 from streamer.kafka.cluster import Cluster, Topic
 from streamer.kafka.column_reader import ColumnReader
@@ -69,7 +71,10 @@ class KafkaFeed:
         columns, ends = self._reader.read_columns(count, timeout_s)
         fetched_ms = now_ms()
         records = [(partition, self._source.records(each, fetched_ms)) for partition, each in columns.items()]
-        self._next_offsets |= {partition: int(batch.offsets[-1]) + 1 for partition, batch in records}
+        # It is replaced and not changed, since `end_offsets` may be using it in another thread.
+        self._next_offsets = self._next_offsets | {
+            partition: int(batch.offsets[-1]) + 1 for partition, batch in records
+        }
         if self._reader.is_silent:
             self._reader.reconnect(self._next_offsets)
         return Fetched(records, ends)
@@ -127,7 +132,9 @@ class KafkaJoinTopics:
         self._writer: KafkaWriter | None = None
         self._control: Control | None = None
         with ExitStack() as clients:
-            self.impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
+            self._impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
+            self.impressions = ReadAhead(self._impressions, KeyReader(config.impressions))
+            clients.callback(self.impressions.settle)
             self.clicks = clients.enter_context(closing(KafkaFeed(config, config.clicks, cluster)))
             membership = Membership(cluster.properties, config.join_group, config.impressions.topic)
             self._membership = clients.enter_context(closing(membership))
@@ -160,7 +167,7 @@ class KafkaJoinTopics:
 
     def end_offsets(self) -> EndOffsets:
         self._counter.note_growth()
-        return EndOffsets(now_ms(), self.impressions.end_offsets(), self.clicks.end_offsets())
+        return EndOffsets(now_ms(), self._impressions.end_offsets(), self.clicks.end_offsets())
 
     def count_impressions(self, start_ms: int, end_ms: int) -> int:
         return self._counter.count(start_ms, end_ms)

@@ -224,13 +224,17 @@ class JoinLoop:
                 self._commit(lease, assignment)
         self._notices.alarms.update(joiner.alarms(), self._clock())
         is_drained = joiner.is_drained
-        if is_drained or self._clock() - self._committed_ms >= (
-            _COMMIT_MS if joiner.has_output else _IDLE_COMMIT_MS
-        ):
+        if is_drained or self._commit_is_due(joiner):
             self._commit(lease, assignment)
         if is_drained:
             self._confirm(assignment)
             self.finished = self._group_is_drained()
+
+    def _commit_is_due(self, joiner: Joiner) -> bool:
+        if self._drain and not self._drain.has_seen_them_still and joiner.relies_on_the_end:
+            return False  # The commit would wait for that, and meanwhile there is work to do.
+        interval_ms = _COMMIT_MS if joiner.has_output else _IDLE_COMMIT_MS
+        return self._clock() - self._committed_ms >= interval_ms
 
     def _checked_step(self, assignment: _Assignment) -> bool:
         if self._drain:

@@ -1,4 +1,8 @@
-"""The clicks that may still label an impression, in a hash table by id."""
+"""The clicks that may still label an impression, in a hash table by id.
+
+Questions about time come several times a second, and the table may hold millions of clicks. Rows that were
+read together have similar times, so each block of rows has a summary, which mostly answers for all of them.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -14,6 +18,10 @@ from streamer.kernels import I32, I64, U64, Mask, inline, kernel
 _ID, _TIME, _TRUSTED, _ARRIVAL, _PARTITION, _OFFSET = range(6)
 _NO_ROW = -1
 _SMALLEST = 1024
+#: The columns of a block's summary: the range of its trusted times, and its latest arrival.
+_OLDEST, _NEWEST, _LAST_ARRIVAL = range(3)
+#: A question reads every summary and the rows of a few blocks. This balances the two in a full table.
+_BLOCK_ROWS = 512
 
 
 class Matches(NamedTuple):
@@ -63,6 +71,7 @@ class ClickTable:
         self._rows[start:stop] = rows
         self._count = stop
         _link(self._rows, start, stop, self._latest, self._earlier)
+        _summarise(self._rows[:stop], start, self._summaries)
         self.first_offsets.setdefault(partition, int(clicks.offsets[0]))
 
     def retime(self, stopped_ms: Collection[int]) -> None:
@@ -70,13 +79,14 @@ class ClickTable:
         rows = self._rows[: self._count]
         stopped = np.isin(rows[:, _TIME], list(stopped_ms))
         rows[stopped, _TRUSTED] = rows[stopped, _ARRIVAL]
+        _summarise(rows, 0, self._summaries)
 
     def is_worth_evicting(self, before_ms: int) -> bool:
         """Rebuilding takes a pass over the table, so it waits until an eighth can go."""
         return 8 * self.count_before(before_ms) > self._count
 
     def count_before(self, before_ms: int) -> int:
-        return _count_before(self._rows[: self._count], before_ms)
+        return _count_before(self._rows[: self._count], self._summaries, before_ms)
 
     def evict(self, before_ms: int) -> None:
         self._rebuild(self._rows[: self._count][self.trusted_ms >= before_ms])
@@ -95,7 +105,8 @@ class ClickTable:
 
         A click that is over a grace late may itself be a grace ahead of its neighbours, which is allowed for.
         """
-        return _oldest_arriving_ms(self._rows[: self._count], after_arrival_ms, floor_ms, grace_ms)
+        rows = self._rows[: self._count]
+        return _oldest_arriving_ms(rows, self._summaries, after_arrival_ms, floor_ms, grace_ms)
 
     def first_arrival_ms(self, from_ms: int) -> int:
         """When the first click with a time from `from_ms` on arrived, or NEVER."""
@@ -110,6 +121,8 @@ class ClickTable:
         self._latest = np.full(2 << capacity.bit_length(), _NO_ROW, np.int32)
         self._earlier = np.empty(capacity, np.int32)
         _link(self._rows, 0, len(rows), self._latest, self._earlier)
+        self._summaries = np.empty((capacity // _BLOCK_ROWS + 1, 3), np.int64)
+        _summarise(self._rows[: len(rows)], 0, self._summaries)
         partitions, first_rows = np.unique(rows[:, _PARTITION], return_index=True)
         self.first_offsets = dict(zip(partitions.tolist(), rows[first_rows, _OFFSET].tolist(), strict=True))
 
@@ -168,19 +181,45 @@ def _match(
 
 
 @kernel
-def _count_before(rows: I64, before_ms: int) -> int:
+def _summarise(rows: I64, start: int, summaries: I64) -> None:
+    """Take in the rows from `start` on."""
+    for row in range(start, len(rows)):
+        summary = summaries[row // _BLOCK_ROWS]
+        if row % _BLOCK_ROWS == 0:
+            summary[_OLDEST] = rows[row, _TRUSTED]
+            summary[_NEWEST] = rows[row, _TRUSTED]
+            summary[_LAST_ARRIVAL] = rows[row, _ARRIVAL]
+        summary[_OLDEST] = min(summary[_OLDEST], rows[row, _TRUSTED])
+        summary[_NEWEST] = max(summary[_NEWEST], rows[row, _TRUSTED])
+        summary[_LAST_ARRIVAL] = max(summary[_LAST_ARRIVAL], rows[row, _ARRIVAL])
+
+
+@kernel
+def _count_before(rows: I64, summaries: I64, before_ms: int) -> int:
     count = 0
-    for row in range(len(rows)):
-        count += rows[row, _TRUSTED] < before_ms
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        stop = min(start + _BLOCK_ROWS, len(rows))
+        summary = summaries[start // _BLOCK_ROWS]
+        if summary[_NEWEST] < before_ms:
+            count += stop - start
+        elif summary[_OLDEST] < before_ms:
+            for row in range(start, stop):
+                count += rows[row, _TRUSTED] < before_ms
     return count
 
 
 @kernel
-def _oldest_arriving_ms(rows: I64, after_arrival_ms: int, floor_ms: int, grace_ms: int) -> int:
+def _oldest_arriving_ms(
+    rows: I64, summaries: I64, after_arrival_ms: int, floor_ms: int, grace_ms: int
+) -> int:
     oldest_ms = NEVER
-    for row in range(len(rows)):
-        trusted_ms = rows[row, _TRUSTED]
-        if rows[row, _ARRIVAL] > after_arrival_ms and trusted_ms >= floor_ms:
-            lags = rows[row, _ARRIVAL] - trusted_ms > grace_ms
-            oldest_ms = min(oldest_ms, trusted_ms - grace_ms * lags)
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        summary = summaries[start // _BLOCK_ROWS]
+        if summary[_LAST_ARRIVAL] <= after_arrival_ms or summary[_OLDEST] - grace_ms >= oldest_ms:
+            continue
+        for row in range(start, min(start + _BLOCK_ROWS, len(rows))):
+            trusted_ms = rows[row, _TRUSTED]
+            if rows[row, _ARRIVAL] > after_arrival_ms and trusted_ms >= floor_ms:
+                lags = rows[row, _ARRIVAL] - trusted_ms > grace_ms
+                oldest_ms = min(oldest_ms, trusted_ms - grace_ms * lags)
     return oldest_ms

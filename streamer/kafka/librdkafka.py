@@ -64,7 +64,7 @@ class Handle:
         self._address = _handle_address(consumer)
         self._errors: list[KafkaError] = []
         _HANDLES[id(consumer)] = self
-        library.rd_kafka_conf_set_error_cb(library.rd_kafka_conf(self._address), _on_error)
+        library.rd_kafka_conf_set_error_cb(library.rd_kafka_conf(self._address), _ON_ERROR)
 
     @classmethod
     def of(cls, consumer: Consumer) -> Self | None:
@@ -107,14 +107,14 @@ class Handle:
 _HANDLES = weakref.WeakValueDictionary[int, Handle]()
 
 
-@_ErrorCallback
-def _on_error(_: int, code: int, reason: bytes | None, consumer_address: int) -> None:
+def _note_error(_: int, code: int, reason: bytes | None, consumer_address: int) -> None:
     if handle := _HANDLES.get(consumer_address):
         handle._errors.append(KafkaError(code, (reason or b"").decode(errors="replace")))
 
 
+_ON_ERROR = _ErrorCallback(_note_error)
 # A client may still be closing while the interpreter ends, so its callback must never be freed.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_on_error))
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_ON_ERROR))
 
 
 @functools.cache
