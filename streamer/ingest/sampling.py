@@ -42,6 +42,7 @@ _LAST_BISECTION_RECORDS = 400
 #: Events per record are measured at so many places of a range, over so many records of each partition.
 _DENSITY_PROBES = 4
 _DENSITY_RECORDS = 100
+_READ_RECORDS = 2000
 #: Small fetches that return at once, since most reads are short and what is prefetched is thrown away.
 _TUNING = {
     "max.partition.fetch.bytes": 256 << 10,
@@ -79,6 +80,18 @@ def shares(ranges: Ranges, count: int) -> dict[int, int]:
     """`count` divided in proportion, so that each partition's part covers about the same stretch of time."""
     total = max(size(ranges), 1)
     return {partition: -(-len(offsets) * count // total) for partition, offsets in ranges.items()}
+
+
+def _round_middle(offsets: range) -> int:
+    """The offset in the middle third that has the most trailing zeros in binary.
+
+    Unlike the exact middle, it seldom moves while a partition grows. So later bisections ask for the same
+    records, whose times are remembered.
+    """
+    first = offsets[len(offsets) // 3]
+    last = offsets[2 * len(offsets) // 3]
+    zeros = ((first - 1) ^ last).bit_length() - 1
+    return last >> zeros << zeros
 
 
 class Sampler:
@@ -124,7 +137,8 @@ class Sampler:
         while unread:
             if time.monotonic() > deadline_s:
                 raise no_answer(f"timed out reading {self.source.topic}")
-            messages, ends = self._reader.read(2000, 0.1)
+            # A probe wants a few records of the thousands that a fetch brings. A pause drops the rest unseen.
+            messages, ends = self._reader.read(min(_READ_RECORDS, max(map(len, unread.values()))), 0.1)
             for message in messages:
                 partition = partition_of(message)
                 if offsets := unread.get(partition):
@@ -217,7 +231,7 @@ class Sampler:
         # In each partition, the first such event lies in its bracket.
         brackets = dict(self.extent)
         while upper_halves := {
-            partition: offsets[len(offsets) // 2 :]
+            partition: range(_round_middle(offsets), offsets.stop)
             for partition, offsets in brackets.items()
             if len(offsets) > _LAST_BISECTION_RECORDS
         }:

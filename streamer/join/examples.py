@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.config import Config
-from streamer.events.examples import NO_DELAY, Examples
+from streamer.events.examples import NO_DELAY
+from streamer.events.interleave import interleave
 from streamer.events.keys import LEFT_OUT, OTHER_KIND, is_refused
 from streamer.events.labels import keeps_negative
 from streamer.events.limits import Problem
@@ -88,13 +89,14 @@ class ExampleMaker:
     def _write(self, leaving: dict[int, Leaving], entries: Entries, delay_ms: I64, rows: I64) -> None:
         """`rows` are the examples among all that leave, in order."""
         is_wrong = has_wrong_clock(entries.time_ms, entries.trusted_ms)
+        delay_ms = delay_ms[rows]
         examples = replace(
-            Examples.concatenate([batch for part in leaving.values() for batch in part.events]),
-            time_ms=np.where(is_wrong, entries.trusted_ms, entries.time_ms),
+            interleave([batch for part in leaving.values() for batch in part.events], rows),
+            time_ms=np.where(is_wrong, entries.trusted_ms, entries.time_ms)[rows],
             labels=(delay_ms != NO_DELAY).view(np.uint8),
             delay_ms=delay_ms,
             negatives=self._config.examples.negatives,
-        ).take(rows)
+        )
         contexts = None if examples.contexts is None else self._redactor.redact(examples.contexts)
         examples = replace(examples, events=self._redactor.redact(examples.events), contexts=contexts)
         sizes = [part.entries.size for part in leaving.values()]

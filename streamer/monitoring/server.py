@@ -9,6 +9,7 @@ import socketserver
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
@@ -79,6 +80,9 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         if self._server:
+            # On Linux this wakes the server's thread, which would otherwise first sit out its poll.
+            with suppress(OSError):
+                self._server.socket.shutdown(socket.SHUT_RDWR)
             self._server.shutdown()
             self._server.server_close()
 
