@@ -10,7 +10,6 @@ from confluent_kafka import KafkaException
 
 from streamer.clock import now_ms
 from streamer.config import Config, Source
-from streamer.events.keys import KeyReader
 from streamer.formats.control import Live
 from streamer.formats.topic_ids import same_topic
 from streamer.ingest.sampling import Sampler
@@ -137,8 +136,9 @@ class KafkaJoinTopics:
         self._control: Control | None = None
         with ExitStack() as clients:
             self._impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
-            self.impressions = ReadAhead(self._impressions, KeyReader(config.impressions))
-            clients.callback(self.impressions.settle)
+            self.impressions = clients.enter_context(
+                closing(ReadAhead(self._impressions, config.impressions))
+            )
             self.clicks = clients.enter_context(closing(KafkaFeed(config, config.clicks, cluster)))
             membership = Membership(cluster.properties, config.join_group, config.impressions.topic)
             self._membership = clients.enter_context(closing(membership))

@@ -1,4 +1,5 @@
 import random
+import time
 
 import numpy as np
 import pytest
@@ -7,7 +8,6 @@ from confluent_kafka import KafkaException
 from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
-from streamer.events.keys import KeyReader
 from streamer.ingest.records import Records
 from streamer.join.ports import Fetched
 from streamer.join.read_ahead import ReadAhead
@@ -49,7 +49,7 @@ class Partitions:
 
 def reading_ahead(offsets):
     partitions = Partitions()
-    feed = ReadAhead(partitions, KeyReader(Impressions()))
+    feed = ReadAhead(partitions, Impressions())
     feed.read_from(offsets)
     return partitions, feed
 
@@ -67,6 +67,8 @@ def test_records_come_once_and_in_order_through_pauses_and_rereads(seed):
             ended = set()
             feed.read_from(expected)
         paused = {number for number in expected if rng.random() < 0.2}
+        if rng.random() < 0.7:
+            time.sleep(0.001)  # Lets the thread get ahead.
         feed.pause_only(paused)
         fetched = feed.fetch(3, 0)
         for number, records in fetched.records:
@@ -84,7 +86,7 @@ def test_records_come_once_and_in_order_through_pauses_and_rereads(seed):
 def test_nothing_is_read_ahead_without_a_backlog():
     partitions, feed = reading_ahead({0: END_OFFSET - 2})
     feed.fetch(3, 0)
-    feed.settle()
+    feed.close()
     assert partitions.fetches == 1
 
 
@@ -92,7 +94,6 @@ def test_a_failure_ahead_is_raised_by_the_next_fetch():
     partitions, feed = reading_ahead({0: 0, 1: 0})
     partitions.failing_fetch = 2
     feed.fetch(3, 0)
-    feed.pause_only({1})
     with pytest.raises(KafkaException):
         feed.fetch(3, 0)
     feed.read_from({0: 7})
