@@ -64,6 +64,17 @@ def items_of(world):
     ]
 
 
+def test_only_the_kept_fields_of_items_and_contexts_reach_the_examples():
+    world = World(**PAGES | {"examples": {"keep": ["ads.ad", "user"]}})
+    labels, _ = send_pages(world, 60, YEAR_2015, random.Random(0))
+    world.settle()
+    items = items_of(world)
+    assert {(item["page"], item["ads"]["slot"]): label for item, label in items} == labels
+    assert {(*sorted(item), *sorted(item["ads"])) for item, _ in items} == {
+        ("ads", "page", "time", "user", "ad", "slot")
+    }
+
+
 @pytest.mark.parametrize("start_ms", [NOW, YEAR_2015])
 def test_each_item_is_labelled_once_through_crashes_that_cut_pages(start_ms):
     rng = random.Random(0)
