@@ -68,7 +68,8 @@ class Evaluation(dict[str, Any]):
         page = escape(render_report(self._result))
         style = f"width: 100%; height: {_REPORT_HEIGHT}px; border: 0"
         first = _as_html(tables.leading(self._result)[0])
-        return f'{first}<iframe title="Streamer evaluation" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        attributes = f'title="Streamer evaluation" sandbox="allow-scripts" style="{style}"'
+        return f'{first}<iframe {attributes} srcdoc="{page}"></iframe>'
 
 
 def train(
@@ -94,7 +95,7 @@ def evaluate(
     predictions: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Backtest a configuration. `options` are the command's, such as `label`, `time`, `given` and `ablate`."""
+    """Backtest a configuration. `options` are the command's, such as `label`, `time` and `ablate`."""
     planned = {key: options.pop(key) for key in options.keys() & Plan.__dataclass_fields__.keys()}
     plan = Plan(
         compare={name: _config_of(other) for name, other in (compare or {}).items()},
@@ -122,9 +123,8 @@ def _as_files(data: Any, reading: dict[str, Any]) -> Iterator[tuple[Path, Source
     known = TableOptions.__dataclass_fields__.keys()
     if unknown := sorted(reading.keys() - known):
         raise TypeError(f"there is no option {unknown[0]!r}. A table's are clicks, {', '.join(known)}.")
-    table = TableOptions(
-        **reading | {key: _names(reading[key]) for key in reading.keys() & {"id", "columns"}}
-    )
+    reading |= {key: _names(reading[key]) for key in reading.keys() & {"id", "columns"}}
+    table = TableOptions(**reading)
     with tempfile.TemporaryDirectory(prefix="streamer-") as folder:
         path = _as_file(data, Path(folder, _FRAME))
         clicks_path = None if clicks is None else _as_file(clicks, Path(folder, f"clicks {_FRAME}"))
@@ -152,4 +152,5 @@ def _as_html(table: tables.Table) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     body = "".join(row("td", cells) for cells in table.rows)
-    return f"<h4>{escape(table.title)}</h4><table>{row('th', table.header)}{body}</table><p>{escape(table.note)}</p>"
+    head = row("th", table.header)
+    return f"<h4>{escape(table.title)}</h4><table>{head}{body}</table><p>{escape(table.note)}</p>"

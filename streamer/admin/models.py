@@ -1,34 +1,33 @@
 """What an operator can do to a pipeline's models. None of it needs a running learner.
 
-Each change is written through the `SnapshotWriter`, which fences out the live model's learner. So no
-snapshot can follow a change from a learner that has not heard of it.
+Each change is written through a `SnapshotWriter`, which fences out the learner that publishes to its topic.
+So no snapshot can follow a change from a learner that has not heard of it.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypedDict
 
-import numpy as np
 from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
+from streamer.admin.versions import find_model, logs_of
 from streamer.clock import now_ms
 from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
-from streamer.formats.control import Live, Points, Resume, Span, Status, Struck, fits
+from streamer.formats.control import Live, Pin, Points, Resume, Span, Status, Struck, fits
 from streamer.formats.model_files import write_model_file
 from streamer.kafka.cluster import Cluster
-from streamer.kafka.control import Control, control_message
+from streamer.kafka.control import Control, control_message, tombstone
 from streamer.kafka.errors import raise_if_lasting
 from streamer.kafka.pipeline import KafkaPipeline
 from streamer.kafka.ports import Extent, Outgoing, Pipeline
 from streamer.kafka.restore_points import struck_spans, usable_points
-from streamer.kafka.snapshots import SnapshotWriter, find_chain, last_published, whole_snapshots
+from streamer.kafka.snapshots import SnapshotWriter, newest_in, whole_snapshots
 from streamer.kafka.transactions import in_transactions
-from streamer.serving.model import ServedModel
 
 #: The learner may take the writer back in the middle of a change, and a broker may be failing over.
 _ATTEMPTS = 8
@@ -59,6 +58,11 @@ class ModelList(TypedDict):
     #: Those that can be rolled back to, oldest first.
     versions: list[Version]
     restore_points: list[RestorePoint]
+    #: The shares of the traffic that other models get.
+    split: dict[str, float]
+    #: What models have published while they were not live, and the versions that they are rolled back to.
+    challenger_versions: list[Version]
+    challengers_pinned: dict[str, int]
 
 
 class Restored(TypedDict):
@@ -90,9 +94,12 @@ class Models:
     def listing(self) -> ModelList:
         with self._pipeline.open("examples") as examples:
             topic_id = examples.extent().topic_id
-        with self._pipeline.open("snapshots") as log:
-            found = whole_snapshots(log, log.extent().first_offset, log.committed_end_offset())
-            versions = list(map(_version_of, found))
+        versions, *of_challengers = (
+            list(
+                map(_version_of, whole_snapshots(log, log.extent().first_offset, log.committed_end_offset()))
+            )
+            for log in logs_of(self._pipeline, list(self._control.of_each_model(Status)))
+        )
         points = [
             RestorePoint(
                 point=point.next_offset, model=model, created_ms=point.created_ms, examples=point.examples
@@ -107,23 +114,39 @@ class Models:
             pinned=live.pinned if live else None,
             versions=versions,
             restore_points=points,
+            split=live.split if live else {},
+            challenger_versions=[version for each in of_challengers for version in each],
+            challengers_pinned={
+                model: pin.version for model, pin in self._control.of_each_model(Pin).items()
+            },
         )
 
-    def roll_back(self, version: int) -> None:
-        """Publish an earlier version again, and keep scorers on it until `resume`."""
-        metadata, data = self._merged(version)
+    @property
+    def live_model(self) -> str | None:
+        live = self._control.get(Live)
+        return live.model if live else None
+
+    def roll_back(self, version: int, name: str | None = None) -> None:
+        """Publish an earlier version again, and keep scorers on it until `resume`.
+
+        With the name of a model that is not live, only that model's scorers and its share go back.
+        """
+        challenger = None if name == self.live_model else name
+        model = find_model(self._pipeline, challenger, version)
+        metadata, data = model.as_full_model()
 
         def messages(writer: SnapshotWriter, live: Live) -> list[Outgoing]:
-            newest = writer.last.metadata.newest_version if writer.last else version
-            again = replace(metadata, newest_version=newest, full_offset=writer.end_offset)
+            if challenger:
+                pin = control_message(self._config, Pin(version=version), challenger)
+            else:
+                pin = self._live_message(replace(live, pinned=version))
             # A large model takes several transactions. The pin goes first, and keeps the learner out of them.
-            pin = self._live_message(replace(live, pinned=version))
-            return [pin, *writer.messages(EncodedSnapshot.wrap(again, data))]
+            return [pin, *_published_again(writer, metadata, data, {} if challenger else live.split)]
 
-        self._change(messages)
+        self._change(messages, challenger)
 
     def resume(self) -> None:
-        """End a rollback, and have every model's guard accept what it holds at the end of the examples."""
+        """End all rollbacks, and have every model's guard accept what it holds at the end of the examples."""
         with self._pipeline.open("examples") as examples:
             topic_id = examples.extent().topic_id
             end_offset = examples.committed_end_offset()
@@ -131,23 +154,101 @@ class Models:
         def messages(_: SnapshotWriter, live: Live) -> list[Outgoing]:
             resume = Resume(live.resumes + 1, topic_id, end_offset)
             resumed = [*live.resumed, resume][-_KEPT_RESUMES:]
-            return [self._live_message(replace(live, pinned=None, resumes=resume.number, resumed=resumed))]
+            unpinned = replace(live, pinned=None, resumes=resume.number, resumed=resumed)
+            pins = self._control.of_each_model(Pin)
+            return [self._live_message(unpinned), *(tombstone(self._config, Pin, model) for model in pins)]
 
         self._change(messages)
 
     def promote(self, model: str, wait_s: float = 15) -> int | None:
         """Make a model the live one. Returns its first version, or None if its learner has yet to publish."""
+        status = self._status_of(model)
+
+        def messages(_: SnapshotWriter, live: Live) -> list[Outgoing]:
+            split = {name: share for name, share in live.split.items() if name != model}
+            promoted = replace(live, model=model, pinned=None, split=split)
+            return [self._live_message(promoted), tombstone(self._config, Pin, model)]
+
+        self._change(messages)
+        published = self._await_snapshot(
+            lambda last: last.model == model and _kind_of(last) != "rollback", wait_s if status.running else 0
+        )
+        return published.version if published else None
+
+    def split(self, shares: Mapping[str, float], wait_s: float = 15) -> None:
+        """Give models these shares of the traffic, in place of earlier ones. The live one has the rest."""
+        split = {name: share for name, share in sorted(shares.items()) if share}
+        if not all(0 < share <= 1 for share in split.values()) or round(sum(split.values()), 9) > 1:
+            raise StreamerError("each share must be from 0% to 100%, and so must their sum")
+        if self.live_model in split:
+            raise StreamerError(f"{self.live_model!r} is the live model, which gets what the others do not")
+        for name in split:
+            self._status_of(name)
+            find_model(self._pipeline, name)
+        self._change(lambda _, live: [self._live_message(replace(live, split=split))])
+        # Scorers hear of it from the next snapshot. If no learner sends one, the last is sent again.
+        live = self._control.get(Live)
+        status = self._control.get(Status, live.model) if live and live.pinned is None else None
+        patience_s = wait_s if status and status.is_running(self._clock()) and not status.gate else 0
+        if not self._await_snapshot(lambda last: last.split == split, patience_s):
+            self._change(
+                lambda writer, live: _published_again(
+                    writer, *find_model(self._pipeline).as_full_model(), live.split
+                )
+            )
+
+    def remove(self, model: str) -> None:
+        """Free all that Kafka holds of a retired model."""
+        status = self._control.get(Status, model)
+        if status is None and self._control.get(Points, model) is None:
+            raise self._unknown(model)
+        if status and status.is_running(self._clock()):
+            raise StreamerError(f"a learner of model {model!r} is running. Stop it first.")
+
+        def messages(_: SnapshotWriter, live: Live) -> Iterator[Outgoing]:
+            if model == live.model:
+                raise StreamerError(f"{model!r} is the live model. Promote another first.")
+            if model in live.split:
+                raise StreamerError(
+                    f"{model!r} has a share of the traffic. Run `streamer models split` first."
+                )
+            self._pipeline.delete_challenger(model)
+            # Its points go first, so that none is listed without its copy. Its status goes last, so that the
+            # command can be run again if it is cut short. What it struck out still binds the other models.
+            yield tombstone(self._config, Points, model)
+            yield from (
+                Outgoing(self._config.topic("checkpoints"), b"", key) for key in self._copy_keys(model)
+            )
+            yield tombstone(self._config, Pin, model)
+            yield tombstone(self._config, Status, model)
+
+        self._change(messages)
+
+    def _copy_keys(self, model: str) -> list[str]:
+        """The keys of a model's messages in the checkpoints topic, those of half-written copies too."""
+        with self._pipeline.open("checkpoints") as log:
+            records = log.scan(log.extent().first_offset, log.committed_end_offset())
+            has_value = {record.key.decode(errors="replace"): bool(record.value) for record in records}
+        return [key for key, is_held in has_value.items() if is_held and key.startswith(f"{model}/")]
+
+    def _status_of(self, model: str) -> Status:
         status = self._control.get(Status, model)
         if status is None or not status.overall["examples"]:
-            known = ", ".join(self._control.of_each_model(Status)) or "none"
-            raise StreamerError(f"no model {model!r} has learned anything yet. The models are: {known}.")
-        self._change(lambda _, live: [self._live_message(replace(live, model=model, pinned=None))])
-        deadline_s = time.monotonic() + (wait_s if status.running else 0)
+            raise self._unknown(model)
+        return status
+
+    def _unknown(self, model: str) -> StreamerError:
+        known = ", ".join(self._control.of_each_model(Status)) or "none"
+        return StreamerError(f"no model {model!r} has learned anything yet. The models are: {known}.")
+
+    def _await_snapshot(
+        self, is_wanted: Callable[[SnapshotMetadata], bool], wait_s: float
+    ) -> SnapshotMetadata | None:
+        deadline_s = time.monotonic() + wait_s
         with self._pipeline.open("snapshots") as log:
             while True:
-                last = last_published(log.scan, log.extent().first_offset, log.committed_end_offset())
-                if last and last.metadata.model == model and _kind_of(last.metadata) != "rollback":
-                    return last.metadata.version
+                if (last := newest_in(log)) and is_wanted(last.metadata):
+                    return last.metadata
                 if time.monotonic() >= deadline_s:
                     return None
                 time.sleep(_POLL_S)
@@ -196,16 +297,20 @@ class Models:
         is_warm_start = usable is not None and bool(usable.origin)
         return extent.first_offset == 0 and not is_warm_start
 
-    def export(self, path: Path, version: int | None = None) -> int:
+    def export(
+        self, path: Path, version: int | None = None, name: str | None = None, at_ms: int | None = None
+    ) -> SnapshotMetadata:
         """Write a version, by default the one that scorers hold, as a file for `Scorer.load`."""
-        metadata, data = self._merged(version)
+        metadata, data = find_model(self._pipeline, name, version, at_ms).as_full_model()
         write_model_file(path, self._config.topic("snapshots"), [EncodedSnapshot.wrap(metadata, data)])
-        return metadata.version
+        return metadata
 
-    def _change(self, messages: Callable[[SnapshotWriter, Live], Iterable[Outgoing]]) -> None:
+    def _change(
+        self, messages: Callable[[SnapshotWriter, Live], Iterable[Outgoing]], challenger: str | None = None
+    ) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                writer = SnapshotWriter(self._config, self._pipeline, self._control)
+                writer = SnapshotWriter(self._pipeline, self._control, challenger)
                 live = writer.live or Live(model=self._config.model, changed_ms=0)
                 for transaction in in_transactions(messages(writer, live)):
                     writer.commit(transaction)
@@ -218,18 +323,13 @@ class Models:
     def _live_message(self, live: Live) -> Outgoing:
         return control_message(self._config, replace(live, changed_ms=self._clock()))
 
-    def _merged(self, version: int | None) -> tuple[SnapshotMetadata, bytes]:
-        """A version as one full model."""
-        with self._pipeline.open("snapshots") as log:
-            chain = find_chain(log, version)
-        if not chain:
-            what = "model" if version is None else f"version {version}"
-            raise StreamerError(f"the topic {log.name!r} holds no whole {what}. See `streamer models list`.")
-        snapshot = ServedModel.of_chain(chain).snapshot()
-        # Rows that were published exactly would change if they were rounded now.
-        with np.errstate(over="ignore"):
-            exact = not np.array_equal(snapshot.rows, snapshot.rows.astype(np.float16))
-        return replace(chain[-1].metadata, parent=None), snapshot.encode(exact)
+
+def _published_again(
+    writer: SnapshotWriter, metadata: SnapshotMetadata, data: bytes, split: dict[str, float]
+) -> Iterator[Outgoing]:
+    newest = max(writer.last.metadata.newest_version if writer.last else 0, metadata.newest_version)
+    again = replace(metadata, newest_version=newest, full_offset=writer.end_offset, split=split)
+    return writer.messages(EncodedSnapshot.wrap(again, data))
 
 
 def _kind_of(metadata: SnapshotMetadata) -> Literal["full", "delta", "rollback"]:

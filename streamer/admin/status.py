@@ -12,13 +12,11 @@ from streamer.formats.control import Live, Status
 from streamer.formats.delays import Lateness
 from streamer.formats.ledger import Ledger, ledger, total_counts
 from streamer.formats.positions import NEVER, Position, Wait
-from streamer.formats.quality import Measures, Quality, SliceQuality, TableFill
+from streamer.formats.quality import Arms, Measures, Quality, SliceQuality, TableFill
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.control import Control
 from streamer.kafka.pipeline import KafkaPipeline
 
-#: A leader reports at least every 10 s. After this long it is taken for dead.
-_SILENT_MS = 45_000
 _WAITS = {
     Wait.OUTAGE: "holding impressions until their clicks come",
     Wait.CLICKS: "reading clicks",
@@ -57,6 +55,8 @@ class LearnerStatus(Quality):
     newest_event_ms: int
     fill: TableFill
     found_crosses: list[str]
+    first_look: str
+    arms: Arms | None
     gate: str
     alarms: list[AlarmJson]
     version: int | None
@@ -76,6 +76,9 @@ class PipelineStatus(TypedDict):
     version: int | None
     live: str | None
     pinned: int | None
+    split: dict[str, float]
+    #: With `[served]` fields: how each model's answers have fared.
+    arms: Arms | None
     #: Those of the joiners and of the configured model. The ones that last come first.
     alarms: list[AlarmJson]
     ledger: Ledger
@@ -129,6 +132,8 @@ def read_status(config: Config) -> PipelineStatus:
         version=own["version"] if own else None,
         live=committed.live.model if committed.live else None,
         pinned=committed.live.pinned if committed.live else None,
+        split=committed.live.split if committed.live else {},
+        arms=own["arms"] if own else None,
         alarms=list(map(as_json, committed.alarms(config.model))),
         ledger=ledger(total_counts(positions), sum(position.waiting_clicks for position in positions)),
         join=_join_status(config, cluster, committed.positions),
@@ -166,7 +171,7 @@ def _join_status(config: Config, cluster: Cluster, positions: dict[int, Position
 def _learner_status(status: Status, end_offset: int) -> LearnerStatus:
     fields = msgspec.structs.asdict(status)
     derived = {
-        "running": status.running and now_ms() - status.reported_ms < _SILENT_MS,
+        "running": status.is_running(now_ms()),
         # The topic ends in a transaction marker, which is not a block to learn.
         "lag_offsets": max(end_offset - 1 - status.next_offset, 0),
         "alarms": list(map(as_json, status.alarms)),

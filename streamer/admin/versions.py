@@ -32,7 +32,7 @@ def find_model(
 
 
 def logs_of(pipeline: Pipeline, challengers: list[str]) -> Iterator[Log]:
-    """The live model's topic, and then those that these models have. Each is open until the next is asked for."""
+    """The live model's topic, and then these models' own. Each is open until the next is asked for."""
     with pipeline.open("snapshots") as log:
         yield log
     for name in challengers:

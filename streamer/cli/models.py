@@ -1,12 +1,16 @@
 import json
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, ModelName, chosen_model, time_ms
+from streamer.errors import StreamerError
 
-models = typer.Typer(help="List, roll back, promote, export and inspect models.", no_args_is_help=True)
+models = typer.Typer(
+    help="List, roll back, split, promote, export, inspect and remove models.", no_args_is_help=True
+)
 
 
 @models.command("list")
@@ -25,19 +29,22 @@ def list_(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> No
 
 
 @models.command()
-def rollback(version: int, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+def rollback(version: int, config_file: ConfigFile = DEFAULT_CONFIG, name: ModelName = None) -> None:
     """Put scorers back on an earlier version, and keep them there."""
     from streamer.admin.models import open_models
     from streamer.config import load_config
 
-    with open_models(load_config(config_file)) as known:
-        known.roll_back(version)
-    print(f"Scorers now get version {version}, until `streamer models resume`. Learning goes on.")
+    config = load_config(config_file)
+    name = chosen_model(name, config)
+    with open_models(config) as known:
+        known.roll_back(version, name)
+        whose = "" if name in (None, known.live_model) else f" of model {name}, which is not live,"
+    print(f"Scorers{whose} now get version {version}, until `streamer models resume`. Learning goes on.")
 
 
 @models.command()
 def resume(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """End a rollback, and accept as real what the guard holds."""
+    """End all rollbacks, and accept as real what the guard holds."""
     from streamer.admin.models import open_models
     from streamer.config import load_config
 
@@ -58,6 +65,46 @@ def promote(model: str, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
         print(f"Model {model} is live, from version {version}.")
     else:
         print(f"Model {model} is live. Scorers keep what they have until its learner runs and has caught up.")
+
+
+@models.command()
+def split(
+    shares: Annotated[
+        list[str] | None, typer.Argument(metavar="MODEL=SHARE", help="Such as next=5%. None ends the split.")
+    ] = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Give other models a share of the traffic, in place of any earlier split."""
+    from streamer.admin.models import open_models
+    from streamer.cli.status_view import percent
+    from streamer.config import load_config
+
+    wanted = dict(map(_share, shares or ()))
+    if len(wanted) < len(shares or ()):
+        raise typer.BadParameter("a model is named twice")
+    with open_models(load_config(config_file)) as known:
+        known.split(wanted)
+        wanted[known.live_model or ""] = round(1 - sum(wanted.values()), 9)
+    print(", ".join(f"{model} gets {percent(share)}" for model, share in wanted.items()), "of the traffic.")
+
+
+def _share(text: str) -> tuple[str, float]:
+    # A share without its sign could be 0.5% or a half.
+    if not (found := re.fullmatch(r"([^=]+)=(\d+\.?\d*%|\.\d+%|0)", text)):
+        raise typer.BadParameter(f"{text!r} is not a model and its share, such as next=5%")
+    return found[1], round(float(found[2].removesuffix("%")) / 100, 9)
+
+
+@models.command()
+def remove(model: str, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Free a retired model's restore points, status and snapshots in Kafka. This cannot be undone."""
+    from streamer.admin.models import open_models
+    from streamer.config import load_config
+
+    config = load_config(config_file)
+    with open_models(config) as known:
+        known.remove(model)
+    print(f"Model {model} is removed from Kafka. You can delete {config.state_dir / model} where it ran.")
 
 
 @models.command()
@@ -87,14 +134,27 @@ def export(
     file: Path,
     config_file: ConfigFile = DEFAULT_CONFIG,
     version: Annotated[int | None, typer.Option(help="Default: the one that scorers hold.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="The one that scorers held then.")] = None,
+    name: ModelName = None,
 ) -> None:
     """Write a model to a file, for `Scorer.load`."""
     from streamer.admin.models import open_models
+    from streamer.clock import now_ms
     from streamer.config import load_config
+    from streamer.formats.model_files import write_model_file
+    from streamer.learn import offline
 
-    with open_models(load_config(config_file)) as known:
-        written = known.export(file, version)
-    print(f"Wrote version {written} to {file}.")
+    if at and version is not None:
+        raise StreamerError("give --at or --version, and not both")
+    config = load_config(config_file)
+    wants_newest = at is None and version is None and name in (None, config.model)
+    if wants_newest and (trained := offline.load_warm_start(config)):
+        write_model_file(file, config.topic("snapshots"), [offline.snapshot_of(trained, now_ms())])
+        print(f"Wrote model {config.model}, as stored in {config.state_dir / config.model}, to {file}.")
+        return
+    with open_models(config) as known:
+        written = known.export(file, version, chosen_model(name, config), time_ms("--at", at))
+    print(f"Wrote version {written.version} of model {written.model} to {file}.")
 
 
 @models.command()

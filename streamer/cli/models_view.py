@@ -1,7 +1,7 @@
 """`streamer models list` and `inspect` for people."""
 
 from streamer.admin.models import ModelList
-from streamer.cli.status_view import figure, plain_console, plain_table
+from streamer.cli.status_view import figure, percent, plain_console, plain_table
 from streamer.events.times import to_iso
 from streamer.models.inspect import Inspection
 
@@ -9,7 +9,7 @@ from streamer.models.inspect import Inspection
 def show_list(found: ModelList) -> None:
     console = plain_console()
     versions = plain_table("version", "model", "kind", "made", "examples", "bytes")
-    for each in found["versions"]:
+    for each in [*found["versions"], *found["challenger_versions"]]:
         made = to_iso(each["created_ms"])
         versions.add_row(
             str(each["version"]),
@@ -26,6 +26,10 @@ def show_list(found: ModelList) -> None:
     console.print(versions, "", points, "", sep="\n")
     pin = "" if found["pinned"] is None else f", rolled back to version {found['pinned']}"
     console.print(f"Live: {found['live'] or 'none yet'}{pin}")
+    for model, share in found["split"].items():
+        console.print(f"Model {model} gets {percent(share)} of the traffic.")
+    for model, version in found["challengers_pinned"].items():
+        console.print(f"Model {model} is rolled back to version {version}.")
 
 
 def show_inspection(found: Inspection) -> None:

@@ -1,10 +1,41 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from streamer.config import Config
 
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration.")]
 DEFAULT_CONFIG = Path("streamer.toml")
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ModelName = Annotated[
+    str | None,
+    typer.Option(
+        "--name", metavar="MODEL", help="Default: the configuration's `model`, or else the live one."
+    ),
+]
+
+
+def chosen_model(name: str | None, config: "Config") -> str | None:
+    """The model that a command is about. None stands for whichever is live."""
+    from streamer.config.schema import DEFAULT_MODEL
+
+    return name or (None if config.model == DEFAULT_MODEL else config.model)
+
+
+def time_ms(option: str, text: str | None) -> int | None:
+    """A time as events spell it, in UTC unless it names a zone."""
+    from streamer.config.sources import Impressions
+    from streamer.events.batch import Batch
+    from streamer.events.encoding import from_python
+    from streamer.events.keys import KeyReader
+
+    if text is None:
+        return None
+    keys = KeyReader(Impressions()).read(Batch.of([from_python({"id": 0, "time": text})]))
+    if keys.problems[0]:
+        raise typer.BadParameter(f"{text!r} is not a time, such as 2027-01-31T14:30:00Z", param_hint=option)
+    return int(keys.time_ms[0])

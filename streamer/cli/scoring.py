@@ -1,11 +1,13 @@
 import os
 import sys
+from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, ModelName, chosen_model
 from streamer.errors import StreamerError
 
 ModelFile = Annotated[
@@ -20,6 +22,7 @@ def score(
     config_file: ConfigFile = DEFAULT_CONFIG,
     model_file: ModelFile = None,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for a first model.")] = 15,
+    name: ModelName = None,
 ) -> None:
     """Score events with the newest model. Each line in gives one line out."""
     from streamer.config import load_config
@@ -31,11 +34,13 @@ def score(
             scorer = Scorer.load(model_file)
         else:
             config = load_config(config_file)
-            scorer = Scorer.subscribe(config.topic("snapshots"), config.kafka, timeout)
+            scorer = Scorer.subscribe(
+                config.topic("snapshots"), config.kafka, timeout, name=chosen_model(name, config)
+            )
         with scorer:
-            failures = score_lines(scorer, lines, sys.stdout.buffer)
-    if failures:
-        raise StreamerError(f"{len(failures)} line(s) could not be scored. The first: {failures[0]}")
+            failures = score_lines(scorer, cast(BufferedIOBase, lines), sys.stdout.buffer)
+    if failures.count:
+        raise StreamerError(f"{failures.count:,} line(s) could not be scored. The first: {failures.first}")
 
 
 def serve(
@@ -47,6 +52,10 @@ def serve(
         Path | None,
         typer.Option(metavar="FILE", help="Keep the last model here, to start while Kafka is down."),
     ] = None,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes that share the port.")] = 1,
+    name: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Follow this model, and not the live one.")
+    ] = None,
 ) -> None:
     """Score and rank over HTTP. Set STREAMER_SERVE_TOKEN to require a bearer token."""
     from streamer.config import load_config
@@ -54,9 +63,9 @@ def serve(
     from streamer.serving.scorer import Scorer
 
     if model_file:
-        scorer = Scorer.load(model_file)
+        # Workers share the memory of a model that is loaded before they are forked.
+        open_scorer = partial(Scorer, Scorer.load(model_file).model)
     else:
         config = load_config(config_file)
-        scorer = Scorer.follow(config.topic("snapshots"), config.kafka, cache=cache)
-    with scorer:
-        serve_http(scorer, host, port, os.environ.get("STREAMER_SERVE_TOKEN"))
+        open_scorer = partial(Scorer.follow, config.topic("snapshots"), config.kafka, cache=cache, name=name)
+    serve_http(open_scorer, host, port, os.environ.get("STREAMER_SERVE_TOKEN"), workers)

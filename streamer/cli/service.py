@@ -1,10 +1,11 @@
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, time_ms
 
 
 def run(
@@ -29,16 +30,28 @@ def run(
     service.run()
 
 
-def examples(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+def examples(
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write this Parquet file instead.")
+    ] = None,
+    from_: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Only impressions from this time on.")
+    ] = None,
+    to: Annotated[str | None, typer.Option(metavar="TIME", help="Only those before this time.")] = None,
+) -> None:
     """Print the committed examples so far, as JSON Lines."""
-    from streamer.admin.examples import read_examples
+    from streamer.admin.examples import write_json_lines
     from streamer.config import load_config
-    from streamer.events.encoding import to_json
 
-    sys.stdout.buffer.writelines(
-        to_json(example) + b"\n" for example in read_examples(load_config(config_file))
-    )
-    sys.stdout.flush()
+    config = load_config(config_file)
+    between = time_ms("--from", from_), time_ms("--to", to)
+    if output is None:
+        write_json_lines(config, sys.stdout.buffer, *between)
+        return
+    from streamer_replay.parquet_export import write_parquet
+
+    print(f"Wrote {write_parquet(config, output, *between):,} examples to {output}.")
 
 
 def status(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:

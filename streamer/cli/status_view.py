@@ -12,8 +12,10 @@ from streamer.admin.status import JoinStatus, LearnerStatus, PipelineStatus
 from streamer.doctor.findings import inert
 from streamer.events.times import to_iso
 from streamer.formats.alarms import AlarmJson
+from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
+from streamer.formats.control import LOOKS_RUNNING
 from streamer.formats.ledger import Ledger
-from streamer.formats.quality import Measures
+from streamer.formats.quality import Arms, Measures
 from streamer.learn.offline import Training
 
 _MEASURES = "log loss", "NE", "AUC", "calibration"
@@ -56,10 +58,12 @@ def show_status(report: PipelineStatus) -> None:
     if not report["learners"]:
         console.print("No learner has reported yet.", style="bold")
         return
-    table = plain_table("model", "", *_MEASURES, "recent NE")
+    table = plain_table("model", "as served", *_MEASURES, "recent NE")
     for model, learner in report["learners"].items():
         live = model == report["live"]
-        state = f"{'live' if live else 'not live'}, {'running' if learner['running'] else 'stopped'}"
+        share = report["split"].get(model)
+        role = "live" if live else f"{percent(share)} of the traffic" if share else "not live"
+        state = f"{role}, {'running' if learner['running'] else 'stopped'}"
         console.print(f"Model {model}: {state}", style="bold")
         learned = f"{learner['examples']:,} examples, {learner['clicks']:,} clicks"
         console.print(f"  learned {learned}; {learner['lag_offsets']:,} offsets behind")
@@ -74,6 +78,19 @@ def show_status(report: PipelineStatus) -> None:
             table.add_row(model, name, *_figures(measures), figure(recent))
     console.print()
     console.print(table)
+    if report["arms"]:
+        _show_arms(console, report["arms"])
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _show_arms(console: Console, arms: Arms) -> None:
+    table = plain_table(*ARM_HEADER)
+    for row in arm_rows(arms):
+        table.add_row(*map(inert, row))
+    console.print("", table, arms_note(arms), sep="\n")
 
 
 def _figures(measures: Measures) -> list[str]:
@@ -138,6 +155,8 @@ def _warnings(learner: LearnerStatus, pinned: int | None) -> Iterator[str]:
         yield f"scorers are rolled back to version {pinned}, until `streamer models resume`"
     if learner["gate"]:
         yield f"the guard holds the model back: {learner['gate']}"
+    if learner["running"] and learner["first_look"] not in ("", LOOKS_RUNNING):
+        yield f"the first look is {inert(learner['first_look'])}"
     if learner["absent_fields"]:
         yield f"these fields never appear: {', '.join(learner['absent_fields'])}"
     for name, why in learner["unusable_fields"].items():

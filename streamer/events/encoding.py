@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from streamer.errors import EventError
+from streamer.events.batch import Batch
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, Problem
 from streamer.events.times import to_iso
 
@@ -46,6 +47,7 @@ def _plain(value: object) -> object:
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+_json = msgspec.json.Encoder()
 _decode_json = msgspec.json.Decoder().decode
 
 # A message that cannot be converted is replaced by one of these, which is msgpack with the same kind of
@@ -136,6 +138,11 @@ def to_python(event: bytes) -> Any:
     return msgpack.unpackb(event, strict_map_key=False, unicode_errors="replace")
 
 
+def to_python_many(events: Batch) -> list[Any]:
+    """`to_python` of each, by one call that reads them as a list."""
+    return cast(list[Any], to_python(msgpack.Packer().pack_array_header(len(events)) + events.used.tobytes()))
+
+
 def merged(event: object, context: object) -> Any:
     """A decoded event with the fields of its context that it lacks, at any depth."""
     if not isinstance(event, dict) or not isinstance(context, dict):
@@ -157,16 +164,25 @@ def value_at(event: object, name: str) -> Any:
 
 def to_json(value: object) -> bytes:
     """Binary strings become Base64, and numbers that are not finite become null."""
-    try:
-        return msgspec.json.encode(_printable(value))
-    except UnicodeEncodeError:  # Text that came from JSON may hold half of a surrogate pair.
-        return msgspec.json.encode(_encodable(_printable(value)))
+    with suppress(TypeError, UnicodeEncodeError):
+        return _json.encode(value)
+    # Text that came from JSON may hold half of a surrogate pair.
+    return _json.encode(_encodable(printable(value)))
 
 
-def _printable(value: object) -> object:
+def to_json_lines(values: Sequence[object]) -> bytes:
+    with suppress(TypeError, UnicodeEncodeError):
+        return _json.encode_lines(values)
+    return b"".join(to_json(value) + b"\n" for value in values)
+
+
+def printable(value: object) -> object:
+    """The value with text for its keys and times."""
+    if isinstance(value, msgspec.Struct):
+        return printable(msgspec.structs.asdict(value))
     if isinstance(value, dict):
-        return {key if isinstance(key, str) else str(key): _printable(item) for key, item in value.items()}
+        return {key if isinstance(key, str) else str(key): printable(item) for key, item in value.items()}
     if isinstance(value, msgpack.Timestamp):
         # 2^37 seconds is in the year 6325, well within what `datetime` can show.
         return to_iso(value.to_unix_nano() // 10**6) if 0 <= value.seconds < 2**37 else value.seconds
-    return list(map(_printable, value)) if isinstance(value, list | tuple) else value
+    return list(map(printable, value)) if isinstance(value, list | tuple) else value

@@ -1,120 +1,159 @@
-"""Writes single msgpack values from inside a kernel, each in its shortest form, as msgspec would.
+"""Writes single msgpack values inside kernels, each in its shortest form, as msgspec does.
 
-Every function writes at `out[at]` and returns where the value ends. None checks for room: the caller must
-leave NUMBER_BYTES for a number, and LENGTH_BYTES for the header of a text, binary string, list or map.
+Numbers are written a whole word at a time, so a buffer needs SPARE_BYTES after the last value's end.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-from streamer.kernels import U8, helper, inline
+from streamer.intrinsics import swap_bytes
+from streamer.kernels import U8, inline
 
-#: The most bytes that a number takes.
+SPARE_BYTES = 8
+#: The most bytes that a number takes, and that the header of a text, binary string, list or map does.
 NUMBER_BYTES = 9
-#: The most bytes that the header of a text, binary string, list or map takes.
-LENGTH_BYTES = 5
-
+HEADER_BYTES = 5
+#: Values that are one byte.
 NIL_BYTE = 0xC0
-#: True is one higher.
 FALSE_BYTE = 0xC2
-# A short length is added to the FIX tag of its type. The other tags are followed by a number of so many
-# bits, and the tag for twice as many bits is always one higher.
-_FIX_MAP = 0x80
-_FIX_LIST = 0x90
-_FIX_TEXT = 0xA0
-_BINARY_8 = 0xC4
-_FLOAT_64 = 0xCB
-_UINT_8 = 0xCC
-_INT_8 = 0xD0
-_TEXT_8 = 0xD9
-_LIST_16 = 0xDC
-_MAP_16 = 0xDE
+TRUE_BYTE = 0xC3
+#: The first bytes of short texts, lists and maps, to which their size is added, and the sizes that they hold.
+SHORT_TEXT = 0xA0
+SHORT_LIST = 0x90
+SHORT_MAP = 0x80
+SHORT_TEXT_BYTES = 31
+SHORT_ITEMS = 15
+#: The first bytes of values whose size or number follows in 1 byte. Those for 2, 4 and 8 bytes come next.
+BINARY_8 = 0xC4
+TEXT_8 = 0xD9
+_UNSIGNED_8 = 0xCC
+_SIGNED_8 = 0xD0
+#: Lists and maps have no form with 1 byte.
+LIST_16 = 0xDC
+MAP_16 = 0xDE
+MAP_32 = 0xDF
+FLOAT_64 = 0xCB
+_LEAST_SHORT_NUMBER = -32
+_MOST_SHORT_NUMBER = 127
+
+
+def _store(typing_context: Any, out: Any, to: Any, word: Any) -> Any:
+    """It has the form that `intrinsics` explains."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, args[0])
+        if context.enable_boundscheck:
+            for index in (args[1], builder.add(args[1], args[1].type(7))):
+                cgutils.do_boundscheck(context, builder, index, array.nitems, 0)
+        address = builder.bitcast(builder.gep(array.data, [args[1]]), ir.IntType(64).as_pointer())
+        builder.store(args[2], address, align=1)
+        return context.get_dummy_value()
+
+    return types.none(out, types.intp, types.uint64), generate
+
+
+#: `store64(out, to, word)`: write a little-endian word at a byte position, aligned or not.
+store64: Callable[[U8, int, np.uint64], None] = intrinsic(_store)
 
 
 @inline
-def _write_word(out: U8, at: int, tag: int, word: np.uint64, width: int) -> int:
-    """A tag, then the low `width` bytes of `word`, big-endian."""
-    out[at] = tag
-    for i in range(width):
-        out[np.uint64(at + width - i)] = np.uint8((word >> np.uint64(8 * i)) & np.uint64(0xFF))
-    return at + 1 + width
-
-
-@helper
-def _write_narrowest(out: U8, at: int, tag_8: int, word: np.uint64, magnitude: np.uint64) -> int:
-    """`word` in the fewest of 1, 2, 4 or 8 bytes that hold `magnitude`, after the tag for that width."""
-    if magnitude < np.uint64(1 << 8):
-        return _write_word(out, at, tag_8, word, 1)
-    if magnitude < np.uint64(1 << 16):
-        return _write_word(out, at, tag_8 + 1, word, 2)
-    if magnitude < np.uint64(1 << 32):
-        return _write_word(out, at, tag_8 + 2, word, 4)
-    return _write_word(out, at, tag_8 + 3, word, 8)
+def write_tagged(out: U8, to: int, first: int, number: np.uint64, width: int) -> int:
+    """A first byte, and a number's lowest `width` bytes, big-endian. Like all writers, it returns the end."""
+    out[np.uint64(to)] = first
+    store64(out, to + 1, swap_bytes(number << np.uint64((64 - 8 * width) & 63)))
+    return to + 1 + width
 
 
 @inline
-def write_unsigned(out: U8, at: int, number: np.uint64) -> int:
-    if number < np.uint64(128):  # The number is its own tag.
-        out[at] = number
-        return at + 1
-    return _write_narrowest(out, at, _UINT_8, number, number)
+def width_step(number: np.uint64) -> int:
+    """0, 1, 2 or 3, for a number that needs 1, 2, 4 or 8 bytes."""
+    return (
+        int(number > np.uint64(0xFF)) + int(number > np.uint64(0xFFFF)) + int(number > np.uint64(0xFFFFFFFF))
+    )
 
 
 @inline
-def write_signed(out: U8, at: int, number: int) -> int:
-    if number >= 0:
-        return write_unsigned(out, at, np.uint64(number))
-    if number >= -32:  # The number is its own tag.
-        out[at] = number & 0xFF
-        return at + 1
-    # The shift makes room for the sign bit.
-    magnitude = np.uint64(~number) << np.uint64(1)
-    return _write_narrowest(out, at, _INT_8, np.uint64(number), magnitude)
+def write_unsigned(out: U8, to: int, number: np.uint64) -> int:
+    step = width_step(number)
+    # It has no branch, since a field's width changes unpredictably from event to event.
+    is_long = int(number > np.uint64(_MOST_SHORT_NUMBER))
+    first = is_long * (_UNSIGNED_8 + step) + (1 - is_long) * int(np.int64(number))
+    return write_tagged(out, to, first, number, is_long << step)
 
 
 @inline
-def write_float_bits(out: U8, at: int, bits: np.uint64) -> int:
-    """A 64-bit float, given as its bits."""
-    return _write_word(out, at, _FLOAT_64, bits, 8)
+def write_negative(out: U8, to: int, number: np.int64) -> int:
+    if number >= _LEAST_SHORT_NUMBER:
+        out[to] = number & 0xFF
+        return to + 1
+    # The sign takes one more bit.
+    step = width_step(np.uint64(~number) << np.uint64(1))
+    return write_tagged(out, to, _SIGNED_8 + step, np.uint64(number), 1 << step)
 
 
 @inline
-def write_float(out: U8, at: int, number: float) -> int:
-    return write_float_bits(out, at, np.float64(number).view(np.uint64))
+def write_sized(out: U8, to: int, first_8: int, size: int) -> int:
+    """The header of a binary string or a long text."""
+    step = width_step(np.uint64(size))
+    return write_tagged(out, to, first_8 + step, np.uint64(size), 1 << step)
 
 
 @inline
-def write_bool(out: U8, at: int, truth: bool) -> int:
-    out[at] = FALSE_BYTE + truth
-    return at + 1
+def write_signed(out: U8, to: int, number: int) -> int:
+    if number < 0:
+        return write_negative(out, to, np.int64(number))
+    return write_unsigned(out, to, np.uint64(number))
 
 
 @inline
-def write_text_header(out: U8, at: int, size: int) -> int:
-    if size < 32:
-        out[at] = _FIX_TEXT + size
-        return at + 1
-    return _write_narrowest(out, at, _TEXT_8, np.uint64(size), np.uint64(size))
+def write_float_bits(out: U8, to: int, bits: np.uint64) -> int:
+    return write_tagged(out, to, FLOAT_64, bits, 8)
 
 
 @inline
-def write_binary_header(out: U8, at: int, size: int) -> int:
-    return _write_narrowest(out, at, _BINARY_8, np.uint64(size), np.uint64(size))
+def write_float(out: U8, to: int, number: float) -> int:
+    return write_float_bits(out, to, np.float64(number).view(np.uint64))
 
 
 @inline
-def _write_count(out: U8, at: int, count: int, fix_tag: int, tag_16: int) -> int:
-    if count < 16:
-        out[at] = fix_tag + count
-        return at + 1
-    # Lists and maps have no form with a count of 8 bits.
-    return _write_narrowest(out, at, tag_16 - 1, np.uint64(count), np.uint64(max(count, 1 << 8)))
+def write_bool(out: U8, to: int, truth: bool) -> int:
+    out[to] = FALSE_BYTE + truth
+    return to + 1
 
 
 @inline
-def write_list_header(out: U8, at: int, items: int) -> int:
-    return _write_count(out, at, items, _FIX_LIST, _LIST_16)
+def write_text_header(out: U8, to: int, size: int) -> int:
+    if size <= SHORT_TEXT_BYTES:
+        out[to] = SHORT_TEXT + size
+        return to + 1
+    return write_sized(out, to, TEXT_8, size)
 
 
 @inline
-def write_map_header(out: U8, at: int, entries: int) -> int:
-    return _write_count(out, at, entries, _FIX_MAP, _MAP_16)
+def write_binary_header(out: U8, to: int, size: int) -> int:
+    return write_sized(out, to, BINARY_8, size)
+
+
+@inline
+def _write_count(out: U8, to: int, count: int, first_short: int, first_16: int) -> int:
+    if count <= SHORT_ITEMS:
+        out[to] = first_short + count
+        return to + 1
+    is_long = int(count > 0xFFFF)
+    return write_tagged(out, to, first_16 + is_long, np.uint64(count), 2 << is_long)
+
+
+@inline
+def write_list_header(out: U8, to: int, items: int) -> int:
+    return _write_count(out, to, items, SHORT_LIST, LIST_16)
+
+
+@inline
+def write_map_header(out: U8, to: int, entries: int) -> int:
+    return _write_count(out, to, entries, SHORT_MAP, MAP_16)

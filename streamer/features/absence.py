@@ -1,4 +1,4 @@
-"""Counts the events that have no value for a field. Learner and scorer count alike, so the two can be compared."""
+"""Counts the events that have no value for a field. Learner and scorer count alike, to be compared."""
 
 import numpy as np
 

@@ -10,6 +10,10 @@ from streamer.formats.quality import Arms, Quality, SliceQuality, TableFill
 from streamer.formats.topic_ids import same_topic
 
 CONTROL_FORMAT = 1
+#: `Status.first_look` while all is well.
+LOOKS_RUNNING = "running"
+#: A leader reports at least every 10 s. After this long it is taken for dead.
+_SILENT_MS = 45_000
 
 #: A stretch of the examples topic: its first offset and its end.
 Span = tuple[int, int]
@@ -124,3 +128,6 @@ class Status(Entry, kw_only=True):
     published_ms: int | None
     snapshot_bytes: int | None
     fingerprint: str | None = None
+
+    def is_running(self, now_ms: int) -> bool:
+        return self.running and now_ms - self.reported_ms < _SILENT_MS

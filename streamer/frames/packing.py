@@ -13,28 +13,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamer.events.batch import Batch
-from streamer.events.encoding import from_json, from_python
+from streamer.events.encoding import from_python
+from streamer.events.json_events import json_to_events
+from streamer.events.writing import (
+    FALSE_BYTE,
+    HEADER_BYTES,
+    NIL_BYTE,
+    NUMBER_BYTES,
+    SPARE_BYTES,
+    write_float_bits,
+    write_list_header,
+    write_map_header,
+    write_signed,
+    write_text_header,
+    write_unsigned,
+)
 from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, U64, Mask, inline, kernel
-
-# The first bytes of msgpack's types. A short length is added to the FIX tag of its type. A longer one
-# follows the 16-bit tag, or the 32-bit tag, which is one higher.
-_FIX_MAP = 0x80
-_FIX_LIST = 0x90
-_FIX_TEXT = 0xA0
-_NIL = 0xC0
-_FALSE = 0xC2
-_FLOAT_64 = 0xCB
-_UINT_16 = 0xCD
-_UINT_32 = 0xCE
-_UINT_64 = 0xCF
-_INT_64 = 0xD3
-_TEXT_16 = 0xDA
-_LIST_16 = 0xDC
-_MAP_16 = 0xDE
-#: The most bytes that a number takes, and that the header of a text, list or map does.
-_NUMBER_BYTES = 9
-_HEADER_BYTES = 5
+from streamer.kernels import I64, U8, U64, Mask, kernel
 
 
 def pack(array: pa.Array) -> Batch:
@@ -60,22 +55,22 @@ def pack(array: pa.Array) -> Batch:
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         counts = np.array(pc.list_value_length(array).fill_null(0), np.int64)
         items = pack(array.flatten())
-        out = np.empty(_HEADER_BYTES * len(array) + len(items) + len(items.data), np.uint8)
+        out = _room(HEADER_BYTES * len(array) + len(items) + len(items.data))
         _write_lists(counts, items.data, items.bounds, valid, out, bounds)
     elif pa.types.is_integer(kind):
-        out = np.empty(_NUMBER_BYTES * len(array), np.uint8)
+        out = _room(NUMBER_BYTES * len(array))
         signed = pa.types.is_signed_integer(kind)
         words = np.array(array.fill_null(0), np.int64 if signed else np.uint64).view(np.uint64)
         _write_integers(words, signed, valid, out, bounds)
     elif pa.types.is_floating(kind):
-        out = np.empty(_NUMBER_BYTES * len(array), np.uint8)
+        out = _room(NUMBER_BYTES * len(array))
         _write_floats(np.array(array.cast(pa.float64()), np.float64).view(np.uint64), valid, out, bounds)
     elif pa.types.is_boolean(kind):
-        out = _FALSE + np.array(array.drop_null(), np.uint8)
+        out = FALSE_BYTE + np.array(array.drop_null(), np.uint8)
         np.cumsum(valid, out=bounds[1:])
     else:
         texts = text_bytes(array)
-        out = np.empty(_HEADER_BYTES * len(array) + len(texts.used), np.uint8)
+        out = _room(HEADER_BYTES * len(array) + len(texts.used))
         _write_texts(texts.data, texts.bounds, valid, out, bounds)
     return Batch(out[: bounds[-1]], bounds)
 
@@ -87,7 +82,7 @@ def pack_maps(columns: Mapping[str, Batch], rows: int) -> Batch:
     sizes = np.zeros(rows, np.int64)
     for key, column in zip(keys, columns.values(), strict=True):
         _measure_entries(len(key), column.bounds, counts, sizes)
-    out = np.empty(sizes.sum() + _HEADER_BYTES * rows, np.uint8)
+    out = _room(sizes.sum() + HEADER_BYTES * rows)
     bounds = np.zeros(rows + 1, np.int64)
     # Where the next entry of each row's map goes.
     cursors = np.empty(rows, np.int64)
@@ -108,26 +103,11 @@ def text_bytes(array: pa.Array) -> Batch:
 
 
 def _pack_json(texts: pa.Array) -> Batch:
-    return Batch.of(from_json(texts.cast(pa.binary()).fill_null(b"").to_pylist()))
+    return json_to_events(text_bytes(texts.fill_null("")))
 
 
-@inline
-def _write_word(out: U8, at: int, tag: int, word: np.uint64, width: int) -> int:
-    """A tag, then the low `width` bytes of `word`, big-endian. Returns where they end."""
-    out[at] = tag
-    for i in range(width):
-        out[at + width - i] = np.uint8(word >> np.uint64(8 * i))
-    return at + 1 + width
-
-
-@inline
-def _write_length(out: U8, at: int, length: int, short_tag: int, short_limit: int, long_tag: int) -> int:
-    if length < short_limit:
-        out[at] = short_tag + length
-        return at + 1
-    if length < 1 << 16:
-        return _write_word(out, at, long_tag, np.uint64(length), 2)
-    return _write_word(out, at, long_tag + 1, np.uint64(length), 4)
+def _room(size_bytes: int) -> U8:
+    return np.empty(size_bytes + SPARE_BYTES, np.uint8)
 
 
 @kernel
@@ -136,19 +116,7 @@ def _write_integers(words: U64, signed: bool, valid: Mask, out: U8, bounds: I64)
     for i in range(len(words)):
         if valid[i]:
             word = words[i]
-            value = np.int64(words[i])
-            if signed and value < -32:
-                at = _write_word(out, at, _INT_64, word, 8)
-            elif (signed and value < 0) or word < np.uint64(128):
-                # From -32 to 127, the number is its own tag.
-                out[at] = np.uint8(word)
-                at += 1
-            elif word < np.uint64(1 << 16):
-                at = _write_word(out, at, _UINT_16, word, 2)
-            elif word < np.uint64(1 << 32):
-                at = _write_word(out, at, _UINT_32, word, 4)
-            else:
-                at = _write_word(out, at, _UINT_64, word, 8)
+            at = write_signed(out, at, int(np.int64(word))) if signed else write_unsigned(out, at, word)
         bounds[i + 1] = at
 
 
@@ -157,7 +125,7 @@ def _write_floats(words: U64, valid: Mask, out: U8, bounds: I64) -> None:
     at = 0
     for i in range(len(words)):
         if valid[i]:
-            at = _write_word(out, at, _FLOAT_64, words[i], 8)
+            at = write_float_bits(out, at, words[i])
         bounds[i + 1] = at
 
 
@@ -167,7 +135,7 @@ def _write_texts(data: U8, starts: I64, valid: Mask, out: U8, bounds: I64) -> No
     for i in range(len(valid)):
         if valid[i]:
             size = starts[i + 1] - starts[i]
-            at = _write_length(out, at, size, _FIX_TEXT, 32, _TEXT_16)
+            at = write_text_header(out, at, size)
             copy_bytes(out, at, data, starts[i], size)
             at += size
         bounds[i + 1] = at
@@ -179,11 +147,11 @@ def _write_lists(counts: I64, data: U8, starts: I64, valid: Mask, out: U8, bound
     item = 0
     for i in range(len(valid)):
         if valid[i]:
-            at = _write_length(out, at, counts[i], _FIX_LIST, 16, _LIST_16)
+            at = write_list_header(out, at, counts[i])
             for _ in range(counts[i]):
                 size = starts[item + 1] - starts[item]
                 # A null item has no bytes to copy over this, and so stays nil.
-                out[at] = _NIL
+                out[at] = NIL_BYTE
                 copy_bytes(out, at, data, starts[item], size)
                 at += max(size, 1)
                 item += 1
@@ -204,7 +172,7 @@ def _write_map_headers(counts: I64, sizes: I64, out: U8, bounds: I64, cursors: I
     at = 0
     for i in range(len(counts)):
         if counts[i]:
-            cursors[i] = _write_length(out, at, counts[i], _FIX_MAP, 16, _MAP_16)
+            cursors[i] = write_map_header(out, at, counts[i])
             at = cursors[i] + sizes[i]
         bounds[i + 1] = at
 

@@ -29,7 +29,7 @@ Shortcut = Callable[[U8, I64, I64], Batch]
 
 #: The first position that no event may reach.
 DECLINED = MAX_EVENT_BYTES + 1
-#: More than the longest value of a fixed size takes, which is a uuid.
+#: More than the longest value of a fixed size takes, which is a uuid, with the writers' spare bytes.
 _STEP_BYTES = 64
 #: The room that a kernel needs to begin another event.
 EVENT_ROOM = DECLINED + _STEP_BYTES

@@ -16,18 +16,22 @@ from streamer.ingest.sampling import Sampler
 from streamer.ingest.source import EventSource
 from streamer.join.joiner import EndOffsets
 from streamer.join.ports import Fetched, TopicReplaced
+from streamer.join.read_ahead import ReadAhead
 from streamer.join.start import Extent
 from streamer.kafka.cluster import Cluster, Topic
+from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.control import Control
 from streamer.kafka.membership import Membership
 from streamer.kafka.pipeline import KafkaPipeline
 from streamer.kafka.ports import Commit, Lease, Outgoing
-from streamer.kafka.reader import Reader
 from streamer.kafka.transactions import KafkaWriter
 from streamer.threads import in_thread
 
 #: Every partition must have records waiting before any may leave, so they share one fetch of this size.
 _FETCH_BYTES = 4 << 20
+#: A turn of the loop costs much the same for one record as for hundreds. So in live traffic the broker holds
+#: a fetch back until it has this much, or for the fetch's usual wait. One partition alone can fill it.
+_LEAST_FETCH_BYTES = 32 << 10
 #: A sampler remembers all that it has read, and knows of no new partition, so it is replaced after this long.
 _SAMPLER_S = 30.0
 
@@ -39,11 +43,14 @@ class KafkaFeed:
         self._source = EventSource(config, source)
         partition_bytes = min(max(_FETCH_BYTES // len(self._topic.partitions), 64 << 10), 1 << 20)
         tuning = {
+            "fetch.min.bytes": _LEAST_FETCH_BYTES,
             "max.partition.fetch.bytes": partition_bytes,
             "queued.max.messages.kbytes": 16 << 10,
             "queued.min.messages": 30_000,
         }
-        self._reader = Reader(cluster.properties, source.topic, config.join_group, tuning)
+        self._reader = ColumnReader(
+            cluster.properties, source.topic, config.join_group, tuning, self._source.parts
+        )
         self._next_offsets: dict[int, int] = {}
         self.pause_only = self._reader.pause_only
         self.close = self._reader.close
@@ -64,9 +71,13 @@ class KafkaFeed:
         self._reader.also_read(partition, offset)
 
     def fetch(self, count: int, timeout_s: float) -> Fetched:
-        messages, ends = self._reader.read(count, timeout_s)
-        records = list(self._source.by_partition(messages, now_ms()))
-        self._next_offsets |= {partition: int(batch.offsets[-1]) + 1 for partition, batch in records}
+        columns, ends = self._reader.read_columns(count, timeout_s)
+        fetched_ms = now_ms()
+        records = [(partition, self._source.records(each, fetched_ms)) for partition, each in columns.items()]
+        # It is replaced and not changed, since `end_offsets` may be using it in another thread.
+        self._next_offsets = self._next_offsets | {
+            partition: int(batch.offsets[-1]) + 1 for partition, batch in records
+        }
         if self._reader.is_silent:
             self._reader.reconnect(self._next_offsets)
         return Fetched(records, ends)
@@ -124,7 +135,10 @@ class KafkaJoinTopics:
         self._writer: KafkaWriter | None = None
         self._control: Control | None = None
         with ExitStack() as clients:
-            self.impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
+            self._impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
+            self.impressions = clients.enter_context(
+                closing(ReadAhead(self._impressions, config.impressions))
+            )
             self.clicks = clients.enter_context(closing(KafkaFeed(config, config.clicks, cluster)))
             membership = Membership(cluster.properties, config.join_group, config.impressions.topic)
             self._membership = clients.enter_context(closing(membership))
@@ -157,7 +171,7 @@ class KafkaJoinTopics:
 
     def end_offsets(self) -> EndOffsets:
         self._counter.note_growth()
-        return EndOffsets(now_ms(), self.impressions.end_offsets(), self.clicks.end_offsets())
+        return EndOffsets(now_ms(), self._impressions.end_offsets(), self.clicks.end_offsets())
 
     def count_impressions(self, start_ms: int, end_ms: int) -> int:
         return self._counter.count(start_ms, end_ms)

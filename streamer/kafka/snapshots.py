@@ -82,7 +82,7 @@ def _chains(log: Log, start_offset: int, end_offset: int) -> Iterator[list[Encod
 
 
 def open_snapshots(pipeline: Pipeline, challenger: str | None) -> Log:
-    """The live model's topic, or that of a model which is not live. The latter is created if it is missing."""
+    """The live model's topic, or that of a model which is not live. The latter is created if need be."""
     log = pipeline.open_challenger(challenger, create=True) if challenger else pipeline.open("snapshots")
     assert log is not None
     return log
@@ -92,7 +92,7 @@ class SnapshotWriter:
     """The one fenced writer of a topic of snapshots, with what was true when it was made.
 
     Learners and operators' commands all write under the topic's name as their transactional id. So does
-    whatever keeps a learner out of the topic: `Live` for the live model's topic, and `Pin` for a challenger's.
+    whatever keeps a learner out of the topic: `Live` for the live model's, and `Pin` for a challenger's.
     That entry and `last` can therefore be relied on for as long as this writer's transactions succeed.
     """
 

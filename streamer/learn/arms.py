@@ -87,12 +87,13 @@ class ArmCounter:
                 others = {other: sums.tolist() for other, sums in before.items()}
                 arms[name] = _ArmState(int(examples.time_ms[first]), now_ms, [0.0] * terms.shape[1], others)
         for index, name in enumerate(names):
-            if arm := arms.get(name):
+            if name in arms:
+                arm = arms[name]
                 arm.sums = (arm.sums + terms[arm_of == index].sum(axis=0)).tolist()
                 arm.last_ms = now_ms
 
     def _arms_of(self, examples: Examples) -> tuple[list[str], I64, list[int]]:
-        """The names in the order in which they first come, each example's index among them, and those firsts."""
+        """The names in order of appearance, each example's index among them, and where each first comes."""
         if self._models is None or self._field is None:
             return [ALL], np.zeros(len(examples), np.int64), [0]
         hashes = whole_values(self._models, examples)[:, 0]

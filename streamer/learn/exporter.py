@@ -22,7 +22,7 @@ class Exporter:
         self._held_by_scorers = np.zeros(len(learner.model.table), np.bool_)
 
     def snapshot(self, full: bool, overlay: Overlay | None = None) -> Snapshot:
-        """`overlay` is added to the model. It must be the same as in the last snapshot, unless this is full."""
+        """`overlay` is added to the model. For a delta, it must be that of the last snapshot."""
         learner = self.learner
         slots = self._slots(full, overlay)
         source = overlay or learner.model

@@ -1,8 +1,8 @@
 """Loss and calibration for each value of a few fields, such as country or position.
 
 The learner keeps recent figures for monitoring, and an evaluation keeps totals. Values are told apart as
-categorical features are, and a list counts as one value. Memory is fixed: the `max_values` largest values of a
-field have a row each, and all others share one. A value that outgrows one of them takes its row.
+categorical features are, and a list counts as one value. Memory is fixed: the `max_values` largest values of
+a field have a row each, and all others share one. A value that outgrows one of them takes its row.
 """
 
 from collections.abc import Sequence

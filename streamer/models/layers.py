@@ -1,7 +1,7 @@
 """Evidence that can be taken out again, by the time of the impressions that it came from.
 
 Each addition is filed as an *entry*, under its slot and its *layer* of time, and is also added to its slot's
-sum. To take layers out, the sums are worked out afresh from the entries that stay, so rounding leaves no trace.
+sum. To take layers out, the sums are worked out afresh from the entries that stay, so no rounding remains.
 
 Invariant: a slot's sum is that of its entries, and a slot with no entry has none.
 """

@@ -238,7 +238,7 @@ class Model:
         return weights_of(rows, self.learned.priors[self.setup.groups :], self.setup)
 
     def head(self, learned: state.Dense | None = None) -> Head:
-        """With the serving rows, this is all that a `Predictor` needs. `learned` stands in for the model's."""
+        """With the serving rows, this is all that a `Predictor` needs. `learned` replaces the model's."""
         learned = learned or self.learned
         base, ftrl_offset, probit_offset = learned.offsets.tolist()
         bias_weights, *slope_weights = self.dense_weights(learned.rows).tolist()

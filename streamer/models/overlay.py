@@ -1,7 +1,7 @@
 """A model with the evidence of provisional labels laid over it.
 
 Rows hold sums of evidence. So what provisional labels teach (see `provisional`) can be kept apart, in
-`layers`, until the model has learned the final labels of the same impressions. Scorers get the sum of the two.
+`layers`, until the model has learned the final labels of the same impressions. Scorers get the sum of both.
 The rows of the bias and the slopes, and the counts behind the base rate, have slots after the table's.
 
 Invariant: an overlay never writes to its model, and nothing of it is stored. A new one starts empty.

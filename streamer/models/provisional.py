@@ -12,7 +12,8 @@ A first look has `before = 0`, so its click has the probability `p F`. An impres
 to the likelihood of all that is known of it, so no evidence counts twice. Every factor is linear in `p`,
 which gives both learners their exact derivatives.
 
-Invariant: only rows and the base rate are updated. Priors, blend, network and crosses learn from final labels alone.
+Invariant: only rows and the base rate are updated. Priors, blend, network and crosses learn from final labels
+alone.
 """
 
 import math

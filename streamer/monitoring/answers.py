@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from streamer.durations import spell_duration
 from streamer.formats.alarms import Alarm, rounded_up
+from streamer.formats.control import LOOKS_RUNNING
 from streamer.formats.ledger import ledger
 from streamer.formats.positions import Wait
 from streamer.monitoring.health import check
@@ -105,7 +106,10 @@ def _learning(reading: Reading, recent: Sequence[Point]) -> Answer:
     examples = status.overall["examples"]
     ne = status.recent["models"]["blend"]["ne"]
     if not examples:
-        return Answer("none", "Not yet", f"An impression waits {reading.config.join.window} for its click.")
+        waits = f"An impression waits {reading.config.join.window} for its final label."
+        if status.version:
+            return Answer("none", "First looks only", f"{waits} Scorers have what the early clicks show.")
+        return Answer("none", "Not yet", waits)
     learned = f"{examples:,} examples learned"
     if status.absent_fields:
         return Answer("warn", "Fields missing", f"No example has had {', '.join(status.absent_fields)}.")
@@ -119,7 +123,9 @@ def _learning(reading: Reading, recent: Sequence[Point]) -> Answer:
         return Answer("none", "Too early", f"{learned}, with too few clicks to judge.")
     if ne >= 1:
         return Answer("warn", "No gain yet", f"{learned}. NE {ne:.3f} is no better than the average rate.")
-    return Answer("good", "Yes", f"{learned}. Loss is {1 - ne:.1%} below that of the average click rate.")
+    return Answer(
+        "good", "Yes", f"{learned}. As served, loss is {1 - ne:.1%} below that of the average click rate."
+    )
 
 
 def _calibrated(reading: Reading) -> Answer:
@@ -193,10 +199,17 @@ def _fresh(reading: Reading) -> Answer:
         return Answer("warn", "Held back", f"Scorers keep the last model, because {status.gate}.")
     if (age_s := reading.model_age_s) is None:
         if status.overall["examples"]:
-            return Answer("none", "Not publishing", "It is about to, or another model is the live one.")
+            return Answer("none", "Not publishing", "Its first snapshot is on the way.")
         return Answer("none", "No model yet", "The first is published as soon as there are examples.")
     size = f", {status.snapshot_bytes / 1000:,.0f} kB" if status.snapshot_bytes else ""
     event_age = spell_duration(max(reading.now_ms - status.newest_event_ms, 0))
     is_stale = 1000 * age_s > max(_STALE_MS, 2 * reading.config.snapshots.every)
-    detail = f"Version {status.version}{size}. The newest example happened {event_age} ago."
-    return Answer("warn" if is_stale else "good", f"{spell_duration(1000 * round(age_s))} old", detail)
+    detail = f"Version {status.version}{size}."
+    if status.newest_event_ms:
+        detail += f" The newest final label is of an impression {event_age} ago."
+    if status.first_look:
+        detail += f" The first look is {status.first_look}."
+    is_slow = status.first_look not in ("", LOOKS_RUNNING)
+    return Answer(
+        "warn" if is_stale or is_slow else "good", f"{spell_duration(1000 * round(age_s))} old", detail
+    )

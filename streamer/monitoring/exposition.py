@@ -9,7 +9,7 @@ from prometheus_client.core import Metric as Family
 
 from streamer.events.limits import Problem
 from streamer.formats.alarms import Cause
-from streamer.formats.control import Status
+from streamer.formats.control import LOOKS_RUNNING, Status
 from streamer.formats.delays import DELAY_EDGES_MS
 from streamer.formats.ledger import ledger
 from streamer.formats.positions import Skip, Wait
@@ -124,6 +124,7 @@ def _learn(status: Status, model: str) -> Iterator[Sample]:
     yield Metric.ABSENT_FIELDS, len(status.absent_fields) + len(status.unusable_fields), model
     yield Metric.TABLE_FILL_RATIO, status.fill["share"], model
     yield Metric.GATE_CLOSED, bool(status.gate), model
+    yield Metric.FIRST_LOOK_RUNNING, status.first_look == LOOKS_RUNNING if status.first_look else None, model
     yield Metric.SNAPSHOT_VERSION, status.version, model
     yield Metric.SNAPSHOT_BYTES, status.snapshot_bytes, model
 

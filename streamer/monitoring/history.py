@@ -1,13 +1,42 @@
 """The last hour of a few figures, so that the live page opens with its charts already drawn."""
 
 from collections import Counter, deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from streamer.formats.quality import Measures
+from streamer.formats.quality import Measures, Quality
 from streamer.monitoring.reading import Reading
 
 STEP_MS = 2000
 _KEPT_MS = 3_600_000
+
+
+class Orders(NamedTuple):
+    """What decides which model the scorers get."""
+
+    live: str
+    split: dict[str, float]
+    is_rolled_back: bool
+    is_held: bool
+
+    def changes_since(self, before: "Orders") -> Iterator[str]:
+        if self.live != before.live:
+            yield f"{self.live} promoted"
+        elif self.split != before.split:
+            yield "split" if self.split else "split ended"
+        if self.is_rolled_back != before.is_rolled_back:
+            yield "rolled back" if self.is_rolled_back else "resumed"
+        if self.is_held != before.is_held:
+            yield "held" if self.is_held else "released"
+
+    @classmethod
+    def of(cls, reading: Reading) -> "Orders | None":
+        learn = reading.learn
+        if learn is None or learn.live is None or learn.status is None:
+            return None
+        is_rolled_back = learn.pinned or learn.live.pinned is not None
+        is_held = bool(learn.status.gate) or any(alarm.until_ms is None for alarm in reading.alarms)
+        return cls(learn.live.model, learn.live.split, is_rolled_back, is_held)
 
 
 class Point(NamedTuple):
@@ -21,6 +50,9 @@ class Point(NamedTuple):
     #: Each predictor's recent measures.
     quality: dict[str, Measures]
     model_age_s: float | None
+    #: Of recent examples.
+    click_rate: float | None = None
+    orders: Orders | None = None
 
     @classmethod
     def of(cls, reading: Reading) -> "Point":
@@ -34,7 +66,13 @@ class Point(NamedTuple):
             learned=status.overall["examples"] if status else None,
             quality=status.recent["models"] if status else {},
             model_age_s=reading.model_age_s,
+            click_rate=_click_rate(status.recent) if status else None,
+            orders=Orders.of(reading),
         )
+
+
+def _click_rate(recent: Quality) -> float | None:
+    return recent["clicks"] / recent["examples"] if recent["examples"] else None
 
 
 class History:

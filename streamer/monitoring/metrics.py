@@ -57,7 +57,7 @@ class Metric(Enum):
     NEWEST_EXAMPLE_TIMESTAMP_SECONDS = Spec("gauge", "Event time of the last example learned", _MODEL)
     ABSENT_FIELDS = Spec("gauge", "Fields under [features] that no example has had", _MODEL)
     RECENT_CLICKS = Spec("gauge", "Clicks behind the recent figures", _MODEL)
-    RECENT_LOG_LOSS = Spec("gauge", "Mean log loss on recent examples", _PREDICTOR)
+    RECENT_LOG_LOSS = Spec("gauge", "Mean log loss as served, on recent examples", _PREDICTOR)
     RECENT_NE = Spec(
         "gauge", "Recent log loss over that of the average click rate; lower is better", _PREDICTOR
     )
@@ -68,7 +68,8 @@ class Metric(Enum):
     SLICE_CALIBRATION = Spec("gauge", "A slice's recent predicted over real clicks", (*_SLICE, "predictor"))
     TABLE_FILL_RATIO = Spec("gauge", "Share of the model's slots in use", _MODEL)
     GATE_CLOSED = Spec("gauge", "1 while the guard holds the model back", _MODEL)
-    ROLLED_BACK = Spec("gauge", "1 while a rollback keeps every learner from publishing", _MODEL)
+    FIRST_LOOK_RUNNING = Spec("gauge", "0 while the active learner's first look rests or is paused", _MODEL)
+    ROLLED_BACK = Spec("gauge", "1 while a rollback keeps this learner from publishing", _MODEL)
     SNAPSHOT_VERSION = Spec("gauge", "Version of the last snapshot published", _MODEL)
     SNAPSHOT_BYTES = Spec("gauge", "Size of the last snapshot, full or delta", _MODEL)
     SNAPSHOT_AGE_SECONDS = Spec("gauge", "Time since the last snapshot was published", _MODEL)

@@ -1,11 +1,13 @@
 """Everything that the live page shows, as data. A process shows only what its roles know."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
 from streamer.durations import spell_duration
+from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.control import Status
 from streamer.formats.delays import DELAY_EDGES_MS
 from streamer.formats.ledger import ledger
@@ -41,6 +43,13 @@ class Table(TypedDict):
     flagged: Sequence[int]
 
 
+class Moment(TypedDict):
+    """A promotion, rollback or hold, to be marked on the charts."""
+
+    time_ms: int
+    label: str
+
+
 class AnsweredQuestion(TypedDict):
     question: str
     level: Level
@@ -54,6 +63,7 @@ class Overview(TypedDict):
     roles: Sequence[str]
     answers: list[AnsweredQuestion]
     charts: list[Chart]
+    moments: list[Moment]
     tables: list[Table]
 
 
@@ -69,8 +79,16 @@ def overview(reading: Reading, history: Sequence[Point]) -> Overview:
             for question, (level, headline, detail) in answers(reading, points).items()
         ],
         "charts": list(_charts(reading, shown)),
+        "moments": list(_moments(points)),
         "tables": list(_tables(reading)),
     }
+
+
+def _moments(points: Sequence[Point]) -> Iterator[Moment]:
+    known = [(point.time_ms, point.orders) for point in points if point.orders]
+    for (_, before), (time_ms, after) in pairwise(known):
+        if label := ", ".join(after.changes_since(before)):
+            yield Moment(time_ms=time_ms, label=label)
 
 
 def _charts(reading: Reading, points: Sequence[Point]) -> Iterator[Chart]:
@@ -94,9 +112,10 @@ def _charts(reading: Reading, points: Sequence[Point]) -> Iterator[Chart]:
     flow |= {"learned": _rates(points, lambda point: point.learned)} if learns else {}
     yield lines("Throughput", "events a second", flow)
     if learns:
-        yield lines("Normalised entropy", "recent loss; 1 is the average click rate's", quality("ne")) | {
-            "mark": 1
-        }
+        rates = [point.click_rate and 100 * point.click_rate for point in points]
+        yield lines("Click rate", "per cent of recent impressions", {"clicked": rates})
+        loss = lines("Normalised entropy", "recent loss as served; 1 is the average rate's", quality("ne"))
+        yield loss | {"mark": 1}
         yield lines("Calibration", "predicted clicks over real ones", quality("calibration")) | {"mark": 1}
     if joins:
         clicks = {"read": per_second("clicks.read"), "matched": per_second("clicks.matched")}
@@ -138,6 +157,8 @@ def _tables(reading: Reading) -> Iterator[Table]:
         yield _ledger(reading.join)
     if status := reading.status:
         yield _predictors(status)
+        if status.arms:
+            yield _table("Arms", arms_note(status.arms), ARM_HEADER, arm_rows(status.arms))
         for field in dict.fromkeys(reading.config.monitoring.slices):
             yield _slices(field, [part for part in status.slices if part["field"] == field])
 
@@ -179,7 +200,8 @@ def _predictors(status: Status) -> Table:
         measures = status.recent["models"][name]
         loss = [_figure(measures["log_loss"], 4), _figure(measures["ne"], 3)]
         rows.append([name, *loss, _figure(measures["auc"], 3), _figure(measures["calibration"], 2)])
-    note = f"on the last {status.recent['examples']:,} examples; table {status.fill['share']:.1%} full"
+    note = f"as served, on the last {status.recent['examples']:,} examples"
+    note += f"; table {status.fill['share']:.1%} full"
     if status.found_crosses:
         note += f"; found crosses: {', '.join(status.found_crosses)}"
     return _table("Predictors", note, ["", "log loss", "NE", "AUC", "calibration"], rows)
@@ -196,4 +218,4 @@ def _slices(field: str, parts: list[SliceQuality]) -> Table:
         if calibration is not None and not is_calibrated(calibration, part["clicks"]):
             flagged.append(i)
     head = ["", "impressions", "clicks", "log loss", "calibration"]
-    return _table(f"By {field}", "the blend, on recent examples", head, rows, flagged)
+    return _table(f"By {field}", "the blend as served, on recent examples", head, rows, flagged)

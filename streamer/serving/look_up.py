@@ -21,10 +21,9 @@ def look_up(
     size = len(features.hashes) + events * len(crosses)
     found = Features.empty(events, size) if len(crosses) else features
     row_numbers = np.empty(size, np.int32)
-    table = rows.latest, rows.earlier, rows.count
-    news = _look_up(
-        *features, crosses, *table, absences.scratch, absences.counts, counted, *found, row_numbers
-    )
+    # Numba takes plain arrays in less time than a tuple of them.
+    arguments = *features, crosses, rows.latest, rows.earlier, rows.count
+    news = _look_up(*arguments, absences.scratch, absences.counts, counted, *found, row_numbers)  # type: ignore[arg-type]
     return found, row_numbers, news
 
 

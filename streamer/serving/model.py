@@ -23,7 +23,7 @@ from streamer.events.encoding import from_python
 from streamer.events.limits import MAX_FEATURES, Problem
 from streamer.events.pages import split_pages
 from streamer.features.batch import Features
-from streamer.features.extractor import NO_CONTEXTS, Extractor
+from streamer.features.extractor import NO_CONTEXTS, Contexts, Extractor
 from streamer.features.rules import Rules
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.snapshots import Snapshot
@@ -147,7 +147,7 @@ class ServedModel(Scoring):
         return self._predictor.predict(self._rows.values, row_of, features)
 
     def predict_in_bulk(self, events: Batch, context: Event | None = None) -> F64:
-        """Like `predict`, for any number of events, in bounded memory. With a context they are one request."""
+        """Like `predict`, for any number of events, in bounded memory. A context makes them one request."""
         packed = None if context is None else _packed_context(context)
         self._check_context(packed, len(events))
         left = MAX_FEATURES * len(events) if packed is None else most_features(len(events))

@@ -25,8 +25,8 @@ def find_position_field(spec: FeatureSpec, fields: Sequence[str], wanted: str | 
         raise ValueError(f"position_field: say which of {', '.join(found)} the auction decides")
     if not found and slots > 1:
         raise ValueError(
-            f"position_field: which of the model's fields ({', '.join(fields):.200}) holds the position is not "
-            "known, so every slot would get the same probability. Set features.position, or give "
+            f"position_field: which of the model's fields ({', '.join(fields):.200}) holds the position is "
+            "not known, so every slot would get the same probability. Set features.position, or give "
             'position_field. "" says that none does.'
         )
     return found[0] if found else ""

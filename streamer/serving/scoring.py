@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -134,7 +134,7 @@ class Scoring(ABC):
         served = self.model
         predictions, posterior = served.weigh(from_python_many(events), context)
         table = np.column_stack([predictions, *posterior.intervals(level), posterior.uncertainties()])
-        return [Estimate(*row, served.name, served.version) for row in table.tolist()]
+        return list(map(Estimate, *table.T.tolist(), repeat(served.name), repeat(served.version)))
 
     def explain(
         self, event: Event, context: Event | None = None, *, model: ModelName = "blend"

@@ -79,5 +79,12 @@ class MemoryPipeline:
     def open(self, kind):
         return MemoryLog(self.cluster, self.cluster.config.topic(kind))
 
+    def open_challenger(self, model, create=False):
+        name = self.cluster.config.challenger_topic(model)
+        return MemoryLog(self.cluster, name) if create or name in self.records else None
+
+    def delete_challenger(self, model):
+        self.records.pop(self.cluster.config.challenger_topic(model), None)
+
     def writer(self, transactional_id):
         return MemoryWriter(self.cluster, transactional_id)

@@ -161,7 +161,7 @@ class MainPass:
         if protocol.label_runs == 2 and min(clicks, scores.count - clicks) >= _MIN_SORTED_EXAMPLES:
             raise StreamerError(
                 f"{name} is sorted by its label, so each example gives the next one's away and any loss "
-                "would be far too good. Put the rows in time order or shuffle them, or name a time with --time."
+                "would be far too good. Put the rows in time order or shuffle them, or give --time."
             )
         given = self._methods.given
         if given and given.missing == scores.count:

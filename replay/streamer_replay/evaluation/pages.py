@@ -40,11 +40,13 @@ class PageRanks:
         self._sums = np.zeros((len(names), 3))
 
     def add(self, examples: Examples, predictions: F64) -> None:
-        new = whole_values(self._extractor, examples)[:, 0], examples.labels, predictions
-        pages, labels, predictions = (np.concatenate(pair) for pair in zip(self._open, new, strict=True))
+        open_pages, open_labels, open_predictions = self._open
+        pages = np.concatenate([open_pages, whole_values(self._extractor, examples)[:, 0]])
+        labels = np.concatenate([open_labels, examples.labels])
+        predictions = np.concatenate([open_predictions, predictions])
         has_page = pages != self._missing
         # A page is not carried on for ever, or a field with few values would keep the whole log.
-        is_open = np.isin(pages, pages[-_OPEN_IMPRESSIONS:]) & (np.arange(len(pages)) >= len(self._open[0]))
+        is_open = np.isin(pages, pages[-_OPEN_IMPRESSIONS:]) & (np.arange(len(pages)) >= len(open_pages))
         self._open = pages[has_page & is_open], labels[has_page & is_open], predictions[has_page & is_open]
         closed = has_page & ~is_open
         self._rank(pages[closed], labels[closed], predictions[closed])

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamer.admin.examples import ids_of
+from streamer.admin.examples import ids_of, whole_events
 from streamer.config import Config
 from streamer.kernels import F64
 from streamer_replay.encode import id_parts
@@ -33,7 +33,7 @@ class PredictionsFile:
     def _ids(self, step: Step) -> pa.Array:
         """The parts of a compound id are joined by slashes."""
         if step.ids is None:
-            parts = [pa.array(map(str, part)) for part in ids_of(step.examples, self._config)]
+            parts = [pa.array(map(str, part)) for part in ids_of(whole_events(step.examples), self._config)]
         else:
             parts = [part.cast(pa.string()) for part in id_parts(step.ids)]
         return pc.replace_substring_regex(pc.binary_join_element_wise(*parts, "/"), _FORMULA, r"'\1")

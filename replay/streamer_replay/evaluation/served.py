@@ -33,7 +33,8 @@ _STEPS_PER_WINDOW = 16
 #: for up to so many steps. That makes a thin log several times as fast, and changes next to nothing.
 _STEP_EXAMPLES = 256
 _MOST_STEPS_WAITED = 4
-#: Until final labels give the shares of clicks, they are renewed whenever the log has grown by this fraction of its time.
+#: Until final labels give the shares of clicks, they are renewed whenever the log has grown by this
+#: fraction of its time.
 _RENEWAL_DIVISOR = 64
 
 

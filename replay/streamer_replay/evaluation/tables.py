@@ -90,7 +90,7 @@ def as_served(result: Result) -> Table | None:
     if not (served := result.get("as_served")):
         return None
     notes = [
-        f"What scorers would have answered, over the {served['examples']:,} examples for which they had a model.",
+        f"What scorers would have answered for the {served['examples']:,} examples that found a model.",
         f"A label is final after the window of {served['window']} and the grace of {served['grace']}.",
     ]
     if served["first_look"]:
@@ -127,8 +127,8 @@ def pages(result: Result) -> Table | None:
         for found in [ranking["methods"][name]]
     ]
     note = (
-        f"Over the {ranking['pages']:,} values of {plain(ranking['field'])} that have a click and an impression "
-        f"without one. Streamer's models are measured {lead(result)}."
+        f"Over the {ranking['pages']:,} values of {plain(ranking['field'])} that have a click and an "
+        f"impression without one. Streamer's models are measured {lead(result)}."
     )
     header = ["Method", "Top one clicked", "Reciprocal rank", "AUC in the page"]
     return Table(_title("Ranking within a page", result), note, header, rows)
@@ -220,8 +220,8 @@ def ablation(result: Result) -> Table | None:
         for gap in [row["differences"][chosen]]
     ]
     note = (
-        f"The loss of {_LABELS[chosen]}, {lead(result)}, without one field and its crosses, or without one cross. "
-        "Two fields that say the same thing can both look idle."
+        f"The loss of {_LABELS[chosen]}, {lead(result)}, without one field and its crosses, or without one "
+        "cross. Two fields that say the same thing can both look idle."
     )
     header = ["Left out", "Log loss", "NE", "Change, 95%", "Feature"]
     return Table(_title("Feature ablation", result), note, header, rows) if rows else None

@@ -1,5 +1,7 @@
 """Prints a result."""
 
+from io import StringIO
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -10,8 +12,17 @@ from streamer_replay.evaluation.results import Result
 
 
 def print_result(result: Result, slices: bool = True) -> None:
+    _print(Console(highlight=False), result, slices)
+
+
+def as_text(result: Result) -> str:
+    text = StringIO()
+    _print(Console(file=text, highlight=False, force_jupyter=False, width=100), result, slices=False)
+    return text.getvalue()
+
+
+def _print(console: Console, result: Result, slices: bool) -> None:
     """Everything is printed as `Text`, which Rich does not read as markup."""
-    console = Console(highlight=False)
     prose_width = min(console.width, 100)
     # Rich would cut digits off to fit a narrow terminal. It is better that the terminal wraps the line.
     console.width = 240

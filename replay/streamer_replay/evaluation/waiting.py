@@ -1,4 +1,4 @@
-"""The examples of a backtest whose windows have not ended. A window of busy traffic would not fit in memory."""
+"""The examples of a backtest whose windows have not ended. Those of a busy log would not fit in memory."""
 
 import pickle
 import tempfile

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from confluent_kafka import KafkaException
 
 from streamer.errors import StreamerError
+from streamer.formats.control import LOOKS_RUNNING
 from streamer.join.ports import TopicReplaced
 from streamer.kafka.errors import describe
 from streamer.learn.learner import Learner
@@ -22,7 +23,6 @@ _REST_MS = 10_000
 _BEHIND_MS = 60_000
 #: A learner with more offsets still to learn is in a backlog, and has no time for looks.
 _BACKLOG_OFFSETS = 200
-_RUNNING = "running"
 
 log = get_logger(__name__)
 
@@ -47,13 +47,13 @@ class FirstLook:
         #: Impressions that arrived before this were given up.
         self._given_up_ms = 0
         self._trouble = ""
-        self._said = _RUNNING
+        self._said = LOOKS_RUNNING
 
     @property
     def state(self) -> str:
         if self._reader is None:
             return f"resting: {self._trouble}"
-        return f"paused: {self.lookout.pause}" if self.lookout.pause else _RUNNING
+        return f"paused: {self.lookout.pause}" if self.lookout.pause else LOOKS_RUNNING
 
     def turn(self, is_publishing: bool, lag_offsets: int) -> None:
         if not is_publishing and not self.is_reading and self._clock() < self._due_ms:

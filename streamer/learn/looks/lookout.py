@@ -93,7 +93,7 @@ class Lookout:
         return Looking(self.overlay.view, self._watch, self._looks, self.pending.queue, self._progress_array)
 
     def follow(self, settled_ms: int, final_delays_ms: Sequence[int]) -> None:
-        """The model has learned the final labels up to this event time, and these are their clicks' delays."""
+        """The model has learned the final labels up to this event time, and their clicks had these delays."""
         if not len(self._looks):
             return
         progress = self._progress

@@ -135,6 +135,9 @@ class Pending:
         self._impressions[start : self._count] = records
         bounds = self._features.bounds
         bounds[start : self._count + 1] = features.bounds - features.bounds[0] + bounds[start]
-        for target, source in zip(self._features[1:], features[1:], strict=True):
-            target[bounds[start] : bounds[self._count]] = source[features.bounds[0] : features.bounds[-1]]
+        target = slice(bounds[start], bounds[self._count])
+        source = slice(features.bounds[0], features.bounds[-1])
+        self._features.hashes[target] = features.hashes[source]
+        self._features.groups[target] = features.groups[source]
+        self._features.magnitudes[target] = features.magnitudes[source]
         self.queue = Queue(self._impressions[: self._count], self._features.slice(0, self._count))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamer.config.schema import Join
 from streamer.events.examples import NO_DELAY, Examples
 
-#: Each look comes at this multiple of the age of the one before, as long as that is in the window's first half.
+#: Each look comes at this multiple of the age of the one before, within the window's first half.
 _AGE_FACTOR = 4
 #: These many delays give a share of a half to within 2%.
 _KEPT_DELAYS = 2048

@@ -3,7 +3,9 @@
 
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 10000;
+const NARROW_COLUMNS = 5;
 const charts = new Map();
+let moments = [];
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
 const byId = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -27,8 +29,34 @@ function answer({ question, level, headline, detail }) {
 function table(spec) {
   const row = (tag, cells, className) => element("tr", className, ...cells.map((cell) => element(tag, "", cell)));
   const rows = spec.rows.map((cells, i) => row("td", cells, spec.flagged.includes(i) ? "flagged" : ""));
-  return panel(spec, element("table", "", row("th", spec.head, ""), ...rows));
+  const made = panel(spec, element("table", "", row("th", spec.head, ""), ...rows));
+  made.classList.toggle("wide", spec.head.length > NARROW_COLUMNS);
+  return made;
 }
+
+// A Chart.js plugin that marks each promotion, rollback and hold.
+const markMoments = {
+  id: "moments",
+  afterDatasetsDraw({ ctx, chartArea, scales }) {
+    ctx.save();
+    ctx.strokeStyle = ctx.fillStyle = colour("soft");
+    ctx.setLineDash([3, 3]);
+    ctx.font = "11px system-ui, sans-serif";
+    moments.forEach(({ time_ms, label }, i) => {
+      const x = Math.min(scales.x.getPixelForValue(time_ms), chartArea.right);
+      if (x < chartArea.left) return;
+      ctx.beginPath();
+      ctx.moveTo(x, chartArea.top);
+      ctx.lineTo(x, chartArea.bottom);
+      ctx.stroke();
+      const isLeft = x < (chartArea.left + chartArea.right) / 2;
+      ctx.textAlign = isLeft ? "left" : "right";
+      // Labels take turns on three lines, so that neighbours do not overlap.
+      ctx.fillText(label, x + (isLeft ? 4 : -4), chartArea.top + 10 + 12 * (i % 3));
+    });
+    ctx.restore();
+  },
+};
 
 function createChart(spec) {
   const canvas = element("canvas", "");
@@ -46,6 +74,7 @@ function createChart(spec) {
   };
   return new Chart(canvas, {
     type: spec.kind,
+    plugins: spec.kind === "line" ? [markMoments] : [],
     options: {
       animation: false,
       maintainAspectRatio: false,
@@ -81,6 +110,7 @@ function draw(live) {
   byId("identity").textContent = `${live.name}: ${roles.join(" and ")}`;
   byId("answers").replaceChildren(...live.answers.map(answer));
   byId("tables").replaceChildren(...live.tables.map(table));
+  moments = live.moments;
   if (window.Chart) live.charts.forEach(drawChart);
   else byId("charts").textContent = "The charts need an extra: install streamer[charts].";
 }
