@@ -10,6 +10,7 @@ import argparse
 import itertools
 import sys
 import tempfile
+from dataclasses import replace as with_fields
 from pathlib import Path
 
 import numpy as np
@@ -18,81 +19,102 @@ from msgspec.structs import replace
 from benchmarks.accuracy.logs import TABLES, Log
 from benchmarks.accuracy.methods import BLEND, measure, on_avito, shift
 from benchmarks.accuracy.peers import ServedWabbit
-from benchmarks.accuracy.served import LOOK_DELAY_MS, plain_model, serve, snapshot_bytes
+from benchmarks.accuracy.served import plain_model, serve_default, serve_plain, snapshot_bytes
 from benchmarks.accuracy.speed import against_plain, two_workers
 from benchmarks.rig import Checks, report
 from streamer.config import Config, Duration
+from streamer.config.schema import Join
 from streamer.features.extractor import Extractor
 from streamer.kernels import F64
 from streamer.models.metrics import Metrics
-from streamer.models.model import Model, label_delay_ms
+from streamer.models.model import Model
 from streamer_replay.avito import open_avito, ready_config
 from streamer_replay.encode import to_examples
 
-#: The highest NE from final labels alone, and with looks. Other tables are held to the plain model.
-_TARGETS = {"ebnerd.csv.gz": 0.885, "kuairand.csv.gz": 0.871, "amazon-access.csv.gz": 0.740}
-_TARGETS_WITH_LOOKS = {"ebnerd.csv.gz": 0.872, "kuairand.csv.gz": 0.870}
+#: The highest NE as served. Other tables are held to the plain model.
+_TARGETS = {"ebnerd.csv.gz": 0.872, "kuairand.csv.gz": 0.870, "amazon-access.csv.gz": 0.740}
+_TARGET_WITHOUT_LOOKS = 0.885
 _TOLERANCE = 1.002
 #: Calibration is held to 2% only with this many clicks, since chance alone moves it that much with fewer.
 _CALIBRATION_CLICKS = 10_000
-#: Snapshots come less often than in the service, which keeps the run short and can only raise the loss.
-_EVERY_MS = 60_000
-_EVERY_WITH_LOOKS_MS = 30_000
+_DEFAULT_DELAY_MS = Join().window + Join().grace
 
 
-def judge(log: Log, predictions: F64) -> tuple[float, float]:
-    """NE and calibration, from when the first label is known."""
-    first_label_ms = log.time_ms[0] + label_delay_ms(Config(features=log.spec))
-    start = np.searchsorted(log.time_ms, first_label_ms) if log.has_times else 0
+def judge(log: Log, predictions: F64, from_ms: int = _DEFAULT_DELAY_MS) -> tuple[float, float]:
+    """NE and calibration, from this long after the log's start. Until there is a model, nothing is scored."""
+    scored = ~np.isnan(predictions)
+    if log.has_times:
+        scored &= log.time_ms >= log.time_ms[0] + from_ms
     metrics = Metrics(["it"])
-    metrics.add(predictions[start:, None].copy(), log.labels[start:])
+    metrics.add(predictions[scored, None], log.labels[scored])
     figures = metrics.summary()["models"]["it"]
     return figures["ne"], figures["calibration"]
 
 
+def _with_join(config: Config, **durations: str) -> Config:
+    changes = {key: Duration.parse(value) for key, value in durations.items()}
+    return replace(config, join=replace(config.join, **changes))
+
+
 def tables(folder: Path) -> Checks:
-    for name in TABLES:
+    for name, (options, spec) in TABLES.items():
         log = Log.of_table(folder / name)
-        config = Config(features=log.spec)
-        models = (Model(config, None if log.has_times else 0), plain_model(config))
-        (ne, calibration), (plain, _) = (
-            judge(log, serve(log, config, model, _EVERY_MS)[:, BLEND]) for model in models
-        )
+        config = Config(features=spec)
+        served = serve_default(folder / name, config, options)
+        models = Model(config, None if log.has_times else 0), plain_model(config)
+        ne, calibration = judge(log, served)
+        plain, _ = judge(log, np.where(np.isnan(served), np.nan, serve_plain(log, config, models[1])))
         is_calibrated = abs(calibration - 1) <= 0.02 or log.labels.sum() < _CALIBRATION_CLICKS
         yield (
             f"{name}: NE {ne:.4f}, plain {plain:.4f}; calibration {calibration:.3f}",
             ne <= _TARGETS.get(name, plain * _TOLERANCE) and is_calibrated,
         )
+        models[0].learn(*log.cut(0, len(log.labels)))
         size, plain_size = map(snapshot_bytes, models)
         yield f"{name}: a snapshot has {size:,} bytes, plain {plain_size:,}", size <= 3 * plain_size
 
 
-def looks(folder: Path) -> Checks:
-    for name, target in _TARGETS_WITH_LOOKS.items():
-        log = Log.of_table(folder / name)
-        results = []
-        for window in ("15m", "2h"):
-            config = Config(features=log.spec)
-            config = replace(config, join=replace(config.join, window=Duration.parse(window)))
-            predictions = serve(log, config, Model(config, LOOK_DELAY_MS), _EVERY_WITH_LOOKS_MS, looks=True)
-            results.append(judge(log, predictions[:, BLEND]))
-        (ne, calibration), (long_ne, _) = results
-        yield (
-            f"{name} with looks: NE {ne:.4f}; calibration {calibration:.3f}",
-            ne <= target and abs(calibration - 1) <= 0.02,
-        )
-        yield f"{name} with looks and a window of 2 hours: NE {long_ne:.4f}", long_ne < ne * 1.01
+def windows(folder: Path) -> Checks:
+    path = folder / "ebnerd.csv.gz"
+    options, spec = TABLES[path.name]
+    log = Log.of_table(path)
+    config = Config(features=spec)
+    short, long, without = (
+        judge(log, serve_default(path, each, options))[0]
+        for each in (config, _with_join(config, window="2h"), _with_join(config, first_look="0s"))
+    )
+    yield f"{path.name}: NE {without:.4f} with no first look", without <= _TARGET_WITHOUT_LOOKS
+    yield (
+        f"{path.name}: NE {long:.4f} with a window of 2 hours, {short:.4f} with 15 minutes",
+        long < short * 1.01,
+    )
+
+    path = folder / "talkingdata.csv"
+    options, spec = TABLES[path.name]
+    log = Log.of_table(path)  # Its labels are all the installs, however late.
+    options = with_fields(options, click_time="attributed_time")
+    config = Config(features=spec)
+    runs = [serve_default(path, each, options) for each in (config, _with_join(config, window="1d"))]
+    has_no_model = np.isnan(runs).any(axis=0)
+    (short, _), (long, calibration) = (judge(log, np.where(has_no_model, np.nan, run)) for run in runs)
+    yield (
+        f"{path.name}, against all installs: NE {long:.4f} and calibration {calibration:.3f} with a window "
+        f"of a day, NE {short:.4f} with 15 minutes",
+        long < short and abs(calibration - 1) <= 0.15,
+    )
 
 
 def peer(folder: Path) -> Checks:
-    for name in TABLES:
+    for name, (options, spec) in TABLES.items():
         log = Log.of_table(folder / name)
-        config = Config(features=log.spec)
-        model = Model(config, None if log.has_times else 0)
-        ours, _ = judge(log, serve(log, config, model, _EVERY_MS)[:, BLEND])
+        served = serve_default(folder / name, Config(features=spec), options)
+        ours, _ = judge(log, served)
         with tempfile.TemporaryDirectory() as scratch:
-            wabbit = ServedWabbit(Path(scratch), log, label_delay_ms(config))
-            results = [(judge(log, wabbit.predict(setting))[0], setting) for setting in wabbit.settings]
+            wabbit = ServedWabbit(Path(scratch), log, _DEFAULT_DELAY_MS)
+            results = [
+                (judge(log, np.where(np.isnan(served), np.nan, wabbit.predict(setting)))[0], setting)
+                for setting in wabbit.settings
+            ]
         best, setting = min(results)
         yield (
             f"{name}: NE {ours:.4f}; Vowpal Wabbit {results[0][0]:.4f}, "
@@ -132,11 +154,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tables", type=Path)
     parser.add_argument("--avito", type=Path)
-    parser.add_argument("--only", choices=("tables", "looks", "peer", "shift", "crosses", "avito", "speed"))
+    parser.add_argument("--only", choices=("tables", "windows", "peer", "shift", "crosses", "avito", "speed"))
     arguments = parser.parse_args()
     parts = {
         "tables": arguments.tables and tables(arguments.tables),
-        "looks": arguments.tables and looks(arguments.tables),
+        "windows": arguments.tables and windows(arguments.tables),
         "peer": arguments.tables and peer(arguments.tables),
         "shift": shift(),
         "crosses": arguments.avito and crosses(arguments.avito),

@@ -56,9 +56,9 @@ def slots_in_use(layers: Layers) -> I64:
 
 
 @inline
-def sum_of(layers: Layers, slot: int) -> F64:
-    row: F64 = layers.sums[np.uint64(layers.sum_of_slot[np.uint64(slot)])]
-    return row
+def sum_at(layers: Layers, slot: int) -> np.uint64:
+    """The row of `sums` that is a slot's."""
+    return np.uint64(layers.sum_of_slot[np.uint64(slot)])
 
 
 @inline
@@ -67,8 +67,8 @@ def _add_to_sum(layers: Layers, slot: int, owner: float, evidence: F64) -> None:
         layers.counts[_SUMS] += 1
         layers.sum_of_slot[slot] = layers.counts[_SUMS]
         layers.slot_of_sum[layers.counts[_SUMS]] = slot
-        sum_of(layers, slot)[:] = 0.0
-    row = sum_of(layers, slot)
+        layers.sums[sum_at(layers, slot)][:] = 0.0
+    row = layers.sums[sum_at(layers, slot)]
     for column in range(OWNER):
         row[column] += evidence[column]
     row[OWNER] = owner

@@ -18,7 +18,7 @@ from streamer.formats.head import Head
 from streamer.kernels import F32, F64, I64, U8, U64, helper, inline, kernel
 from streamer.models.coordinates import Coordinates, Workspace, gather
 from streamer.models.crosses import copy_with_crosses
-from streamer.models.layers import Layers, add, make_room, new_layers, slots_in_use, sum_of
+from streamer.models.layers import Layers, add, make_room, new_layers, slots_in_use, sum_at
 from streamer.models.learning import set_base_rate
 from streamer.models.model import Model
 from streamer.models.staleness import Past
@@ -127,7 +127,7 @@ def _sum_row(settled: F64, provisional: F64, out: F64) -> None:
 @kernel
 def _sum_rows(table: F64, layers: Layers, slots: I64, rows: F64) -> None:
     for i in range(len(slots)):
-        _sum_row(table[slots[i]], sum_of(layers, slots[i]), rows[i])
+        _sum_row(table[slots[i]], layers.sums[sum_at(layers, slots[i])], rows[i])
 
 
 @inline
@@ -140,10 +140,11 @@ def _counts_slot(view: Overlaid) -> int:
 def sum_dense(view: Overlaid) -> None:
     """Bring `view.sum` up to date."""
     for k in range(len(view.dense.rows)):
-        _sum_row(view.dense.rows[k], sum_of(view.layers, len(view.table) + k), view.sum.rows[k])
+        provisional = view.layers.sums[sum_at(view.layers, len(view.table) + k)]
+        _sum_row(view.dense.rows[k], provisional, view.sum.rows[k])
     for k in range(len(view.dense.offsets)):
         view.sum.offsets[k] = view.dense.offsets[k]
-    counts = sum_of(view.layers, _counts_slot(view))
+    counts = view.layers.sums[sum_at(view.layers, _counts_slot(view))]
     view.sum.totals[USED_ROWS] = view.dense.totals[USED_ROWS]
     view.sum.totals[CLICKS] = view.dense.totals[CLICKS] + counts[Z]
     view.sum.totals[NON_CLICKS] = view.dense.totals[NON_CLICKS] + counts[N]
@@ -152,8 +153,11 @@ def sum_dense(view: Overlaid) -> None:
 
 
 @helper
-def load_event(view: Overlaid, features: Features, i: int) -> Coordinates:
-    """List event `i`'s coordinates, so that their rows are those of `view.sum` and `view.scratch.rows`."""
+def load_event(view: Overlaid, features: Features, i: int) -> int:
+    """List event `i`'s coordinates in the workspace, and return how many they are.
+
+    Their rows are those of `view.sum` and `view.scratch.rows`.
+    """
     scratch = view.scratch
     dense_count = len(view.dense.rows)
     make_room(view.layers, dense_count + _MOST_FEATURES + 1)
@@ -166,13 +170,13 @@ def load_event(view: Overlaid, features: Features, i: int) -> Coordinates:
     for k in range(dense_count, len(coordinates)):
         slot = coordinates[k]["row"]
         scratch.slots[k] = slot
-        _sum_row(view.table[slot], sum_of(view.layers, slot), scratch.rows[k])
+        _sum_row(view.table[slot], view.layers.sums[sum_at(view.layers, slot)], scratch.rows[k])
         coordinates[k]["row"] = k
     for k in range(len(coordinates)):
         row = view.sum.rows[k] if k < dense_count else scratch.rows[k]
         for column in range(OWNER):
             scratch.rows_before[k, column] = row[column]
-    return coordinates
+    return len(coordinates)
 
 
 @inline

@@ -78,7 +78,7 @@ def learn_look(
     view: Overlaid, features: Features, i: int, clicked: bool, look: Look, negatives: float, layer: int
 ) -> None:
     """Add what this look at event `i` teaches to the overlay, in this layer."""
-    coordinates = load_event(view, features, i)
+    coordinates = view.workspace.coordinates[: load_event(view, features, i)]
     dense = view.sum
     setup = view.setup
     sums = weigh(view.scratch.rows, dense, setup, coordinates, view.past, FRESH)

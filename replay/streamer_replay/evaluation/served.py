@@ -159,7 +159,7 @@ def _serve(
     out: F64,
 ) -> tuple[int, int]:
     """Predict the events from `start` on, until `stop` or until a look has news. Returns where, and that."""
-    view = looking.view
+    view = looking.overlaid
     rows = view.scratch.rows
     for i in range(start, stop):
         if i == start or ticks_ms[i] != ticks_ms[i - 1]:
@@ -168,7 +168,7 @@ def _serve(
                 return i, news
         if looking.progress[0]["clicks"] < least_clicks:
             continue
-        coordinates = load_event(view, features, i)
+        coordinates = view.workspace.coordinates[: load_event(view, features, i)]
         for k in range(len(view.dense.rows), len(coordinates)):
             write_serving_row(rows[k], view.setup, view.dense.priors, rounding, serving_row)
             restore_evidence(serving_row, view.setup, rows[k])

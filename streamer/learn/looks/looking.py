@@ -40,7 +40,7 @@ PROGRESS = np.dtype(
 
 
 class Looking(NamedTuple):
-    view: Overlaid
+    overlaid: Overlaid
     watch: Watch
     looks: Looks
     queue: Queue
@@ -51,7 +51,7 @@ class Looking(NamedTuple):
 @inline
 def _note_silence(looking: Looking, clicked: bool, impressions: float) -> int:
     progress = looking.progress[0]
-    expected = impressions * min(sigmoid(looking.view.sum.offsets[BASE]), HIGHEST_RATE)
+    expected = impressions * min(sigmoid(looking.overlaid.sum.offsets[BASE]), HIGHEST_RATE)
     overdue = progress["overdue"] + (-CLICK_WEIGHT if clicked else expected)
     progress["overdue"] = min(max(overdue, 0.0), 2 * EVIDENT)
     was_silent = progress["silent"]
@@ -75,13 +75,13 @@ def _take_look(looking: Looking, number: int, i: int, now_ms: int) -> int:
     negatives = impression["negatives"] if is_first else 1.0
     shares = Look(look["before"], look["by"])
     features = looking.queue.features
-    worth = impressions_of_negative(looking.view, shares, negatives)
+    worth = impressions_of_negative(looking.overlaid, shares, negatives)
     holder, news = watch_example(looking.watch, features, i, clicked, now_ms, 1 / worth, is_first)
     if holder == LEARNED:
         news |= _note_silence(looking, clicked, worth)
     if news & SUSPECT_CLICK or holder != LEARNED or progress["paused"] or progress["silent"]:
         return news & ~SUSPECT_CLICK
-    learn_look(looking.view, features, i, clicked, shares, negatives, layer)
+    learn_look(looking.overlaid, features, i, clicked, shares, negatives, layer)
     weight = (1.0 if clicked else 1 / negatives) if is_first else 1 / impression["held"]
     look["impressions"] += weight
     look["clicks"] += weight * clicked
@@ -96,7 +96,7 @@ def look_until(looking: Looking, now_ms: int) -> int:
     """Take the looks that are due by then, in order of time, until one has news. Returns that, or 0."""
     impressions = looking.queue.impressions
     looks = looking.looks
-    sum_dense(looking.view)
+    sum_dense(looking.overlaid)
     while True:
         number = -1
         due_ms = now_ms + 1
