@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -18,6 +19,13 @@ from streamer.config import load_config
 from streamer.kafka import clients, topics
 from streamer.kafka.cluster import Cluster
 from streamer.run import ROLES, Service
+
+
+def wait_until(condition, timeout_s=90):
+    deadline_s = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline_s, "it did not happen in time"
+        time.sleep(0.05)
 
 
 class Pipeline:

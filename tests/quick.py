@@ -17,7 +17,7 @@ QUICK = {
     "test_a_bad_configuration": "msgspec",
     "test_avro.py": "fastavro, the schema registry's client",
     "test_protobuf.py": "protobuf",
-    "test_http.py": "fastapi, pydantic",
+    "test_http.py": "msgspec, prometheus-client",
     "test_server.py": "prometheus-client, chartkick",
     "test_a_table_reads_the_same_however_it_was_saved": "duckdb",
     "test_times_are_read_in_their_usual_spellings": "duckdb",

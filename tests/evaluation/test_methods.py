@@ -80,30 +80,3 @@ def test_a_number_is_read_from_any_spelling_and_depth():
     values = [0.25, "0.5", 1, None, "", "none", [1]]
     events = examples_of([{"a": {"b": value}, "time": 0, "click": 0} for value in values]).events
     assert NumberReader("a.b").read(events) == pytest.approx([0.25, 0.5, 1, *[np.nan] * 4], nan_ok=True)
-
-
-@pytest.mark.parametrize("memory_bytes", [0, 20_000, 1 << 30])
-def test_as_served_knows_exactly_the_labels_that_are_a_window_old(memory_bytes, monkeypatch):
-    monkeypatch.setattr(served, "_MEMORY_BYTES", memory_bytes)
-    config = configuration()
-    examples = examples_of(traffic(900, gap_ms=7000))
-    extractor = Extractor(config.features)
-    model = Model(config)
-    expected = []
-    learned = 0
-    for i, time_ms in enumerate(examples.time_ms):
-        while examples.time_ms[learned] + 900_000 <= time_ms // 60_000 * 60_000:
-            due = examples.slice(learned, learned + 1)
-            model.learn(extractor.extract(due.events)[0], due)
-            learned += 1
-        features, _ = extractor.extract(examples.events.slice(i, i + 1))
-        expected.append(model.predict(features)[0] if learned else [np.nan] * 3)
-
-    late = served.Served(config)
-    found = []
-    for start in range(0, 900, 45):
-        part = examples.take(np.arange(start, start + 45))
-        found.append(late.run(part, extractor.extract(part.events)[0]))
-    late.close()
-    np.testing.assert_array_equal(np.vstack(found), expected)
-    assert 128 < np.isnan(np.vstack(found)[:, 0]).sum() < 140

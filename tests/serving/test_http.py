@@ -1,16 +1,17 @@
 import json
 
+import msgpack
 import pytest
-from fastapi.testclient import TestClient
+from starlette.testclient import TestClient
 
 from streamer import Scorer
-from streamer.serving.http.app import create_app
+from streamer.serving.http.app import App
 from streamer.serving.http.guard import MAX_BODY_BYTES
 
 
 @pytest.fixture
 def client(model):
-    return TestClient(create_app(Scorer(model), loopback=True), "http://127.0.0.1:8080")
+    return TestClient(App(Scorer(model), loopback=True), "http://127.0.0.1:8080")
 
 
 def test_scores_and_ranks_are_the_scorers(client, model):
@@ -36,6 +37,16 @@ def test_scores_and_ranks_are_the_scorers(client, model):
     assert 'streamer_scorer_requests_total{path="/score",status="200"} 2.0' in client.get("/metrics").text
 
 
+def test_msgpack_is_answered_in_msgpack_and_means_the_same(client):
+    request = {"candidates": [{"ad": 1, "bid": 2}, {"ad": 9, "bid": 1.5}], "slots": 2, "key": "user 7"}
+    headers = {"content-type": "application/msgpack"}
+    answer = client.post("/rank", content=msgpack.packb(request), headers=headers)
+    assert msgpack.unpackb(answer.content) == client.post("/rank", json=request).json()
+    assert msgpack.unpackb(answer.content)["model"] == "default"
+    refusal = client.post("/rank", content=b"\xc1", headers=headers)
+    assert (refusal.status_code, msgpack.unpackb(refusal.content)["detail"][0]["field"]) == (422, "body")
+
+
 @pytest.mark.parametrize(
     ("path", "body", "field"),
     [
@@ -53,6 +64,8 @@ def test_scores_and_ranks_are_the_scorers(client, model):
         ("/rank", {"candidates": [{"bid": 1}, {"ad": 1}]}, "candidates.1.bid"),
         ("/rank", {"candidates": [{"bid": float("inf")}]}, "candidates.0.bid"),
         ("/rank", {"candidates": [{"bid": 1}], "cap": 2}, "candidates.0.seen"),
+        ("/rank", {"candidates": [{"bid": 1}], "reference_position": "x" * 999}, "reference_position"),
+        ("/score", {"events": [{}] * 101, "explain": True}, "explain"),
         ("/rank", {"candidates": [{"bid": 1}], "slots": -1}, "slots"),
         ("/rank", {"candidates": [{"bid": 1}], "reserve": -1}, "reserve"),
         ("/rank", {"candidates": [{"bid": 1}], "position_field": "place"}, "position_field"),
@@ -84,7 +97,7 @@ def test_a_large_body_is_refused_with_or_without_a_length(client):
 
 
 def test_a_token_guards_everything_but_the_probes(model):
-    client = TestClient(create_app(Scorer(model), token="sesame"))
+    client = TestClient(App(Scorer(model), token="sesame"))
     for headers, status in [
         ({}, 401),
         ({"authorization": "Bearer wrong"}, 401),
@@ -101,7 +114,7 @@ def test_on_loopback_a_request_for_another_host_is_refused(client):
 
 
 def test_without_a_model_it_is_alive_but_not_ready():
-    client = TestClient(create_app(Scorer()))
+    client = TestClient(App(Scorer()))
     assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/model", "/metrics")] == [
         200,
         503,

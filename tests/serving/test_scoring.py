@@ -75,7 +75,7 @@ def test_an_unseen_ad_is_less_certain_than_a_known_one(model):
 
 
 def test_second_prices():
-    wins = settle(bids=[2, 1, 4, 1], probabilities=[0.1, 0.3, 0.025, 0.01], slots=3, reserve=0.5)
+    wins, _ = settle(bids=[2, 1, 4, 1], probabilities=[0.1, 0.3, 0.025, 0.01], slots=3, reserves=[0.5] * 4)
     assert [win.entrant for win in wins] == [1, 0, 2]
     assert [win.price for win in wins] == pytest.approx([0.2 / 0.3, 0.1 / 0.1, 0.5])
 
@@ -84,10 +84,10 @@ def test_second_prices():
 def test_a_price_lies_between_the_reserve_and_the_bid(entrants, slots):
     bids = [bid for bid, _ in entrants]
     probabilities = [p for _, p in entrants]
-    wins = settle(bids, probabilities, slots, reserve=0.1)
+    wins, scores = settle(bids, probabilities, slots, [0.1] * len(bids))
     assert len(wins) == min(slots, len(entrants))
     assert all(0.1 <= win.price <= bids[win.entrant] for win in wins)
-    assert [win.score for win in wins] == sorted((bid * p for bid, p in entrants), reverse=True)[:slots]
+    assert [scores[win.entrant] for win in wins] == sorted((bid * p for bid, p in entrants), reverse=True)[:slots]
 
 
 def test_ads_are_ranked_at_one_position_and_then_scored_at_their_own(model):

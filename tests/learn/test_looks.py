@@ -1,0 +1,113 @@
+"""Provisional labels reach scorers early, and leave no trace. All the streams are synthetic."""
+
+import math
+
+import numpy as np
+import pytest
+
+from streamer.config import Config, FeatureSpec
+from streamer.events.examples import NO_DELAY
+from streamer.learn.guard.guard import Guard
+from streamer.learn.looks.lookout import Lookout
+from streamer.learn.looks.schedule import new_looks, set_shares
+from streamer.models.model import Model
+from streamer.models.predictor import Predictor
+from streamer.models.provisional import Look, log_likelihood_slopes
+from tests.models.streams import START_MS, clicks, of_columns, state_bytes
+
+CONFIG = Config(features=FeatureSpec(categorical=("ad", "site"), bits=14))
+NEW_AD = 500
+#: Half of the clicks come by the first look, and a tenth after the last.
+DELAYS_MS = [5_000] * 50 + [60_000] * 25 + [200_000] * 15 + [800_000] * 10
+
+
+@pytest.fixture
+def model():
+    """It has seen 200 ads of differing appeal, at a click rate of about 2%."""
+    random = np.random.default_rng(0)
+    values = random.integers(0, (200, 20), (100_000, 2))
+    labels = clicks(random, random.normal(-4.1, 0.7, 200)[values[:, 0]])
+    model = Model(CONFIG)
+    model.learn(*of_columns(values, labels, START_MS - 100 * np.arange(len(labels))[::-1]))
+    return model
+
+
+def new_ad(count):
+    return of_columns(np.c_[np.full(count, NEW_AD), np.arange(count) % 20], np.zeros(count)).features
+
+
+def lookout_on_new_ad(model, count, rate, over_ms):
+    random = np.random.default_rng(1)
+    lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
+    lookout.follow(START_MS, DELAYS_MS)
+    delay_ms = np.where(random.random(count) < rate, random.choice(DELAYS_MS, count), NO_DELAY)
+    chosen, records = lookout.pending.sample(START_MS + np.arange(count) * over_ms // count, delay_ms)
+    lookout.pending.add(records, new_ad(count).take(chosen))
+    return lookout, len(chosen)
+
+
+def published(source, model):
+    return source.head(), source.serving_rows(np.arange(len(model.table)), exact=False)
+
+
+def score_of_new_ad(source, model):
+    head, rows = published(source, model)
+    predictor = Predictor(head)
+    features = predictor.with_crosses(new_ad(20))
+    return predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features).mean(axis=0)
+
+
+@pytest.mark.parametrize("clicked", [True, False])
+@pytest.mark.parametrize(
+    ("before", "by", "negatives"), [(0, 1, 1), (0, 0.6, 1), (0.5, 0.8, 1), (0.5, 0.8, 0.1)]
+)
+def test_the_slopes_are_those_of_the_likelihood(clicked, before, by, negatives):
+    def log_likelihood(p):
+        click = p * (by - before) / (1 - p * before)
+        return math.log((click if clicked else negatives * (1 - click)) / (click + negatives * (1 - click)))
+
+    numerator, kept = log_likelihood_slopes(0.3, clicked, Look(before, by), negatives)
+    assert numerator - kept == pytest.approx((log_likelihood(0.300001) - log_likelihood(0.299999)) / 2e-6)
+
+
+@pytest.mark.parametrize("age_ms", [40_000, 400_000])
+@pytest.mark.parametrize(("count", "over_ms", "is_sampled"), [(20_000, 10_000, False), (150_000, 2000, True)])
+def test_looks_give_the_rate_of_the_whole_window(model, count, over_ms, is_sampled, age_ms):
+    lookout, taken = lookout_on_new_ad(model, count, 0.05, over_ms)
+    assert (taken < count) == is_sampled
+    lookout.look(START_MS + age_ms)
+    assert score_of_new_ad(lookout.overlay, model)[:2] == pytest.approx(0.05, rel=0.15)
+
+
+def test_the_model_is_untouched_and_settling_takes_everything_out(model):
+    stored = state_bytes(model)
+    marks = model.changed.copy()
+    head, rows = published(model, model)
+    lookout, _ = lookout_on_new_ad(model, 600, 0.3, 240_000)
+    overlay = lookout.overlay
+    lookout.look(START_MS + 300_000)
+    changed = overlay.take_changed()
+    assert changed.tolist() == sorted(overlay.slots().tolist())
+    assert set(np.flatnonzero((published(overlay, model)[1] != rows).any(axis=1))) <= set(changed)
+    assert not len(overlay.take_changed())
+
+    whole = score_of_new_ad(overlay, model)
+    lookout.follow(START_MS + 180_000, DELAYS_MS)
+    assert 0.04 < score_of_new_ad(overlay, model)[1] < whole[1]
+    lookout.follow(START_MS + 300_000, DELAYS_MS)
+    # The later looks have been overtaken by the final labels, and are not learned.
+    lookout.look(START_MS + 900_000)
+    assert overlay.take_changed().tolist() == changed.tolist()
+    assert overlay.is_empty
+    assert overlay.head() == head
+    assert published(overlay, model)[1].tobytes() == rows.tobytes()
+    assert state_bytes(model) == stored
+    assert (model.changed == marks).all()
+
+
+def test_shares_come_from_the_delays_of_final_labels():
+    looks = new_looks(CONFIG.join)
+    set_shares(looks, DELAYS_MS)
+    assert looks["age_ms"].tolist() == [20_000, 80_000, 320_000]
+    assert looks["by"] == pytest.approx([0.5, 0.75, 0.9], abs=0.005)
+    assert looks["before"].tolist() == [0, *looks["by"][:-1]]

@@ -1,0 +1,76 @@
+"""Frames are scored and learned like the events that their rows stand for."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import streamer
+from streamer import EventError, Scorer
+from tests.evaluation.logs import FEATURES, backtest, traffic, write_csv
+from tests.learning import events
+
+KINDS = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "arrow": pa.Table.from_pylist}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_frame_scores_like_its_rows(model, kind):
+    rows = [row | ({"price": None, "ad": None} if row["id"] % 7 == 0 else {}) for row in events(3000)[0]]
+    assert model.score_many(KINDS[kind](rows)) == model.score_many(rows)
+    assert model.score_many(KINDS[kind](rows[:5])[:0]) == []
+
+
+def test_each_of_pandas_missing_values_is_an_absent_field(model):
+    frame = pd.DataFrame(
+        {
+            "ad": pd.array([3, pd.NA], "Int64"),
+            "price": [np.nan, 2.5],
+            "query": pd.array([pd.NA, "red"], "string"),
+            "position": pd.Categorical([1, None]),
+            "tags": [pd.NaT, None],
+        },
+        index=["b", "a"],
+    )
+    expected = model.score_many([{"ad": 3, "position": 1}, {"price": 2.5, "query": "red"}])
+    assert model.score_many(frame) == model.score_many(frame.to_dict("records")) == expected
+
+
+def test_an_error_names_its_field(model):
+    for data in (pd.DataFrame({"ad": [1, object()]}), [{"ad": 1}, {"ad": object()}]):
+        with pytest.raises(EventError, match="'ad'"):
+            model.score_many(data)
+    with pytest.raises(EventError, match="ad"):
+        model.score_many(pd.DataFrame({"advert": [1]}))
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return traffic(6000)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_frame_gives_the_model_and_the_figures_of_its_file(rows, kind, tmp_path):
+    path = write_csv(tmp_path / "log.csv", rows)
+    config = {"features": FEATURES, "state_dir": str(tmp_path / "state")}
+    with_datetimes = [
+        row | {"time": datetime.datetime.fromtimestamp(row["time"] / 1000, datetime.UTC)} for row in rows
+    ]
+    frame = KINDS[kind](with_datetimes)
+    scorer = streamer.train(frame, config, label="click", time="time")
+    assert scorer.score_many(frame) == streamer.train(path, config, label="click").score_many(rows)
+    assert np.corrcoef(scorer.score_many(frame), [row["chance"] for row in rows])[0, 1] > 0.95
+    assert not (tmp_path / "state").exists()
+    scorer.save(tmp_path / "ads.model")
+    assert Scorer.load(tmp_path / "ads.model").score_many(rows) == scorer.score_many(rows)
+    assert streamer.evaluate(frame, config, label="click", time="time").as_served == backtest(path)["as_served"]
+
+
+def test_a_result_shows_itself_in_a_notebook_and_users_text_stays_text(rows):
+    frame = pd.DataFrame(rows).assign(ad=lambda frame: "<script>alert(" + frame["ad"].astype(str))
+    shown = streamer.evaluate(frame, {"features": FEATURES}, label="click", slices="ad")._repr_html_()
+    assert "<table>" in shown
+    assert "<iframe" in shown
+    assert "<script" not in shown
