@@ -26,7 +26,7 @@ from streamer.join.start import Start
 from streamer.join.waiting import Waiting
 from streamer.kernels import U8
 
-#: Late clicks are looked up, and old clicks evicted, no more often than this, unless the table needs room.
+#: Late clicks are looked up, and old clicks evicted, no more often than this, unless either needs room.
 _TIDY_MS = 2000
 #: Commit metadata has room for so many alarms, each with so many partitions.
 _STORED_ALARMS = 4
@@ -245,7 +245,8 @@ class Joiner:
 
     def _tidy(self, now_ms: int) -> None:
         table = self.clicks.table
-        if now_ms - self._tidied_ms < _TIDY_MS and not (self.clicks.half_full or self.is_drained):
+        is_urgent = self.clicks.half_full or self.late_clicks.is_overgrown or self.is_drained
+        if now_ms - self._tidied_ms < _TIDY_MS and not is_urgent:
             return
         self._tidied_ms = now_ms
         self.late_clicks.look_up(table)

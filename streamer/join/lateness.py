@@ -33,6 +33,11 @@ class LateClicks:
         self._parts: list[Entries] = []
         self._since_ms = NEVER
 
+    @property
+    def is_overgrown(self) -> bool:
+        """Only `look_up` thins the sample, and in a backlog a second adds a million impressions."""
+        return sum(part.size for part in self._parts) > 2 * LATE_SAMPLE
+
     def add(self, labelled: Entries, clicked: Mask) -> None:
         sampled = (labelled.ids & self._sampling_bits) == 0
         self.lateness.on_time += int(np.count_nonzero(sampled & clicked))
