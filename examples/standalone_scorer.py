@@ -414,6 +414,17 @@ def assemble(messages: Iterable[bytes]) -> Map | None:
     return model
 
 
+def challenger(key: str, split: dict[str, float]) -> str | None:
+    """The model that a split gives a key, or None for the live one."""
+    left = 1.0
+    for name, share in sorted(split.items()):
+        digest = hashlib.sha256(f"{name}\0{key}".encode()).digest()
+        if int.from_bytes(digest[:6], "big") / 2**48 * left < share:
+            return name
+        left -= share
+    return None
+
+
 def read_topic(servers: str, topic: str) -> Iterator[bytes]:
     consumer = Consumer(
         {
@@ -434,4 +445,6 @@ def read_topic(servers: str, topic: str) -> Iterator[bytes]:
 if __name__ == "__main__":
     newest = assemble(read_topic(*sys.argv[1:]))
     for line in sys.stdin:
-        print(json.dumps({**score(newest, json.loads(line)), "version": newest["version"]}))
+        print(
+            json.dumps(score(newest, json.loads(line)) | {key: newest[key] for key in ("model", "version")})
+        )

@@ -63,6 +63,8 @@ def init(
     print(f"Wrote {out} with these features: {uses}.")
     if proposal.each:
         print(f"Each item of {proposal.each!r} is one impression.")
+    if proposal.position:
+        print(f"{proposal.position!r} is taken for an ad's position on its page.")
     for flag, values in proposal.unless.items():
         print(f"Impressions whose {flag!r} is {' or '.join(values)} are not learned.")
     for column, reason in proposal.left_out.items():
@@ -79,6 +81,7 @@ def init(
         needed = {
             "--clicks": clicks,
             "--label": proposal.label,
+            "--click-time": proposal.window and proposal.click_time,
             "--columns": table.columns,
             "--time-format": table.time_format,
             "--decimal": table.decimal,
@@ -109,5 +112,8 @@ def _describe_table(proposal: "Proposal") -> None:
             f"{proposal.matched:,} clicks match an impression, with the id in "
             f"{' and '.join(map(repr, click_file.id))}. The window is {click_file.window}."
         )
-    if proposal.click_time and proposal.time:
-        print(f"If {proposal.click_time!r} is the time of the click, replay can use it: see --click-time.")
+    if proposal.window:
+        print(
+            f"{proposal.click_time!r} is taken for the time of the click: see --click-time. "
+            f"The window is {proposal.window}."
+        )

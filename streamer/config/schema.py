@@ -36,7 +36,7 @@ class Join(Section, frozen=True):
     grace: Duration = Duration.parse("1m")
     late: Duration = Duration.parse("1h")
     #: How soon an impression first counts, with the clicks that it has by then. 0 waits for its label.
-    first_look: Duration = Duration.parse("30s")
+    first_look: Duration = Duration.parse("20s")
     start: Any = "earliest"
     max_clicks: Annotated[int, Meta(ge=1000, le=500_000_000)] = 4_000_000
 

@@ -4,6 +4,9 @@ Most ids are seen once and never clicked, and would fill the table with nothing 
 admits all its features, and a negative admits each only with some probability `q`. This is the Poisson
 inclusion of McMahan et al. (see `ftrl`), with `q` depending on the example.
 
+Found crosses have most of the rare values. Theirs are admitted only so often that a first update moves the
+weight noticeably. That keeps snapshots small, without the bias that pruning those rows would bring.
+
 Invariant: the expected sum of a feature's gradients is what it would be if all were admitted. For that,
 the update that admits a feature has the importance weight `1 / q`. Without it, admitted features would
 have all their clicks but only some of their negatives, and so too high a weight.
@@ -24,6 +27,8 @@ _FREE_ROWS = 1 << 16
 _CLICK_RATE_MULTIPLE = 4
 #: However rare clicks are, a feature gets its row after 32 negatives on average.
 _MIN_PROBABILITY = 1 / 32
+#: In log-odds. It is well above what a snapshot prunes.
+_LEAST_FOUND_STEP = 0.035
 #: A sample has all of a model's first examples, since it has few to learn from and they take little time.
 _UNSAMPLED_EXAMPLES = 1 << 16
 #: No slot has this number, so a sample's draws are independent of every row's.
@@ -40,6 +45,12 @@ def admission_probability(setting: float, p: float, clicked: bool, used_rows: fl
     if used_rows < _FREE_ROWS:
         return 1.0
     return _negative_probability(p)
+
+
+@inline
+def found_admission(admission: float, step: float) -> float:
+    """`q` for a value of a found cross, whose weight the example would move by `step`."""
+    return min(admission, max(abs(step) / _LEAST_FOUND_STEP, _MIN_PROBABILITY))
 
 
 @inline

@@ -55,7 +55,8 @@ def new_blend() -> F64:
     """
     narrow = 0.0003
     wide = 0.1
-    covariance = np.diag([narrow, narrow + wide, narrow + wide, wide, 0.01, 0.04])
+    network = 0.03
+    covariance = np.diag([narrow, narrow + wide, narrow + wide, network, 0.01, 0.04])
     covariance[FTRL_INPUT, ADPREDICTOR_INPUT] = narrow - wide
     covariance[ADPREDICTOR_INPUT, FTRL_INPUT] = narrow - wide
     coefficients = np.zeros(INPUTS)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streamer.features.batch import Features
 from streamer.intrinsics import prefetch
 from streamer.kernels import F32, F64, I32, U8, U64, inline
-from streamer.models.admission import admits
+from streamer.models.admission import admits, found_admission
 from streamer.models.adpredictor import update_belief
 from streamer.models.blend import INPUTS
 from streamer.models.ftrl import update_ftrl
@@ -28,6 +28,7 @@ from streamer.models.state import (
     INVERSE_ALPHA,
     OWNER,
     PROBIT_OFFSET,
+    RIDGE,
     TAU,
     USED_ROWS,
     WIDTH,
@@ -189,10 +190,17 @@ def update_rows(
         else:
             row = table[index]
             if row[OWNER] == 0:
-                if not admits(index, dense.totals[EXAMPLES], admission):
+                probability = admission
+                place = np.int64(coordinate["term"]) - setup.first_place
+                if place >= 0:
+                    step = gradients.ftrl / dense.priors[coordinate["term"], RIDGE]
+                    probability = found_admission(admission, step)
+                if not admits(index, dense.totals[EXAMPLES], probability):
                     continue
-                importance = 1 / admission
+                importance = 1 / probability
                 dense.totals[USED_ROWS] += 1
+                if place >= 0:
+                    dense.found_rows[place] += 1
             changed[index] = CHANGED
         inverse_alpha = dense.priors[coordinate["term"], INVERSE_ALPHA]
         row[OWNER] = coordinate["term"] + 1

@@ -9,7 +9,8 @@ from earlier epochs give a weight, which is tested on each later example:
 
 At each *review*, the candidates whose gain is beyond chance take free places in the model, where they are
 groups like any other, with priors of their own. Candidates that show nothing make way for the next pairs.
-A found cross keeps its place while its weights save loss, unless a candidate promises clearly more.
+A found cross keeps its place while its weights save loss, unless a candidate promises clearly more, or
+the found crosses have outgrown their budget of rows.
 
 A cross starts with no evidence, so one with many rare values pays only if it comes early, before a test
 could tell. A *young* search therefore fills its places on any hint, and judges them when it has grown up.
@@ -32,7 +33,7 @@ from streamer.kernels import F32, F64, I64, U8, U64, Array, kernel
 from streamer.models.admission import sample_weight
 from streamer.models.crosses import FIRST, SECOND, group_values
 from streamer.models.staleness import FRESH
-from streamer.models.state import CHANGED, OWNER
+from streamer.models.state import CHANGED, OWNER, USED_ROWS, Dense
 
 #: A place or a candidate without a pair has this for both its groups.
 _NONE = -1
@@ -57,7 +58,7 @@ _RIDGE = 2.0
 _REVIEW_EXAMPLES = 8192
 _REVIEW_CLICKS = 256
 #: Until it is full, an interval is a sixteenth of the examples so far, but at least this many.
-_FIRST_REVIEW_EXAMPLES = 256
+_FIRST_REVIEW_EXAMPLES = 192
 _INTERVAL_DIVISOR = 16
 #: Cells, gains and savings fade over this many full intervals, and a search is young for this many.
 _MEMORY_INTERVALS = 5
@@ -69,15 +70,19 @@ _WORTH_NATS = 4.5
 #: A cross has this many reviews to come to those savings, unless it has cost more than `_HARM_NATS`.
 _GRACE_REVIEWS = 6
 _HARM_NATS = 6.0
+#: Once the search has grown up, the found crosses may hold so many rows for each of the configured groups',
+#: which count as at least this many.
+_ROWS_BUDGET = 1.25
+_LEAST_BUDGET_ROWS = 2048
 #: A candidate displaces a cross if its gain is this many times the cross's savings.
 _DISPLACING_FACTOR = 1.5
 #: The best candidates often say the same thing, so a review admits only a few.
-_ADMITTED_AT_ONCE = 4
+_ADMITTED_AT_ONCE = 6
 #: A young search takes hints only from this many clicks on. With fewer, crosses add nothing but noise.
-_HINT_CLICKS = 200
+_HINT_CLICKS = 175
 #: In a young search, a candidate ranks this much higher for each factor of e in the cells that it uses. A
 #: pair with few values can come later and still catch up.
-_MANY_VALUES_NATS = 0.3
+_MANY_VALUES_NATS = 3.0
 #: A candidate has this many reviews to show something. It stays on while its gain is above
 #: `_PROMISING_NATS`, but not beyond the second count.
 _TRIAL_REVIEWS = 4
@@ -136,12 +141,13 @@ class Discovery:
         _try(*state, features, labels, p, float(negatives), epochs, self._counts[_EXAMPLES], values)
         self._counts[_EXAMPLES] += len(labels)
 
-    def review(self, savings: F64, variances: F64, click_rate: float, has_room: bool) -> list[int]:
+    def review(self, learned: Dense, variances: F64, click_rate: float, has_room: bool) -> list[int]:
         """Drop and admit crosses. Returns the places whose crosses were dropped, for the model to clear.
 
-        `savings` is the loss that each place's cross has saved lately, and `variances` how much each
-        group's weights vary. Unless the table `has_room`, a cross comes in only for another.
+        `variances` is how much each group's weights vary. Unless the table `has_room`, a cross comes in
+        only for another.
         """
+        savings = learned.savings
         examples = int(self._counts[_EXAMPLES])
         full_interval = max(_REVIEW_EXAMPLES, math.ceil(_REVIEW_CLICKS / click_rate))
         is_young = examples < _YOUNG_INTERVALS * full_interval
@@ -158,6 +164,8 @@ class Discovery:
             for rank, place in enumerate(weakest_first)
             if rank < surplus or savings[place] < (_WORTH_NATS if place in judged else -_HARM_NATS)
         ]
+        if not is_young:
+            dropped += _beyond_budget([place for place in weakest_first if place not in dropped], learned)
         self.places[dropped] = _EMPTY
         displaceable = [place for place in judged if place not in dropped]
 
@@ -235,6 +243,19 @@ class Discovery:
                 if pair not in busy:
                     busy.add(pair)
                     yield pair
+
+
+def _beyond_budget(places: list[int], learned: Dense) -> list[int]:
+    """The crosses that save the least for each of their rows, and without which the rest fit the budget."""
+    rows = learned.found_rows
+    left = _ROWS_BUDGET * max(learned.totals[USED_ROWS] - rows.sum(), _LEAST_BUDGET_ROWS)
+    beyond = []
+    for place in sorted(places, key=lambda place: -learned.savings[place] / max(rows[place], 1)):
+        if rows[place] <= left:
+            left -= rows[place]
+        else:
+            beyond.append(place)
+    return beyond
 
 
 @kernel

@@ -95,9 +95,9 @@ class Prediction(NamedTuple):
     ftrl: float
     adpredictor: float
     blend: float
-    #: The blend's inputs, and the log-odds that the network is trained on.
+    #: The blend's inputs, and the log-odds that the network corrects.
     inputs: Inputs
-    corrected: float
+    uncorrected: float
 
 
 @inline
@@ -118,7 +118,7 @@ def predict_example(
     network = _network_correction(dense, setup, coordinates, level, workspace) if setup.network else 0.0
     inputs = blend_inputs((ftrl - base, adpredictor - base, network), level)
     blend = blend_log_odds(dense.blend[COEFFICIENTS], inputs, base)
-    return Prediction(sums, ftrl, adpredictor, blend, inputs, base + level + network)
+    return Prediction(sums, ftrl, adpredictor, blend, inputs, base + level)
 
 
 @inline
@@ -244,7 +244,7 @@ def run(
         if epoch != FRESH:
             keep_dense_rows(past, dense.rows, epoch)
         prediction = predict_example(table, dense, past, setup, coordinates, epoch, workspace)
-        sums, ftrl, adpredictor, blend, inputs, corrected = prediction
+        sums, ftrl, adpredictor, blend, inputs, uncorrected = prediction
         ftrl_p = sigmoid(ftrl)
         adpredictor_p = sigmoid(adpredictor)
         blend_p = sigmoid(blend)
@@ -270,14 +270,15 @@ def run(
         update_blend(dense.blend, inputs, blend_p, label, workspace.gain)
         importance = sample_weight(dense.totals[EXAMPLES], blend_p, clicked) if setup.network else 0.0
         if importance:
-            gradient = importance * (sigmoid(corrected + sampling_shift) - label)
             update_network(
                 dense.network_inputs,
                 dense.network_units,
                 workspace.inputs,
                 workspace.standardised,
                 workspace.activations,
-                gradient,
+                uncorrected + sampling_shift,
+                label,
+                importance,
             )
 
         if epoch != FRESH:

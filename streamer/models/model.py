@@ -169,10 +169,11 @@ class Model:
         odds = math.exp(learned.offsets[state.BASE])
         has_room = learned.totals[state.USED_ROWS] <= _FULL_SHARE * len(self.table)
         variances = weight_variances(learned.network_inputs, self.setup.groups)
-        for place in self.discovery.review(learned.savings, variances, odds / (odds + negatives), has_room):
+        for place in self.discovery.review(learned, variances, odds / (odds + negatives), has_room):
             term = self.setup.first_place + place
             learned.totals[state.USED_ROWS] -= clear_term(self.table, self.changed, term)
             learned.savings[place] = 0.0
+            learned.found_rows[place] = 0.0
             forget_term(learned.tuning, learned.priors, self.setup, term)
             forget_group(learned.network_inputs, self.setup.groups + place)
         return self.review_if_due(wanted, negatives)
@@ -188,7 +189,9 @@ class Model:
             return
         learned = self.learned
         fixed_ftrl = self.setup.fixed_ftrl
-        learned.totals[state.USED_ROWS] = fade(self.table, self.changed, ftrl_kept, probit_kept, fixed_ftrl)
+        used_rows = fade(self.table, self.changed, ftrl_kept, probit_kept, fixed_ftrl)
+        learned.found_rows[:] *= min(used_rows / max(learned.totals[state.USED_ROWS], 1), 1)
+        learned.totals[state.USED_ROWS] = used_rows
         unread_marks = np.empty(len(learned.rows), np.uint8)
         fade(learned.rows, unread_marks, ftrl_kept, probit_kept, fixed_ftrl)
         base_rate_kept = max(min(ftrl_kept, probit_kept), _MIN_BASE_RATE_KEPT)

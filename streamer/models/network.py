@@ -16,6 +16,10 @@ enters as `4 - 4 / seen ** (1 / 4)`, which predicts as well as its logarithm, is
 It is trained on the loss of `base + level + correction`, by AdaGrad with one rate for each unit. The
 outputs start at zero, and the blend decides how far to trust the result, so it does no harm on small logs.
 
+Steps that are long enough to learn from make the output wander by a tenth or so, and a snapshot would catch
+it anywhere. So there are two sets of weights: those that are *trained*, and their running average, which
+alone predicts.
+
 Invariant: it learns only from stale predictions (see `staleness`), or it would learn to use what the rest
 of a page gives away.
 """
@@ -26,7 +30,7 @@ import numpy as np
 
 from streamer.config.features import MAX_FOUND
 from streamer.kernels import F64, inline, vectorised
-from streamer.models.links import clip
+from streamer.models.links import clip, sigmoid
 
 UNITS = 16
 #: Input 0 is `level`. Each group, and then each place for a found cross, has the next three.
@@ -35,13 +39,15 @@ _GROUP_INPUTS = 3
 #: Inputs are padded with zeros to a multiple of this, which the processor takes in one step.
 _PADDING = 16
 
-#: `Dense.network_inputs` has a column for each input. Its first rows are the units' weights, and these
-#: follow: the input's running mean and variance, and the factor that standardises it.
-_CENTRE, _VARIANCE, _SCALE = range(UNITS, UNITS + 3)
-#: The rows of `Dense.network_units`, which has a column for each unit: its bias and its output weight, and
-#: the decaying sums of squared gradients for what goes into it and for its output. The last row counts
-#: the steps, in its first column.
-BIAS, OUTPUT, _INPUT_SQUARES, _OUTPUT_SQUARES, _STEPS = range(5)
+#: `Dense.network_inputs` has a column for each input. It has a row for each unit's averaged weights, and then
+#: one for each unit's trained weights. These follow: the input's running mean and variance, and the factor
+#: that standardises it.
+_TRAINED = UNITS
+_CENTRE, _VARIANCE, _SCALE = range(2 * UNITS, 2 * UNITS + 3)
+#: The rows of `Dense.network_units`, which has a column for each unit: its bias and its output weight, as
+#: averaged and as trained, and the decaying sums of squared gradients for what goes into it and for its
+#: output. The last row counts the steps, in its first column.
+BIAS, OUTPUT, _TRAINED_BIAS, _TRAINED_OUTPUT, _INPUT_SQUARES, _OUTPUT_SQUARES, _STEPS = range(7)
 
 #: In log-odds. An event unlike any that was learned cannot move a prediction further.
 MAX_CORRECTION = 4.0
@@ -57,8 +63,11 @@ _MEMORY_STEPS = 100_000
 _MIN_DEVIATION = 0.1
 #: The inputs' means and variances follow about this many steps.
 _STATISTICS_STEPS = 4096
-#: Steps from one renewal of the scales to the next, since roots are slow.
-_SCALE_PERIOD = 32
+#: The average follows about this share of the steps so far, but at most so many.
+_AVERAGED_SHARE = 1 / 16
+_AVERAGED_STEPS = 8192
+#: Steps from one renewal of the scales and of the average to the next.
+_RENEWAL_PERIOD = 32
 
 
 def input_count(groups: int) -> int:
@@ -75,6 +84,7 @@ def new_network(groups: int) -> tuple[F64, F64]:
     by_input = np.zeros((_SCALE + 1, input_count(groups + MAX_FOUND)))
     used = inputs_of(groups).start
     by_input[:UNITS, :used] = np.random.RandomState(0).normal(0, used**-0.5, (UNITS, used))
+    by_input[_TRAINED : _TRAINED + UNITS] = by_input[:UNITS]
     return by_input, np.zeros((_STEPS + 1, UNITS))
 
 
@@ -136,11 +146,30 @@ def standardise(by_input: F64, inputs: F64, out: F64) -> None:
         out[i] = (inputs[i] - by_input[_CENTRE, i]) * by_input[_SCALE, i]
 
 
+@inline
+def _average(by_input: F64, by_unit: F64, inputs: int, steps: float) -> None:
+    share = min(_RENEWAL_PERIOD / min(steps * _AVERAGED_SHARE, _AVERAGED_STEPS), 1.0)
+    for unit in range(UNITS):
+        by_unit[BIAS, unit] += share * (by_unit[_TRAINED_BIAS, unit] - by_unit[BIAS, unit])
+        by_unit[OUTPUT, unit] += share * (by_unit[_TRAINED_OUTPUT, unit] - by_unit[OUTPUT, unit])
+        for i in range(inputs):
+            by_input[unit, i] += share * (by_input[_TRAINED + unit, i] - by_input[unit, i])
+
+
 @vectorised
 def update_network(
-    by_input: F64, by_unit: F64, inputs: F64, standardised: F64, activations: F64, gradient: float
+    by_input: F64,
+    by_unit: F64,
+    inputs: F64,
+    standardised: F64,
+    activations: F64,
+    log_odds: float,
+    label: float,
+    importance: float,
 ) -> None:
-    """One step. `gradient` is that of the loss with respect to the correction."""
+    """One step. `log_odds` are those that the network is to correct, and `activations` is scratch space."""
+    output = correction(by_input[_TRAINED:], by_unit[_TRAINED_BIAS:], standardised, activations)
+    gradient = importance * (sigmoid(log_odds + output) - label)
     squares = 0.0
     for i in range(len(inputs)):
         squares += standardised[i] * standardised[i]
@@ -151,16 +180,18 @@ def update_network(
         if activations[unit] == 0:
             continue
         by_output = gradient * activations[unit]
-        by_activation = gradient * by_unit[OUTPUT, unit]
+        by_activation = gradient * by_unit[_TRAINED_OUTPUT, unit]
         output_squares = by_unit[_OUTPUT_SQUARES, unit] * kept + by_output * by_output
         input_squares = by_unit[_INPUT_SQUARES, unit] * kept + by_activation * by_activation * mean_square
         by_unit[_OUTPUT_SQUARES, unit] = output_squares
         by_unit[_INPUT_SQUARES, unit] = input_squares
-        by_unit[OUTPUT, unit] -= _OUTPUT_RATE * by_output / math.sqrt(output_squares + _OUTPUT_DAMPING)
+        by_unit[_TRAINED_OUTPUT, unit] -= (
+            _OUTPUT_RATE * by_output / math.sqrt(output_squares + _OUTPUT_DAMPING)
+        )
         step = _INPUT_RATE * by_activation / math.sqrt(input_squares + _INPUT_DAMPING)
-        by_unit[BIAS, unit] -= step
+        by_unit[_TRAINED_BIAS, unit] -= step
         for i in range(len(inputs)):
-            by_input[unit, i] -= step * standardised[i]
+            by_input[_TRAINED + unit, i] -= step * standardised[i]
 
     by_unit[_STEPS, 0] += 1
     steps = by_unit[_STEPS, 0]
@@ -169,6 +200,7 @@ def update_network(
         deviation = inputs[i] - by_input[_CENTRE, i]
         by_input[_CENTRE, i] += share * deviation
         by_input[_VARIANCE, i] += share * (deviation * deviation - by_input[_VARIANCE, i])
-    if np.int64(steps) % _SCALE_PERIOD == 0:
+    if np.int64(steps) % _RENEWAL_PERIOD == 0:
         for i in range(len(inputs)):
             by_input[_SCALE, i] = 1 / math.sqrt(by_input[_VARIANCE, i] + _MIN_DEVIATION**2)
+        _average(by_input, by_unit, len(inputs), steps)

@@ -48,7 +48,7 @@ class Overlaid(NamedTuple):
     setup: Setup
     crosses: I64
     layers: Layers
-    #: `dense`, with rows, offsets and totals of its own, to which `sum_dense` adds the overlay's.
+    #: `dense`, with rows, offsets and counts of its own, to which `sum_dense` adds the overlay's.
     sum: Dense
     workspace: Workspace
     scratch: Scratch
@@ -62,7 +62,7 @@ class Overlay:
         dense = model.learned
         self.layers = new_layers(len(model.table) + len(dense.rows) + 1)
         self._sum = dense._replace(
-            rows=dense.rows.copy(), offsets=dense.offsets.copy(), totals=dense.totals.copy()
+            **{name: getattr(dense, name).copy() for name in ("rows", "offsets", "totals", "found_rows")}
         )
         coordinates = len(dense.rows) + _MOST_FEATURES
         self._scratch = Scratch(

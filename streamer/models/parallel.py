@@ -185,6 +185,7 @@ def _merge(model: Model, shards: list[_Shard]) -> None:
     # A row that two shards both started to use would be counted twice by that sum.
     dense.totals[USED_ROWS] = used_rows
     dense.savings[:] += sum(shard.dense.savings - dense.savings for shard in shards)
+    dense.found_rows[:] += sum(shard.dense.found_rows - dense.found_rows for shard in shards)
     # These arrays hold estimates, not evidence. Every shard moved them towards the same values, so the
     # moves are averaged and not added.
     for name in ("priors", "tuning", "numbers", "blend", "offsets", "network_inputs", "network_units"):

@@ -38,7 +38,7 @@ _START_RATE = 0.4
 _START_ALPHA = 0.7
 _START_VARIANCE = 0.07
 #: Found crosses may be noise, and are many, so their priors start this many times as tight as a field's.
-_FOUND_TIGHTNESS = 2.5
+_FOUND_TIGHTNESS = 2.0
 #: FTRL's offset already follows the base rate, so its bias has little to learn and gets a low rate.
 _BIAS_RIDGE = 100.0
 #: adPredictor has to learn the base rate, so its bias gets a wide prior, around a click rate of about 10%.
@@ -126,4 +126,5 @@ def new_dense(setup: Setup) -> Dense:
         network_inputs=network_inputs,
         network_units=network_units,
         savings=np.zeros(MAX_FOUND),
+        found_rows=np.zeros(MAX_FOUND),
     )

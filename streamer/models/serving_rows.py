@@ -28,8 +28,6 @@ SERVING_WIDTH = 4
 #: This is the adPredictor paper's rule, a least KL divergence from the prediction at the prior: here
 #: p (1 - p) * 0.008² / 2, for the base rate p.
 _MIN_EFFECT = 0.008
-#: Found crosses have most of the rows, and most of theirs were seen once. They must matter more to be sent.
-_MIN_FOUND_EFFECT = 0.02
 
 #: Significant bits. A 16-bit float has 11, which go to the few numbers whose rounding would show.
 _FULL_BITS = 11
@@ -37,10 +35,11 @@ _SMALL_WEIGHT_BITS = 4
 _EVIDENCE_BITS = 3
 #: A weight above this gets full bits. Its rounding might not show in the loss, but would in an ad's price.
 _LARGE_WEIGHT = 0.04
-_LARGE_FOUND_WEIGHT = 0.16
 #: So does a weight whose evidence times its square is above this. That product is about twice the loss that
 #: the weight has saved, so it is large for a small weight that many events use.
 _LARGE_GAIN = 0.02
+#: Found crosses have most of the rows, and most of those rest on one example. Theirs must gain this much.
+_LARGE_FOUND_GAIN = 0.5
 #: Evidence that adds less than this share to the prior is sent as 0.
 _MIN_EVIDENCE_SHARE = 0.02
 
@@ -125,8 +124,7 @@ def _write_rounded(row: F64, setup: Setup, priors: F64, rounding: Rounding, out:
     # A weight that is known to be near zero is kept, or Thompson sampling would explore it as a new
     # one. It counts as known once the data have cut its variance by a third.
     nearly_unknown = tau < precision / 2
-    least_effect = _MIN_FOUND_EFFECT if row[OWNER] > setup.first_place else _MIN_EFFECT
-    if max(abs(w), probit_effect) < least_effect and nearly_unknown:
+    if max(abs(w), probit_effect) < _MIN_EFFECT and nearly_unknown:
         return
 
     # The evidence is rounded first, and coarsely. The other number of the pair is then worked back
@@ -141,7 +139,7 @@ def _write_rounded(row: F64, setup: Setup, priors: F64, rounding: Rounding, out:
 
     # adPredictor's variance enters the prediction too, so `tau` gets full bits where its error shows.
     root_tau = 0.0
-    if abs(rounding.per_variance) * s2 * s2 * tau > least_effect:
+    if abs(rounding.per_variance) * s2 * s2 * tau > _MIN_EFFECT:
         root_tau = _round(math.sqrt(tau), _FULL_BITS)
     elif tau > _MIN_EVIDENCE_SHARE * precision:
         root_tau = _round(math.sqrt(tau), _EVIDENCE_BITS)
@@ -153,8 +151,10 @@ def _write_rounded(row: F64, setup: Setup, priors: F64, rounding: Rounding, out:
 
 @inline
 def _weight_bits(weight: float, evidence: float, is_found: bool) -> int:
-    is_large = abs(weight) > (_LARGE_FOUND_WEIGHT if is_found else _LARGE_WEIGHT)
-    return _FULL_BITS if is_large or evidence * weight * weight > _LARGE_GAIN else _SMALL_WEIGHT_BITS
+    gain = evidence * weight * weight
+    if is_found and gain < _LARGE_FOUND_GAIN:
+        return _SMALL_WEIGHT_BITS
+    return _FULL_BITS if abs(weight) > _LARGE_WEIGHT or gain > _LARGE_GAIN else _SMALL_WEIGHT_BITS
 
 
 @inline

@@ -59,6 +59,8 @@ class Dense(NamedTuple):
     network_units: F64
     #: For each place, the loss that its cross has saved lately. See `discovery`.
     savings: F64
+    #: And about how many rows of the table are its cross's.
+    found_rows: F64
 
 
 class Setup(NamedTuple):

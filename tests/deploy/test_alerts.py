@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from streamer import Scorer
 from streamer.formats.alarms import Cause
 from streamer.monitoring.metrics import Metric
 from streamer.serving.http import metrics as http_metrics
@@ -29,6 +30,13 @@ def test_each_alert_fires_in_its_case_and_in_no_other():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def scorer_metrics():
+    counters = http_metrics.Counters()
+    counters.answered("/score", 200, 0.001)
+    text = http_metrics.render_metrics(Scorer(), counters).decode()
+    return set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
+
+
 @pytest.mark.parametrize(
     "path",
     [
@@ -39,7 +47,7 @@ def test_each_alert_fires_in_its_case_and_in_no_other():
     ],
 )
 def test_every_metric_named_exists(path):
-    existing = {metric.full_name for metric in Metric} | metrics_in(http_metrics.__file__)
+    existing = {metric.full_name for metric in Metric} | scorer_metrics()
     assert metrics_in(path)
     assert metrics_in(path) - existing == set()
 
@@ -52,7 +60,8 @@ def test_every_cause_of_an_alarm_has_exactly_one_alert_and_is_in_the_manual():
 
 
 def test_the_manual_lists_every_metric():
-    assert {metric.full_name for metric in Metric} - metrics_in("docs/monitoring.md") == set()
+    listed = metrics_in("docs/monitoring.md")
+    assert ({metric.full_name for metric in Metric} | scorer_metrics()) - listed == set()
 
 
 def test_each_alert_points_to_its_own_runbook_entry():

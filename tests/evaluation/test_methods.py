@@ -3,9 +3,7 @@ import pytest
 from sklearn.isotonic import IsotonicRegression
 
 from streamer.events.numbers import NumberReader
-from streamer.features.extractor import Extractor
-from streamer.models.model import Model
-from streamer_replay.evaluation import Plan, baselines, served
+from streamer_replay.evaluation import Plan, baselines
 from streamer_replay.evaluation.methods import Methods
 from streamer_replay.evaluation.naive_bayes import NaiveBayes, fit_isotonic
 from tests.evaluation.logs import FEATURES, backtest, configuration, examples_of, step_of, traffic, write_csv

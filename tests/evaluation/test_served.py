@@ -21,7 +21,9 @@ GAP_MS = 400
 @pytest.fixture(scope="module")
 def log():
     examples = examples_of(traffic(COUNT, gap_ms=GAP_MS))
-    delay_ms = np.random.default_rng(0).lognormal(np.log(30_000), 1.3, COUNT).clip(0, 890_000).astype(np.int64)
+    delay_ms = (
+        np.random.default_rng(0).lognormal(np.log(30_000), 1.3, COUNT).clip(0, 890_000).astype(np.int64)
+    )
     return replace(examples, delay_ms=np.where(examples.labels, delay_ms, NO_DELAY))
 
 
@@ -29,7 +31,9 @@ def serve(examples, config=None, batch=COUNT):
     config = config or configuration()
     extractor = Extractor(config.features)
     served = Served(config, has_click_times=examples.delay_ms is not None)
-    parts = [examples.slice(start, min(start + batch, len(examples))) for start in range(0, len(examples), batch)]
+    parts = [
+        examples.slice(start, min(start + batch, len(examples))) for start in range(0, len(examples), batch)
+    ]
     predictions = np.vstack([served.run(part, extractor.extract(part.events)[0]) for part in parts])
     served.close()
     return predictions
@@ -107,7 +111,7 @@ def test_windows_are_compared_on_the_clicks_of_the_longest(timed_table):
     result = streamer.evaluate(
         timed_table, configuration(), label="click", click_time="clicked_at", compare={"short": short}
     )
-    assert result["comparisons"]["short"]["models"]["blend"]["calibration"] == pytest.approx(0.5, abs=0.07)
+    assert result["comparisons"][0]["models"]["blend"]["calibration"] == pytest.approx(0.5, abs=0.07)
 
 
 def test_the_table_is_not_dropped_in_silence(table):

@@ -6,12 +6,18 @@ import pytest
 
 from streamer.errors import StreamerError
 from streamer.formats.examples import Block
-from streamer.learn.learner import Learner
 from streamer_replay import sources
 from streamer_replay.evaluation import Plan, evaluate
-from tests.evaluation.logs import FEATURES, backtest, configuration, examples_of, write_csv
+from tests.evaluation.logs import (
+    FEATURES,
+    backtest,
+    configuration,
+    examples_of,
+    learner_without_delay,
+    write_csv,
+)
 
-SHARED = ("examples", "clicks", "models")
+SHARED = ("examples", "clicks")
 
 
 def test_a_table_the_examples_topic_and_the_service_give_the_same_figures(pipeline, rows):
@@ -23,9 +29,14 @@ def test_a_table_the_examples_topic_and_the_service_give_the_same_figures(pipeli
     pipeline.run("replay", "table", table, "--label", "click")
     pipeline.run("run", "--drain")
     status = json.loads(pipeline.run("status", "--json").stdout)
-    for result in (json.loads(pipeline.run("evaluate", "--json").stdout), backtest(table, config)):
+    results = json.loads(pipeline.run("evaluate", "--json").stdout), backtest(table, config)
+    assert results[0]["models"] == results[1]["models"]
+    for result in results:
         assert [result[key] for key in SHARED] == [status[key] for key in SHARED]
         assert result["refused"]["too_many_features"] > 0
+    # The learner's figures are as stale as a scorer's, so they are worse than with every label at once.
+    ours, at_once = (each["models"]["blend"]["log_loss"] for each in (status, results[0]))
+    assert at_once < ours < 1.02 * at_once
     assert status["clicks"] < status["examples"] < 4000
 
 
@@ -57,10 +68,10 @@ def test_repeats_and_changes_of_sampling_in_the_topic_are_taken_as_the_learner_t
         sampled,
         replace(first, source_id="b"),
     ]
-    learner = Learner(configuration())
+    learner = learner_without_delay(configuration())
     learner.learn_blocks(list(enumerate(blocks)))
     result = evaluate(None, configuration())
-    assert {key: result[key] for key in SHARED} == learner.metrics.summary()
+    assert {key: result[key] for key in (*SHARED, "models")} == learner.metrics.summary()
     assert result["examples"] == 2500
 
 

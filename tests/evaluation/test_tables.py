@@ -5,19 +5,26 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from streamer.errors import StreamerError
-from streamer.learn.learner import Learner
 from streamer_replay.evaluation import Plan, evaluate, run
 from streamer_replay.evaluation.plan import variants
 from streamer_replay.sources import SourceOptions
 from streamer_replay.tables import TableOptions
-from tests.evaluation.logs import FEATURES, backtest, configuration, examples_of, traffic, write_csv
+from tests.evaluation.logs import (
+    FEATURES,
+    backtest,
+    configuration,
+    examples_of,
+    learner_without_delay,
+    traffic,
+    write_csv,
+)
 
 
 def test_the_figures_are_the_learners_own_and_it_refuses_the_same_examples(rows, tmp_path):
     config = configuration(features={**FEATURES, "text": ["query"]})
     log = [row | {"query": "a " * 5000 if row["id"] % 700 == 3 else "b"} for row in rows]
     result = backtest(write_csv(tmp_path / "log.csv", log), config)
-    learner = Learner(config)
+    learner = learner_without_delay(config)
     learner.learn(examples_of(log))
     assert {key: result[key] for key in ("examples", "clicks", "models")} == learner.metrics.summary()
     assert result["refused"] == {"too_many_features": 9}
@@ -40,7 +47,9 @@ def test_sampled_negatives_still_estimate_the_whole_logs_loss(table):
     assert sampled["examples"] - whole["clicks"] == pytest.approx((6000 - whole["clicks"]) / 2, rel=0.05)
     for name, found in sampled["references"].items():
         assert found["log_loss"] == pytest.approx(whole["references"][name]["log_loss"], rel=0.03)
-    assert sum(row["impressions"] for row in sampled["slices"]["position"]) == pytest.approx(6000, rel=0.05)
+    assert sum(row["impressions"] for row in sampled["slices"]["position"]) == pytest.approx(
+        whole["as_served"]["examples"], rel=0.05
+    )
 
 
 def test_a_click_after_the_window_does_not_count(tmp_path):
@@ -75,7 +84,7 @@ def test_ablation_tells_signal_from_noise_in_any_number_of_passes(table, monkeyp
     gaps = {row["name"]: row["differences"]["blend"] for row in result["ablation"]}
     assert min(gaps["ad"]["low"], gaps["position"]["low"]) > 0 > gaps["noise"]["low"]
     alone = backtest(table, configuration(features={**FEATURES, "categorical": ["position", "noise"]}))
-    assert result["ablation"][0]["models"] == alone["models"]
+    assert result["ablation"][0]["models"] == alone["as_served"]["models"]
     monkeypatch.setattr(run, "_PASS_BYTES", 1)
     assert backtest(table, ablate=True) == result
 
@@ -102,11 +111,13 @@ def test_configurations_are_compared_on_the_same_examples(table):
 def test_slices_add_up_to_the_whole(rows, table):
     result = backtest(table, slices=("position", "chance"))
     first = next(row for row in result["slices"]["position"] if row["value"] == "1")
+    served = result["as_served"]
+    rows = rows[-served["examples"] :]
     assert first["clicks"] == sum(row["click"] for row in rows if row["position"] == 1)
     assert [row["value"] is None for row in result["slices"]["chance"]] == [False] * 12 + [True]
     for values in result["slices"].values():
         loss = sum(row["log_loss"] * row["impressions"] for row in values) / len(rows)
-        assert loss == pytest.approx(result["models"]["blend"]["log_loss"])
+        assert loss == pytest.approx(served["models"]["blend"]["log_loss"])
 
 
 @pytest.mark.parametrize("labels", [[0], [1], [0, 1], [0] * 50])
@@ -134,7 +145,7 @@ def test_a_table_that_is_sorted_by_its_label_is_refused(rows, tmp_path):
         ({"warm_up": 1.0}, "--warm-up is a share"),
         ({"baselines": True, "warm_up": 0.001}, "--baselines need 10 clicks"),
         ({"model": "best"}, "--model is one of"),
-        ({"compare": {"b.toml": configuration(join={"window": "1h"})}}, "b.toml has join.window = 1h"),
+        ({"compare": {"b.toml": configuration(examples={"negatives": 0.5})}}, "b.toml has examples.neg"),
         ({"compare": {"b.toml": configuration(features={"numeric": ["click"]})}}, "which is the label"),
     ],
 )

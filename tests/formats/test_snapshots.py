@@ -52,7 +52,7 @@ def test_a_weight_that_returns_to_zero_is_taken_back_by_a_delta(exact):
     assert 0 in weights
     source.learner.model.forget(0, 0)
     source.publish()
-    assert not len(ServedModel.of_chain(source.snapshots).snapshot().slots)
+    assert not len(Snapshot.decode(ServedModel.of_chain(source.snapshots).as_full_model()[1]).slots)
 
 
 def test_the_default_snapshot_is_small_and_nearly_as_good():

@@ -41,7 +41,12 @@ def test_saving_and_loading_between_any_blocks_equals_one_run(tmp_path):
         resumed = learn_and_save(configure(tmp_path), each)
     straight = Learner(configure(tmp_path))
     straight.learn_blocks(list(enumerate(blocks)))
-    assert (fingerprint(resumed), resumed.journal) == (fingerprint(straight), straight.journal)
+    assert fingerprint(resumed) == fingerprint(straight)
+    # Absent fields are counted in a sample of each call's examples, so the journal depends on the calls.
+    straight = Learner(configure(tmp_path))
+    for each in enumerate(blocks):
+        straight.learn_blocks([each])
+    assert resumed.journal == straight.journal
 
 
 def test_the_folder_stays_a_small_multiple_of_the_state(tmp_path):

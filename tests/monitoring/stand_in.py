@@ -84,6 +84,7 @@ class StandIn:
                 newest_event_ms=self.now_ms - 16 * 60_000,
                 fill={"used": 100, "slots": 1000, "share": 0.1, "advice": None},
                 gate="",
+                first_look="running",
                 version=7,
                 published_ms=self.now_ms,
                 snapshot_bytes=40_000,

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from streamer.formats.alarms import Alarm, Cause
+from streamer.formats.control import Live
 from streamer.formats.positions import Wait
 from streamer.monitoring import server
 from tests.monitoring.stand_in import StandIn, part, program
@@ -38,7 +39,7 @@ def test_the_page_draws_from_its_own_address_and_follows_the_service(page):
     with service.monitor as monitor:
         page.goto(monitor.address)
         expect(page.locator("#answers .good")).to_have_count(5)
-        assert page.evaluate(PAINTED) == [True] * 6
+        assert page.evaluate(PAINTED) == [True] * 7
         service.join.report.waiting_for = Wait.OUTAGE
         service.join.report.alarms = [Alarm(Cause.CLICKS_STOPPED, service.now_ms)]
         expect(page.locator("#answers .bad")).to_contain_text("Clicks stopped")
@@ -68,7 +69,7 @@ def test_users_text_stays_text(page):
         assert page.locator("img, b").count() == 0
 
 
-@pytest.mark.parametrize(("role", "charts", "elsewhere"), [("join", 4, 3), ("learn", 4, 1)])
+@pytest.mark.parametrize(("role", "charts", "elsewhere"), [("join", 4, 3), ("learn", 5, 1)])
 def test_a_process_with_one_role_shows_what_it_knows_even_on_a_phone(page, role, charts, elsewhere):
     page.set_viewport_size({"width": 390, "height": 800})
     with StandIn([role]).start().work(5).monitor as monitor:
@@ -76,3 +77,19 @@ def test_a_process_with_one_role_shows_what_it_knows_even_on_a_phone(page, role,
         expect(page.get_by_text("Not here")).to_have_count(elsewhere)
         assert page.evaluate(PAINTED) == [True] * charts
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_promotions_rollbacks_and_holds_are_marked(page):
+    service = StandIn().start()
+    report = service.learn.report
+    report.live = Live(model="default", changed_ms=0)
+    service.work(2)
+    report.live = Live(model="next", changed_ms=0)
+    service.work(2)
+    report.live = Live(model="next", changed_ms=0, pinned=3)
+    report.status.gate = "the click rate fell"
+    with service.work(2).monitor as monitor:
+        page.goto(monitor.address)
+        expect(page.get_by_role("img", name="Click rate")).to_be_visible()
+        assert page.evaluate("moments.map(({ label }) => label)") == ["next promoted", "rolled back, held"]
+        assert page.errors == []

@@ -228,3 +228,16 @@ def test_public_tables_need_only_their_label(
         labels = [label for batch in log for label in batch.labels.tolist()]
     assert (config.impressions.time, log.real_times) == (time or "time", bool(time))
     assert (len(labels), sum(labels)) == (rows, positives)
+
+
+def test_the_window_holds_the_clicks_and_the_position_and_the_served_probability_are_found(tmp_path):
+    lines = ["time,ad,adSlot,pctr,click,clicked_at"]
+    for i in range(4000):
+        time_s = 1_700_000_000 + i
+        clicked_at = time_s + i * 7 % 7000 if i % 9 == 0 else ""
+        lines.append(f"{time_s},a{i % 11},{i % 4},0.{i % 83 + 1:03},{int(i % 9 == 0)},{clicked_at}")
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    write_config(propose(tmp_path / "log.csv", TableOptions()), tmp_path / "streamer.toml")
+    config = load_config(tmp_path / "streamer.toml")
+    assert 6_800_000 < config.join.window <= 7_500_000
+    assert (config.features.position, config.served.probability) == ("adSlot", "pctr")

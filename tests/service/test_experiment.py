@@ -97,7 +97,10 @@ def test_a_better_challenger_is_shown_promoted_and_audited(pipeline):
     (again,) = Scorer.load(pipeline.folder / "then.model").rank(ADS, {"taste": user % 4})
     assert again == won
     assert again.price == again.runner_up_score / again.probability
-    assert "of model default" in pipeline.run("models", "export", "x", "--at", to_iso(sold_ms), "-c", live_file).stdout
+    assert (
+        "of model default"
+        in pipeline.run("models", "export", "x", "--at", to_iso(sold_ms), "-c", live_file).stdout
+    )
 
     pipeline.run("models", "remove", "default")
     assert list(pipeline.status()["learners"]) == ["next"]

@@ -129,7 +129,7 @@ def test_a_second_model_learns_beside_the_live_one_until_it_is_promoted(pipeline
             lambda: (found := pipeline.status()["learners"]).get("next", {}).get("examples") == 4000 and found
         )
         assert learners["default"]["models"]["blend"]["ne"] < learners["next"]["models"]["blend"]["ne"]
-        assert (scorer.model.metadata.model, learners["next"]["version"]) == ("default", None)
+        assert (scorer.model.metadata.model, learners["next"]["version"] > 0) == ("default", True)
         assert "no model 'nxt'" in pipeline.run("models", "promote", "nxt", ok=False).stderr
         assert "is live, from version" in pipeline.run("models", "promote", "next").stdout
         send_blocks(pipeline, BLOCKS[2])

@@ -65,7 +65,9 @@ def test_a_frame_gives_the_model_and_the_figures_of_its_file(rows, kind, tmp_pat
     assert not (tmp_path / "state").exists()
     scorer.save(tmp_path / "ads.model")
     assert Scorer.load(tmp_path / "ads.model").score_many(rows) == scorer.score_many(rows)
-    assert streamer.evaluate(frame, config, label="click", time="time").as_served == backtest(path)["as_served"]
+    assert (
+        streamer.evaluate(frame, config, label="click", time="time").as_served == backtest(path)["as_served"]
+    )
 
 
 def test_a_result_shows_itself_in_a_notebook_and_users_text_stays_text(rows):

@@ -6,7 +6,7 @@ import msgpack
 import numpy as np
 import pytest
 import zstandard
-from fastapi.testclient import TestClient
+from starlette.testclient import TestClient
 
 from examples import standalone_scorer as reference
 from streamer import EventError, Scorer
@@ -19,7 +19,7 @@ from streamer.learn import state
 from streamer.learn.exporter import Exporter
 from streamer.learn.learner import Learner
 from streamer.learn.store import Store
-from streamer.serving.http.app import create_app
+from streamer.serving.http.app import App
 from streamer.serving.model import ServedModel
 from tests.features.test_expressions import batch
 from tests.golden.make import copy_state
@@ -131,10 +131,10 @@ def test_a_bad_page_or_context_is_named(served, model):
 
 
 def test_pages_over_http(served, model):
-    client = TestClient(create_app(Scorer(served)))
+    client = TestClient(App(Scorer(served)))
     answer = client.post("/score_each", json={"message": page(3), "model": "ftrl"}).json()
     assert [each["probability"] for each in answer["scores"]] == served.score_each(page(3), model="ftrl")
-    refusal = TestClient(create_app(Scorer(model))).post("/score_each", json={"message": page(3)})
+    refusal = TestClient(App(Scorer(model))).post("/score_each", json={"message": page(3)})
     assert (refusal.status_code, refusal.json()["detail"][0]["field"]) == (422, "message")
 
 

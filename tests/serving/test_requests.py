@@ -71,7 +71,9 @@ def test_a_reserve_can_differ_by_candidate(model):
 def test_a_split_gives_each_model_its_share_and_keeps_its_keys_as_it_grows():
     keys = range(40_000)
     shares = Counter(challenger_for(key, {"a": 0.05, "b": 0.3}) for key in keys)
-    assert [shares[name] / len(keys) for name in ("a", "b", None)] == pytest.approx([0.05, 0.3, 0.65], abs=0.007)
+    assert [shares[name] / len(keys) for name in ("a", "b", None)] == pytest.approx(
+        [0.05, 0.3, 0.65], abs=0.007
+    )
     small = [key for key in keys if challenger_for(key, {"a": 0.05})]
     assert all(challenger_for(str(key), {"a": 0.2}) == "a" for key in small)
     assert {challenger_for(key, {"a": 0.5, "b": 0.5}) for key in keys} == {"a", "b"}

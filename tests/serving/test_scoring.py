@@ -87,7 +87,9 @@ def test_a_price_lies_between_the_reserve_and_the_bid(entrants, slots):
     wins, scores = settle(bids, probabilities, slots, [0.1] * len(bids))
     assert len(wins) == min(slots, len(entrants))
     assert all(0.1 <= win.price <= bids[win.entrant] for win in wins)
-    assert [scores[win.entrant] for win in wins] == sorted((bid * p for bid, p in entrants), reverse=True)[:slots]
+    assert [scores[win.entrant] for win in wins] == sorted((bid * p for bid, p in entrants), reverse=True)[
+        :slots
+    ]
 
 
 def test_ads_are_ranked_at_one_position_and_then_scored_at_their_own(model):

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from streamer.config import Duration
+from streamer.config.schema import Join
+from streamer.doctor.discovery import propose_window
+from streamer.doctor.joining import WINDOW_QUANTILE
 from streamer.ingest.detection import TimeCandidate, choose_time, looks_like_time
 from streamer.ingest.layouts import is_named_like_ads
 from streamer_replay.database import Database, TemporaryDatabase
@@ -62,6 +66,8 @@ def propose_from_file(path: Path, options: TableOptions, clicks: Path | None) ->
         for name, use in proposal.features.items():
             if use == "numeric":
                 value_sql(sheet, name, options, numeric=True)
+        if time and proposal.click_time:
+            proposal.window = _window_for(sheet, time, proposal.click_time, options)
     if not proposal.features:
         raise TableError(proposal.explain_no_features(str(path)))
     proposal.is_json_events = sheet.is_json and not label
@@ -69,6 +75,19 @@ def propose_from_file(path: Path, options: TableOptions, clicks: Path | None) ->
         proposal.click_file = match.click_file
         proposal.matched = match.matched
     return proposal
+
+
+def _window_for(sheet: Sheet, time: str, click_time: str, options: TableOptions) -> Duration | None:
+    """A window that holds the clicks, if the column can be read as their times."""
+    try:
+        click_ms = time_ms_sql(sheet, click_time, options.time_format, required=False)
+    except TableError:
+        return None
+    delay_ms = f"({click_ms}) - ({time_ms_sql(sheet, time, options.time_format)})"
+    ((clicks, long_delay_ms),) = sheet.database.rows(
+        f"SELECT count({delay_ms}), quantile_disc({delay_ms}, {WINDOW_QUANTILE}) FROM {sheet.table}"
+    )
+    return propose_window(Join().window, clicks, long_delay_ms)
 
 
 def _load_rows(path: Path, database: Database, table: str, options: TableOptions) -> Sheet:

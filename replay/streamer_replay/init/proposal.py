@@ -13,6 +13,15 @@ from streamer_replay.init.profile import Profile, Use
 #: Matches the words of a name, run together.
 _LABEL_NAME = re.compile(r"(is|was|has)?(click|clicked|attributed|converted|conversion)|label|target|y")
 
+#: Likewise, the likeliest first.
+_POSITION_NAMES = tuple(
+    re.compile(rf"(ad|banner|item|display|page)?({name})(index|idx|number|no)?")
+    for name in ("position", "pos", "slot", "rank")
+)
+#: A field with more values, such as the id of a slot on some site, is no place on a page.
+_MAX_POSITIONS = 200
+_PROBABILITY_NAME = re.compile(r"(served|pred|predicted|p)(ctr|click|prob|probability)")
+
 
 @dataclass(frozen=True)
 class ClickFile:
@@ -42,6 +51,12 @@ class Proposal:
     left_out: dict[str, str] = field(default_factory=dict)
     #: Features whose kind is a doubtful guess, with the doubt.
     doubts: dict[str, str] = field(default_factory=dict)
+    #: The feature that holds an ad's place on its page.
+    position: str | None = None
+    #: The field in which the log has the probability that was served.
+    served_probability: str | None = None
+    #: From the delays in a column of click times.
+    window: Duration | None = None
     click_file: ClickFile | None = None
     #: If topics were sampled: the whole configuration but for the features.
     live: Config | None = None
@@ -54,7 +69,23 @@ class Proposal:
 
 
 def is_named_like_label(name: str) -> bool:
-    return bool(_LABEL_NAME.fullmatch("".join(name_words(name.rpartition(".")[2]))))
+    return bool(_LABEL_NAME.fullmatch(_run_together(name)))
+
+
+def _run_together(name: str) -> str:
+    return "".join(name_words(name.rpartition(".")[2]))
+
+
+def _position(features: Sequence[Profile]) -> str | None:
+    for pattern in _POSITION_NAMES:
+        found = [
+            profile.name
+            for profile in features
+            if pattern.fullmatch(_run_together(profile.name)) and profile.counts.distinct <= _MAX_POSITIONS
+        ]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
 
 
 def _unique_to_pages(profiles: Sequence[Profile], id_fields: IdFields, each: str) -> set[str]:
@@ -133,4 +164,7 @@ def propose_fields(
                     f"{value!r} may be several ids or one number. It is taken for a category; "
                     "if it is an amount, list it as numeric"
                 )
+        if profile.is_prediction and _PROBABILITY_NAME.fullmatch(_run_together(name)):
+            proposal.served_probability = name
+    proposal.position = _position([profile for profile in profiles if profile.name in proposal.features])
     return proposal

@@ -42,7 +42,7 @@ def _render(proposal: Proposal, folder: Path) -> str:
     else:
         impressions = _source_for_file("impressions", proposal)
         clicks = _source_for_file("clicks", proposal)
-    window = live.join.window if live else Join().window
+    window = live.join.window if live else proposal.window or Join().window
     if click_file := proposal.click_file:
         of_clicks = replace(
             proposal, id=click_file.id, time=click_file.time, is_json_events=click_file.is_json
@@ -75,7 +75,14 @@ def _render(proposal: Proposal, folder: Path) -> str:
     for use, comment in _COMMENTS_BY_USE.items():
         names = [name for name in proposal.features if proposal.features[name] == use]
         lines += [f"# {comment}", f"{use} = {_one_per_line(names)}"]
-    lines += ['# Fields whose combination matters, like [["ad_id", "position"]].', "crosses = []"]
+    lines += ['# Fields whose combination matters, like [["ad_id", "site"]]. More are found.', "crosses = []"]
+    if proposal.position:
+        lines += [
+            "# The field that `rank` sets to each slot's position.",
+            f"position = {_quote(proposal.position)}",
+        ]
+    if name := proposal.served_probability:
+        lines += ["", "[served]  # What scorers answered, as logged.", f"probability = {_quote(name)}"]
     if proposal.doubts:
         lines += ["", "# To check:"]
         lines += [f"#   {_quote(name)}: {doubt}" for name, doubt in proposal.doubts.items()]
