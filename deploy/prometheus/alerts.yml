@@ -197,6 +197,14 @@ groups:
           runbook: docs/runbook.md#streamerstillrolledback
 
       # Off by a tenth, and by three times what chance does to that many clicks.
+      - alert: StreamerFirstLookStopped
+        expr: max by (pipeline, model) (streamer_first_look_running) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} learns from final labels only"
+          runbook: docs/runbook.md#streamerfirstlookstopped
+
       - alert: StreamerMiscalibrated
         expr: |
           max by (pipeline, model) (
@@ -255,3 +263,11 @@ groups:
         annotations:
           summary: "the scorer {{ $labels.instance }} holds a model that is {{ $value | humanizeDuration }} old"
           runbook: docs/runbook.md#streamerscorerstale
+
+      - alert: StreamerRequestsLackAField
+        expr: streamer_scorer_absent_ratio - streamer_scorer_training_absent_ratio > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "requests to the scorer {{ $labels.instance }} lack {{ $labels.field }} far more often than the examples did"
+          runbook: docs/runbook.md#streamerrequestslackafield

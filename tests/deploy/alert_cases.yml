@@ -408,3 +408,21 @@ tests:
         exp_samples:
           - {labels: '{alertname="StreamerScorerNotReady"}', value: 1}
           - {labels: '{alertname="StreamerScorerStale"}', value: 1}
+
+  - name: the first look stops, and requests lack one field more often than the examples
+    interval: 1m
+    input_series:
+      - {series: 'streamer_join_partitions{pipeline="ads"}', values: 2+0x150}
+      - {series: 'streamer_learner_active{pipeline="ads",model="a"}', values: 1+0x150}
+      - {series: 'streamer_snapshot_age_seconds{pipeline="ads",model="a"}', values: 5+0x150}
+      - {series: 'streamer_first_look_running{pipeline="ads",model="a"}', values: 0+0x150}
+      - {series: 'streamer_scorer_absent_ratio{model="a",field="ad"}', values: 1+0x150}
+      - {series: 'streamer_scorer_training_absent_ratio{model="a",field="ad"}', values: 0+0x150}
+      - {series: 'streamer_scorer_absent_ratio{model="a",field="age"}', values: 0.9+0x150}
+      - {series: 'streamer_scorer_training_absent_ratio{model="a",field="age"}', values: 0.8+0x150}
+    promql_expr_test:
+      - eval_time: 31m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamerFirstLookStopped"}', value: 1}
+          - {labels: '{alertname="StreamerRequestsLackAField"}', value: 1}

@@ -37,7 +37,7 @@ ANY_FEATURES = {"features": {"crosses": [["a", "b"]]}}
         ("state", "RocksDB", store._Record),
         *(
             ("control", name, getattr(control, name))
-            for name in ("Live", "Struck", "Points", "Point", "Status")
+            for name in ("Live", "Pin", "Struck", "Points", "Point", "Status")
         ),
     ],
 )

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from streamer import Scorer
 from streamer.broker.node import free_port
 from tests.manual.pages import ROOT, blocks
 
@@ -83,6 +84,13 @@ def test_generated_avito_files_run_through_kafka_to_a_scorer(tmp_path):
     )
     assert status["models"]["blend"]["ne"] < 0.95
     assert 0 < json.loads(output.splitlines()[-1])["blend"] < 0.1
+
+
+def test_a_frame_becomes_the_warm_start_of_the_service(tmp_path):
+    output = follow(tmp_path, blocks("docs/notebook.md", "sh", "python"))
+    from_file, from_kafka = map(json.loads, re.findall(r'^\{"ftrl".*', output, re.MULTILINE))
+    assert from_file["blend"] == from_kafka["blend"] == pytest.approx(0.2, abs=0.03)
+    assert Scorer.load(tmp_path / "ads.model").score({"ad": 19, "position": 1}) == from_kafka["blend"]
 
 
 def test_the_demo_learns_and_ranks(tmp_path):
