@@ -21,6 +21,7 @@ from streamer.models.crosses import copy_with_crosses
 from streamer.models.layers import Layers, add, make_room, new_layers, slots_in_use, sum_at
 from streamer.models.learning import set_base_rate
 from streamer.models.model import Model
+from streamer.models.outliers import free_outlier
 from streamer.models.staleness import Past
 from streamer.models.state import CLICKS, NON_CLICKS, OWNER, TAU, USED_ROWS, WIDTH, Dense, N, Setup, Z
 
@@ -102,6 +103,7 @@ class Overlay:
         changed = self.layers.changed[: len(self._model.table)]
         slots = np.flatnonzero(changed.view(np.bool_))
         changed[slots] = 0
+        _mark_outliers(self.view, self.slots())
         return slots
 
     def head(self) -> Head:
@@ -110,7 +112,7 @@ class Overlay:
 
     def serving_rows(self, slots: I64, exact: bool) -> F32:
         rows = np.empty((len(slots), WIDTH))
-        _sum_rows(self._model.table, self.layers, slots, rows)
+        _sum_rows(self.view, slots, rows)
         return self._model.serving_rows_of(rows, np.arange(len(slots)), exact)
 
 
@@ -124,10 +126,25 @@ def _sum_row(settled: F64, provisional: F64, out: F64) -> None:
     out[OWNER] = settled[OWNER] if settled[OWNER] else provisional[OWNER]
 
 
+@inline
+def _sum_slot(view: Overlaid, slot: int, out: F64) -> bool:
+    """Returns whether the slot is an outlier's."""
+    provisional = view.layers.sums[sum_at(view.layers, slot)]
+    _sum_row(view.table[slot], provisional, out)
+    return free_outlier(view.table[slot], provisional, view.dense.priors, view.setup, out)
+
+
 @kernel
-def _sum_rows(table: F64, layers: Layers, slots: I64, rows: F64) -> None:
+def _sum_rows(view: Overlaid, slots: I64, rows: F64) -> None:
     for i in range(len(slots)):
-        _sum_row(table[slots[i]], layers.sums[sum_at(layers, slots[i])], rows[i])
+        _sum_slot(view, slots[i], rows[i])
+
+
+@kernel
+def _mark_outliers(view: Overlaid, slots: I64) -> None:
+    """An outlier's row depends on the priors, so the next delta must have it again."""
+    for slot in slots:
+        view.layers.changed[slot] |= _sum_slot(view, slot, view.scratch.rows[0])
 
 
 @inline
@@ -170,7 +187,7 @@ def load_event(view: Overlaid, features: Features, i: int) -> int:
     for k in range(dense_count, len(coordinates)):
         slot = coordinates[k]["row"]
         scratch.slots[k] = slot
-        _sum_row(view.table[slot], view.layers.sums[sum_at(view.layers, slot)], scratch.rows[k])
+        _sum_slot(view, slot, scratch.rows[k])
         coordinates[k]["row"] = k
     for k in range(len(coordinates)):
         row = view.sum.rows[k] if k < dense_count else scratch.rows[k]

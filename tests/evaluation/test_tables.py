@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from streamer.errors import StreamerError
-from streamer_replay.evaluation import Plan, evaluate, run
+from streamer_replay.evaluation import Plan, evaluate
 from streamer_replay.evaluation.plan import variants
 from streamer_replay.sources import SourceOptions
 from streamer_replay.tables import TableOptions
@@ -85,7 +85,7 @@ def test_ablation_tells_signal_from_noise_in_any_number_of_passes(table, monkeyp
     assert min(gaps["ad"]["low"], gaps["position"]["low"]) > 0 > gaps["noise"]["low"]
     alone = backtest(table, configuration(features={**FEATURES, "categorical": ["position", "noise"]}))
     assert result["ablation"][0]["models"] == alone["as_served"]["models"]
-    monkeypatch.setattr(run, "_PASS_BYTES", 1)
+    monkeypatch.setattr("streamer_replay.evaluation.variants._PASS_BYTES", 1)
     assert backtest(table, ablate=True) == result
 
 

@@ -8,6 +8,7 @@ import pytest
 from streamer.config import Config, FeatureSpec
 from streamer.events.examples import NO_DELAY
 from streamer.learn.guard.guard import Guard
+from streamer.learn.looks import pending
 from streamer.learn.looks.lookout import Lookout
 from streamer.learn.looks.schedule import new_looks, set_shares
 from streamer.models.model import Model
@@ -72,7 +73,8 @@ def test_the_slopes_are_those_of_the_likelihood(clicked, before, by, negatives):
 
 @pytest.mark.parametrize("age_ms", [40_000, 400_000])
 @pytest.mark.parametrize(("count", "over_ms", "is_sampled"), [(20_000, 10_000, False), (150_000, 2000, True)])
-def test_looks_give_the_rate_of_the_whole_window(model, count, over_ms, is_sampled, age_ms):
+def test_looks_give_the_rate_of_the_whole_window(model, count, over_ms, is_sampled, age_ms, monkeypatch):
+    monkeypatch.setattr(pending, "_FEATURES_PER_S", 5000)
     lookout, taken = lookout_on_new_ad(model, count, 0.05, over_ms)
     assert (taken < count) == is_sampled
     lookout.look(START_MS + age_ms)
@@ -89,7 +91,8 @@ def test_the_model_is_untouched_and_settling_takes_everything_out(model):
     changed = overlay.take_changed()
     assert changed.tolist() == sorted(overlay.slots().tolist())
     assert set(np.flatnonzero((published(overlay, model)[1] != rows).any(axis=1))) <= set(changed)
-    assert not len(overlay.take_changed())
+    # The new ad is an outlier, so each delta has its row.
+    assert overlay.take_changed().tolist() == [2 * NEW_AD]
 
     whole = score_of_new_ad(overlay, model)
     lookout.follow(START_MS + 180_000, DELAYS_MS)

@@ -18,6 +18,7 @@ from streamer.features.rules import utc_offsets
 from streamer.learn import state
 from streamer.learn.exporter import Exporter
 from streamer.learn.learner import Learner
+from streamer.learn.offline import snapshot_of
 from streamer.learn.store import Store
 from streamer.serving.http.app import App
 from streamer.serving.model import ServedModel
@@ -149,7 +150,8 @@ def test_a_model_of_format_1_goes_on_in_that_format(tmp_path):
     assert first != second
     content = msgpack.unpackb(zstandard.decompress(Exporter(learner).snapshot(full=True).encode(exact=True)))
     assert content["features_format"] == learner.definition["features_format"] == 1
-    assert list(content["features"]) == ["categorical", "numeric", "text", "crosses", "bits"]
+    served = ServedModel.of(snapshot_of(learner, 0))
+    assert served.score({"ad": "7.0"}) != served.score({"ad": 7})
 
 
 def test_a_stored_model_refuses_another_time_zone(paged):

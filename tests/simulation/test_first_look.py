@@ -27,7 +27,7 @@ class Topics(JoinerPorts):
 
 class Site:
     def __init__(self, folder, **settings):
-        features = {"categorical": ["ad", "user"], "bits": 14}
+        features = {"categorical": ["ad", "campaign", "user"], "bits": 14}
         self.world = World(features=features, state_dir=str(folder), **settings)
         self.random = np.random.default_rng(0)
         self.group = Group(self.world.cluster, lambda: 1)
@@ -67,7 +67,7 @@ class Site:
         return scores
 
     def score(self, ad):
-        return self.scorer.score({"ad": ad, "user": "unseen"}) if self.scorer else None
+        return self.scorer.score({"ad": ad, "campaign": ad, "user": "unseen"}) if self.scorer else None
 
     def _show(self, ads, clicks_lost):
         impressions = []
@@ -76,7 +76,7 @@ class Site:
             self._shown += 1
             time_ms = self.world.now + 2 * SECOND * i // len(ads)
             user = int(self.random.integers(500))
-            impressions.append({"id": self._shown, "time": time_ms, "ad": ad, "user": user})
+            impressions.append({"id": self._shown, "time": time_ms, "ad": ad, "campaign": ad, "user": user})
             if self.random.random() < rate and not clicks_lost:
                 delay_ms = min(self.random.lognormal(np.log(12 * SECOND), 1.2), 14 * MINUTE)
                 clicks.append({"id": self._shown, "time": time_ms + int(delay_ms)})
@@ -133,7 +133,7 @@ def test_missing_clicks_do_not_drag_the_scores_down(site):
 
 
 def test_a_flood_of_clicks_on_a_known_ad_is_taken_out_again(site):
-    site.run(60 * MINUTE)
+    site.run(36 * MINUTE)
     scores = site.run(6 * MINUTE, (3, 1.0))
     assert max(scores[45:]) < 2 * RATE
 

@@ -11,7 +11,8 @@ from streamer import Scorer
 from streamer.broker.cluster import LocalCluster
 from streamer.formats.examples import Block
 from streamer.learn.learner import Learner
-from tests.learning import predict
+from streamer.learn.state import fingerprint
+from streamer.learn.store import Store
 from tests.pipeline import Pipeline
 from tests.upgrade import make
 
@@ -43,6 +44,9 @@ def test_every_impression_is_learned_once_and_old_models_score_as_before(stopped
     old_learner = expected["status"]["learners"]["default"]
     if disk == "none":
         shutil.rmtree(stopped.config.state_dir)
+    clean = Learner(stopped.config)
+    with Store(stopped.config) as store:
+        store.load(clean)
     assert Scorer.load(stopped.folder / "model").score_many(make.EVENTS) == old_scores
 
     with stopped.scorer() as scorer:
@@ -59,11 +63,8 @@ def test_every_impression_is_learned_once_and_old_models_score_as_before(stopped
     assert labels == [(number, number in clicked) for number in range(make.PARTS[-1].stop)]
     assert (learner["examples"], learner["lost_offsets"]) == (len(labels), 0)
 
-    clean = Learner(stopped.config)
-    clean.learn_blocks(blocks)
-    # The release tuned its priors in another way, so its rows lead to nearly, but not quite, the same model.
-    with stopped.scorer() as scorer:
-        assert scorer.score_many(make.EVENTS) == pytest.approx(predict(clean, make.EVENTS)[:, 2], rel=0.05)
+    clean.learn_blocks([(offset, block) for offset, block in blocks if offset >= clean.journal.next_offset])
+    assert learner["fingerprint"] == fingerprint(clean)
 
 
 def labels_of(block):

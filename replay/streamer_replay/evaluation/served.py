@@ -97,10 +97,10 @@ class Served:
         )
 
     def _next_step_ms(self) -> int:
-        clock_ms = self._unlabelled.next_times_ms()
+        clock_ms = self._unlabelled.next_times_ms(_STEP_EXAMPLES)
         shown_ms = int(clock_ms[0])
         if self.join.has_first_look and self._has_model:
-            enough_ms = int(clock_ms[:_STEP_EXAMPLES][-1])
+            enough_ms = int(clock_ms[-1])
             shown_ms = min(enough_ms, shown_ms + (_MOST_STEPS_WAITED - 1) * self._step_ms)
         return -(-(shown_ms + self._delay_ms) // self._step_ms) * self._step_ms
 

@@ -48,13 +48,18 @@ class Unlabelled:
         path.write_bytes(pickle.dumps(batch._replace(examples=examples.take(np.arange(len(examples))))))
         self._batches.append(path)
 
-    def next_times_ms(self) -> I64:
-        """Of the first example, and of some that follow it."""
-        return self._first().clock_ms[self._taken_of_first :]
+    def next_times_ms(self, count: int) -> I64:
+        """Of the first examples, or of all if there are fewer."""
+        times_ms = self._loaded(0).clock_ms[self._taken_of_first :][:count]
+        for index in range(1, len(self._batches)):
+            if len(times_ms) == count:
+                break
+            times_ms = np.append(times_ms, self._loaded(index).clock_ms[: count - len(times_ms)])
+        return times_ms
 
     def pop_until(self, until_ms: int) -> Iterator[tuple[Examples, Features]]:
         while True:
-            batch = self._first()
+            batch = self._loaded(0)
             start = self._taken_of_first
             stop = self._taken_of_first = max(int(batch.clock_ms.searchsorted(until_ms, "right")), start)
             if start < stop:
@@ -68,12 +73,12 @@ class Unlabelled:
     def close(self) -> None:
         self._folder.cleanup()
 
-    def _first(self) -> _Batch:
-        first = self._batches[0]
-        if isinstance(first, _Batch):
-            return first
-        batch: _Batch = pickle.loads(first.read_bytes())
-        first.unlink()
-        self._batches[0] = batch
+    def _loaded(self, index: int) -> _Batch:
+        held = self._batches[index]
+        if isinstance(held, _Batch):
+            return held
+        batch: _Batch = pickle.loads(held.read_bytes())
+        held.unlink()
+        self._batches[index] = batch
         self._bytes += batch.bytes
         return batch
