@@ -53,8 +53,8 @@ BIAS, OUTPUT, _TRAINED_BIAS, _TRAINED_OUTPUT, _INPUT_SQUARES, _OUTPUT_SQUARES, _
 MAX_CORRECTION = 4.0
 #: AdaGrad's rates, and what it adds to the sums of squares so that the first steps are short. A unit's
 #: inputs share one sum, and their gradients are smaller than the output's by the output weight.
-_INPUT_RATE = 0.4
-_OUTPUT_RATE = 0.03
+_INPUT_RATE = 0.25
+_OUTPUT_RATE = 0.02
 _INPUT_DAMPING = 0.01
 _OUTPUT_DAMPING = 1.0
 #: The sums of squares decay over this many steps, so that the network never stops following a change.
