@@ -40,8 +40,8 @@ FTRL_INPUT, ADPREDICTOR_INPUT, NETWORK_INPUT = range(1, 1 + len(MEMBERS))
 #: The second knot lies this far below the base rate, in log-odds: at about a fifth of that rate.
 _LOW_KNOT = 1.5
 #: The variance that a coefficient gains for each expected click (the filter's process noise). It makes
-#: the blend follow about the last 1,500 clicks.
-_DRIFT = 4e-7
+#: the blend follow about the last thousand clicks.
+_DRIFT = 1e-6
 #: A coefficient gains no more variance from here on. That of an input which is always 0 would grow for ever.
 _MAX_VARIANCE = 1
 

@@ -155,7 +155,7 @@ def _gradients(
 
 
 @inline
-def _add_prior_gradients(dense: Dense, setup: Setup, coordinates: Coordinates, gradients: Gradients) -> None:
+def add_prior_gradients(dense: Dense, setup: Setup, coordinates: Coordinates, gradients: Gradients) -> None:
     """Give `tuning` the derivative of this example's loss with respect to the log of each prior.
 
     The coordinates of a term are adjacent, so its sums are handed over where the term changes.
@@ -265,7 +265,7 @@ def run(
             ftrl_p = sigmoid(ftrl + sampling_shift)
             blend_p = sigmoid(blend + sampling_shift)
         gradients = _gradients(sums, ftrl_p, adpredictor_p, clicked, negatives)
-        _add_prior_gradients(dense, setup, coordinates, gradients)
+        add_prior_gradients(dense, setup, coordinates, gradients)
         _add_savings(dense, setup, coordinates, ftrl_p, label)
         update_blend(dense.blend, inputs, blend_p, label, workspace.gain)
         importance = sample_weight(dense.totals[EXAMPLES], blend_p, clicked) if setup.network else 0.0

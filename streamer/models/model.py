@@ -235,16 +235,16 @@ class Model:
         bias[state.NU] += probit / weights[state.S2]
         self.learned.blend[COEFFICIENTS, 0] += blend
 
-    def dense_weights(self, rows: F64 | None = None) -> F64:
+    def dense_weights(self, learned: state.Dense | None = None) -> F64:
         """The weights of the bias and then of each slope, with the columns of `weights_of`."""
-        rows = self.learned.rows if rows is None else rows
-        return weights_of(rows, self.learned.priors[self.setup.groups :], self.setup)
+        learned = learned or self.learned
+        return weights_of(learned.rows, learned.priors[self.setup.groups :], self.setup)
 
     def head(self, learned: state.Dense | None = None) -> Head:
         """With the serving rows, this is all that a `Predictor` needs. `learned` replaces the model's."""
         learned = learned or self.learned
         base, ftrl_offset, probit_offset = learned.offsets.tolist()
-        bias_weights, *slope_weights = self.dense_weights(learned.rows).tolist()
+        bias_weights, *slope_weights = self.dense_weights(learned).tolist()
         # A scorer knows no offsets, so they become part of its bias.
         bias = Weight(*bias_weights)
         bias.w += ftrl_offset
@@ -278,12 +278,12 @@ class Model:
         """These slots' rows for scorers. Unless `exact`, they are pruned, and rounded to 16-bit floats."""
         if len(slots) and not 0 <= slots.min() <= slots.max() < len(self.table):
             raise IndexError("a slot is outside the table")
-        return self.serving_rows_of(self.table, slots, exact)
+        return self.serving_rows_of(self.table, slots, self.learned.priors, exact)
 
-    def serving_rows_of(self, table: F64, slots: I64, exact: bool) -> F32:
+    def serving_rows_of(self, table: F64, slots: I64, priors: F64, exact: bool) -> F32:
         """Like `serving_rows`, from another table of this model's evidence."""
         out = np.empty((len(slots), SERVING_WIDTH), np.float32)
-        write_serving_rows(table, slots, self.setup, self.learned.priors, self.rounding(exact), out)
+        write_serving_rows(table, slots, self.setup, priors, self.rounding(exact), out)
         return out
 
     def rounding(self, exact: bool) -> Rounding:

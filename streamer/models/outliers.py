@@ -29,8 +29,13 @@ _LOG_ODDS_PER_PROBIT = 1.8
 
 
 @inline
-def free_outlier(settled: F64, provisional: F64, all_priors: F64, setup: Setup, row: F64) -> bool:
-    """`row` is the sum of the other two. Returns whether it is an outlier's, and so was changed."""
+def free_outlier(
+    settled: F64, provisional: F64, all_priors: F64, setup: Setup, base_move: float, row: F64
+) -> bool:
+    """`row` is the sum of the first two. Returns whether it is an outlier's, and so was changed.
+
+    `base_move` is how far the looks have moved the base rate, which FTRL's scores already follow.
+    """
     if not provisional[TAU] > 0 or row[OWNER] > setup.groups or setup.fixed_ftrl or setup.fixed_adpredictor:
         return False
     priors = all_priors[np.uint64(row[OWNER] - 1)]
@@ -42,5 +47,5 @@ def free_outlier(settled: F64, provisional: F64, all_priors: F64, setup: Setup, 
     move = residual / (min(_WIDE_PRECISION, priors[PRECISION]) + row[TAU])
     row[NU] += share * ((settled_mu + move) * (priors[PRECISION] + row[TAU]) - row[NU])
     w = -settled[Z] / inverse_rate(settled[N], priors) + move * _LOG_ODDS_PER_PROBIT / math.sqrt(setup.noise)
-    row[Z] += share * (-w * inverse_rate(row[N], priors) - row[Z])
+    row[Z] += share * ((base_move - w) * inverse_rate(row[N], priors) - row[Z])
     return True

@@ -4,6 +4,10 @@ Rows hold sums of evidence. So what provisional labels teach (see `provisional`)
 `layers`, until the model has learned the final labels of the same impressions. Scorers get the sum of both.
 The rows of the bias and the slopes, and the counts behind the base rate, have slots after the table's.
 
+Priors may change much while a long window's evidence waits. adPredictor's evidence does not depend on them.
+FTRL's `z` grows with `inverse_alpha`, so it is kept in units of that. A model with few final labels has
+not found its priors and its blend yet, so until then the looks *tune* copies of those for themselves.
+
 Invariant: an overlay never writes to its model, and nothing of it is stored. A new one starts empty.
 """
 
@@ -23,9 +27,26 @@ from streamer.models.learning import set_base_rate
 from streamer.models.model import Model
 from streamer.models.outliers import free_outlier
 from streamer.models.staleness import Past
-from streamer.models.state import CLICKS, NON_CLICKS, OWNER, TAU, USED_ROWS, WIDTH, Dense, N, Setup, Z
+from streamer.models.state import (
+    CLICKS,
+    FTRL_OFFSET,
+    INVERSE_ALPHA,
+    NON_CLICKS,
+    OWNER,
+    RIDGE,
+    TAU,
+    USED_ROWS,
+    WIDTH,
+    Dense,
+    N,
+    Setup,
+    Z,
+)
 
 _MOST_FEATURES = MAX_FEATURES + MAX_FOUND
+_OWN_ARRAYS = ("rows", "offsets", "totals", "found_rows", "priors", "tuning", "blend")
+#: The looks tune until the model has so many clicks, and more than they have.
+_TUNED_CLICKS = 1000
 
 
 class Scratch(NamedTuple):
@@ -49,7 +70,7 @@ class Overlaid(NamedTuple):
     setup: Setup
     crosses: I64
     layers: Layers
-    #: `dense`, with rows, offsets and counts of its own, to which `sum_dense` adds the overlay's.
+    #: `dense`, with some arrays of its own, which `sum_dense` keeps up to date.
     sum: Dense
     workspace: Workspace
     scratch: Scratch
@@ -62,9 +83,7 @@ class Overlay:
         self._model = model
         dense = model.learned
         self.layers = new_layers(len(model.table) + len(dense.rows) + 1)
-        self._sum = dense._replace(
-            **{name: getattr(dense, name).copy() for name in ("rows", "offsets", "totals", "found_rows")}
-        )
+        self._sum = dense._replace(**{name: getattr(dense, name).copy() for name in _OWN_ARRAYS})
         coordinates = len(dense.rows) + _MOST_FEATURES
         self._scratch = Scratch(
             Features.empty(1, _MOST_FEATURES),
@@ -113,13 +132,19 @@ class Overlay:
     def serving_rows(self, slots: I64, exact: bool) -> F32:
         rows = np.empty((len(slots), WIDTH))
         _sum_rows(self.view, slots, rows)
-        return self._model.serving_rows_of(rows, np.arange(len(slots)), exact)
+        return self._model.serving_rows_of(rows, np.arange(len(slots)), self._sum.priors, exact)
 
 
 @inline
-def _sum_row(settled: F64, provisional: F64, out: F64) -> None:
+def _z_unit(priors: F64, row: F64) -> float:
+    return float(priors[np.uint64(max(row[OWNER] - 1, 0)), INVERSE_ALPHA])
+
+
+@inline
+def _sum_row(settled: F64, provisional: F64, priors: F64, out: F64) -> None:
     for column in range(OWNER):
         out[column] = settled[column] + provisional[column]
+    out[Z] = settled[Z] + provisional[Z] * _z_unit(priors, provisional)
     # These two are sums of squares, which rounding must not take below zero.
     out[N] = max(out[N], 0.0)
     out[TAU] = max(out[TAU], 0.0)
@@ -130,12 +155,15 @@ def _sum_row(settled: F64, provisional: F64, out: F64) -> None:
 def _sum_slot(view: Overlaid, slot: int, out: F64) -> bool:
     """Returns whether the slot is an outlier's."""
     provisional = view.layers.sums[sum_at(view.layers, slot)]
-    _sum_row(view.table[slot], provisional, out)
-    return free_outlier(view.table[slot], provisional, view.dense.priors, view.setup, out)
+    _sum_row(view.table[slot], provisional, view.dense.priors, out)
+    # In a new model, adPredictor's bias takes up that move, and no weight has a part in it.
+    base_move = 0.0 if is_tuning(view) else view.sum.offsets[FTRL_OFFSET] - view.dense.offsets[FTRL_OFFSET]
+    return free_outlier(view.table[slot], provisional, view.sum.priors, view.setup, base_move, out)
 
 
 @kernel
 def _sum_rows(view: Overlaid, slots: I64, rows: F64) -> None:
+    sum_dense(view)
     for i in range(len(slots)):
         _sum_slot(view, slots[i], rows[i])
 
@@ -154,13 +182,35 @@ def _counts_slot(view: Overlaid) -> int:
 
 
 @inline
+def is_tuning(view: Overlaid) -> bool:
+    clicks = view.layers.sums[sum_at(view.layers, _counts_slot(view)), Z]
+    return bool(clicks > 0 and view.dense.totals[CLICKS] < max(clicks, _TUNED_CLICKS))
+
+
+@inline
+def _copy(source: F64, target: F64) -> None:
+    for row in range(source.shape[0]):
+        for column in range(source.shape[1]):
+            target[row, column] = source[row, column]
+
+
+@inline
 def sum_dense(view: Overlaid) -> None:
     """Bring `view.sum` up to date."""
     for k in range(len(view.dense.rows)):
         provisional = view.layers.sums[sum_at(view.layers, len(view.table) + k)]
-        _sum_row(view.dense.rows[k], provisional, view.sum.rows[k])
+        _sum_row(view.dense.rows[k], provisional, view.dense.priors, view.sum.rows[k])
     for k in range(len(view.dense.offsets)):
         view.sum.offsets[k] = view.dense.offsets[k]
+    if is_tuning(view):
+        for term in range(len(view.dense.priors)):
+            view.sum.priors[term, RIDGE] = view.dense.priors[term, RIDGE]
+            view.sum.priors[term, INVERSE_ALPHA] = view.dense.priors[term, INVERSE_ALPHA]
+    else:
+        _copy(view.dense.priors, view.sum.priors)
+        _copy(view.dense.blend, view.sum.blend)
+        if view.dense.totals[CLICKS] < _TUNED_CLICKS:
+            _copy(view.dense.tuning, view.sum.tuning)
     counts = view.layers.sums[sum_at(view.layers, _counts_slot(view))]
     view.sum.totals[USED_ROWS] = view.dense.totals[USED_ROWS]
     view.sum.totals[CLICKS] = view.dense.totals[CLICKS] + counts[Z]
@@ -209,6 +259,7 @@ def store_changes(view: Overlaid, coordinates: Coordinates, layer: int) -> None:
         for column in range(OWNER):
             change[column] = row[column] - change[column]
         change[OWNER] = row[OWNER]
+        change[Z] /= _z_unit(view.dense.priors, row)
         add(view.layers, len(view.table) + k if is_dense else scratch.slots[k], layer, change)
 
 

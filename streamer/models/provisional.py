@@ -12,8 +12,7 @@ A first look has `before = 0`, so its click has the probability `p F`. An impres
 to the likelihood of all that is known of it, so no evidence counts twice. Every factor is linear in `p`,
 which gives both learners their exact derivatives.
 
-Invariant: only rows and the base rate are updated. Priors, blend, network and crosses learn from final labels
-alone.
+Invariant: the network and the crosses learn from final labels alone.
 """
 
 import math
@@ -22,13 +21,16 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.features.batch import Features
-from streamer.kernels import inline
+from streamer.kernels import helper, inline
 from streamer.models.admission import admission_probability
-from streamer.models.coordinates import Gradients, update_rows, weigh
+from streamer.models.blend import update_blend
+from streamer.models.coordinates import Coordinates, Gradients, update_rows, weigh
+from streamer.models.learning import add_prior_gradients, predict_example
 from streamer.models.links import learners_log_odds, pdf, sigmoid
-from streamer.models.overlay import Overlaid, add_counts, load_event, store_changes
+from streamer.models.overlay import Overlaid, add_counts, is_tuning, load_event, store_changes, sum_dense
 from streamer.models.staleness import FRESH
 from streamer.models.state import BASE, EXAMPLES, USED_ROWS
+from streamer.models.tuning import PERIOD, step_priors
 
 
 class Look(NamedTuple):
@@ -73,6 +75,31 @@ def impressions_of_negative(view: Overlaid, look: Look, negatives: float) -> flo
     return (look.by - look.before) * (1 - p) / ((1 - look.by * p) * negatives)
 
 
+@helper
+def _tune(
+    view: Overlaid,
+    coordinates: Coordinates,
+    gradients: Gradients,
+    clicked: bool,
+    look: Look,
+    negatives: float,
+) -> None:
+    """Move the overlay's own blend, and its own priors for adPredictor."""
+    dense = view.sum
+    workspace = view.workspace
+    prediction = predict_example(
+        view.scratch.rows, dense, view.past, view.setup, coordinates, FRESH, workspace
+    )
+    p = sigmoid(prediction.blend)
+    click = (look.by - look.before) * p
+    among_kept = click / (click + negatives * (1 - look.by * p))
+    update_blend(dense.blend, prediction.inputs, among_kept, 1.0 if clicked else 0.0, workspace.gain)
+    add_prior_gradients(dense, view.setup, coordinates, gradients)
+    if np.int64(dense.totals[EXAMPLES]) % PERIOD == 0:
+        step_priors(dense.tuning, dense.priors, view.setup, sigmoid(dense.offsets[BASE]))
+        sum_dense(view)
+
+
 @inline
 def learn_look(
     view: Overlaid, features: Features, i: int, clicked: bool, look: Look, negatives: float, layer: int
@@ -83,6 +110,8 @@ def learn_look(
     setup = view.setup
     sums = weigh(view.scratch.rows, dense, setup, coordinates, view.past, FRESH)
     gradients = _gradients(sums, clicked, look, negatives)
+    if is_tuning(view):
+        _tune(view, coordinates, gradients, clicked, look, negatives)
     # A negative's gradient is about its chance of having been a click, which is what admission goes by.
     admission = admission_probability(setup.admission, gradients.ftrl, clicked, dense.totals[USED_ROWS])
     # Admission draws by this count, which in the model stands still between final labels.

@@ -54,7 +54,8 @@ def test_a_prior_variance_approaches_the_true_one():
     random = np.random.default_rng(2)
     values = random.integers(0, 2000, (100_000, 3))
     labels = random.normal(size=100_000) < random.normal(0, 0.5, 2000)[values[:, 0]] - 1
-    model = new_model(14, THREE)
+    # A found cross would take a part of the field's variance.
+    model = new_model(14, THREE, discover=0)
     model.learn(*of_columns(values, labels))
     informative, *idle = 1 / model.dense["priors"][:3, PRECISION]
     assert informative == pytest.approx(0.25, rel=0.25)

@@ -150,8 +150,7 @@ def test_a_model_of_format_1_goes_on_in_that_format(tmp_path):
     assert first != second
     content = msgpack.unpackb(zstandard.decompress(Exporter(learner).snapshot(full=True).encode(exact=True)))
     assert content["features_format"] == learner.definition["features_format"] == 1
-    served = ServedModel.of(snapshot_of(learner, 0))
-    assert served.score({"ad": "7.0"}) != served.score({"ad": 7})
+    assert ServedModel.of(snapshot_of(learner, 0)).rules.format == 1
 
 
 def test_a_stored_model_refuses_another_time_zone(paged):

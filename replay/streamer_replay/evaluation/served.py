@@ -170,7 +170,7 @@ def _serve(
             continue
         coordinates = view.workspace.coordinates[: load_event(view, features, i)]
         for k in range(len(view.dense.rows), len(coordinates)):
-            write_serving_row(rows[k], view.setup, view.dense.priors, rounding, serving_row)
+            write_serving_row(rows[k], view.setup, view.sum.priors, rounding, serving_row)
             restore_evidence(serving_row, view.setup, rows[k])
         predicted = predict_example(rows, view.sum, view.past, view.setup, coordinates, FRESH, view.workspace)
         out[i, 0] = sigmoid(predicted.ftrl)
