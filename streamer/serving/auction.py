@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from streamer.errors import EventError
 from streamer.events.encoding import value_at
+from streamer.serving.limits import check_field_name
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def amounts(candidates: Sequence[Mapping[str, Any]], source: str | Sequence[floa
     `source` is the name of a field of the candidates, or the numbers themselves. `what` names them in errors.
     """
     if isinstance(source, str):
+        check_field_name(source, what)
         given = [each[source] if source in each else value_at(dict(each), source) for each in candidates]
     else:
         given = list(source)

@@ -11,9 +11,16 @@ _FEATURES_PER_EVENT = 100
 MAX_WILDCARD_BYTES = 32 << 20
 #: A position is written into every candidate.
 MAX_POSITION_BYTES = 256
+#: So is the name of its field, and the name of a bid's or a reserve's field is sought in every candidate.
+MAX_FIELD_NAME_CHARS = 256
 #: Any number of events without a context are scored so many at a time, which bounds the memory.
 CHUNK_EVENTS = 1024
 
 
 def most_features(events: int) -> int:
     return max(_FEATURES, _FEATURES_PER_EVENT * events)
+
+
+def check_field_name(name: str, option: str) -> None:
+    if len(name) > MAX_FIELD_NAME_CHARS:
+        raise ValueError(f"{option}: a field's name may have {MAX_FIELD_NAME_CHARS} characters at most")

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamer.config import FeatureSpec
 from streamer.events.encoding import from_python, from_python_many
-from streamer.serving.limits import MAX_POSITION_BYTES
+from streamer.serving.limits import MAX_POSITION_BYTES, check_field_name
 
 Event = Mapping[str, Any]
 
@@ -16,6 +16,7 @@ def find_position_field(spec: FeatureSpec, fields: Sequence[str], wanted: str | 
     The caller's word comes first, and then the configuration's. Otherwise it is the field called "position",
     in any letter case and at any depth.
     """
+    check_field_name(wanted or "", "position_field")
     if wanted and wanted not in fields and not spec.reads(wanted):
         raise ValueError(f"position_field: the model has no field {wanted!r:.60}; it has {', '.join(fields)}")
     if (stated := spec.position if wanted is None else wanted) is not None:

@@ -37,6 +37,12 @@ def test_a_long_position_is_refused(model, option):
         model.rank(ADS, **{option: [long] if option == "slots" else long})
 
 
+@pytest.mark.parametrize("option", ["position_field", "reserve", "bids"])
+def test_a_long_name_of_a_field_is_refused(model, option):
+    with pytest.raises(ValueError, match=f"{option}: a field's name may have"):
+        model.rank(ADS, **{option: "ad." + "x" * 5000})
+
+
 def test_the_model_knows_its_position_field_whatever_it_is_called():
     publishing = Publishing({"categorical": ["ad", "tags"], "position": "tags", "bits": 12}).learn(5000)
     model = ServedModel.of(publishing.publish())
