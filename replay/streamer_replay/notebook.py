@@ -114,7 +114,7 @@ def _config_of(config: AnyConfig) -> Config:
 
 
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+    return (str(names),) if isinstance(names, str | int) else tuple(map(str, names))
 
 
 @contextmanager
@@ -124,6 +124,10 @@ def _as_files(data: Any, reading: dict[str, Any]) -> Iterator[tuple[Path, Source
     if unknown := sorted(reading.keys() - known):
         raise TypeError(f"there is no option {unknown[0]!r}. A table's are clicks, {', '.join(known)}.")
     reading |= {key: _names(reading[key]) for key in reading.keys() & {"id", "columns"}}
+    # A frame's columns may be named by numbers.
+    reading |= {
+        key: str(reading[key]) for key in ("label", "time", "click_time") if reading.get(key) is not None
+    }
     table = TableOptions(**reading)
     with tempfile.TemporaryDirectory(prefix="streamer-") as folder:
         path = _as_file(data, Path(folder, _FRAME))
@@ -141,10 +145,22 @@ def _as_file(data: Any, scratch: Path) -> Path:
         raise StreamerError(
             f"give a pandas or Polars frame, an Arrow table or a path, not a {type(data).__name__}"
         )
+    table = to_arrow(data)
+    _check_letter_case(table.column_names)
     pyarrow.parquet.write_table(
-        to_arrow(data), scratch, compression="none", coerce_timestamps="us", allow_truncated_timestamps=True
+        table, scratch, compression="none", coerce_timestamps="us", allow_truncated_timestamps=True
     )
     return scratch
+
+
+def _check_letter_case(names: list[str]) -> None:
+    """DuckDB renames the second of `AD` and `ad`, so a model would learn one column and score another."""
+    first_spellings: dict[str, str] = {}
+    for name in names:
+        if (first := first_spellings.setdefault(name.lower(), name)) != name:
+            raise StreamerError(
+                f"the columns {first!r} and {name!r} differ only in case. Rename or drop one."
+            )
 
 
 def _as_html(table: tables.Table) -> str:

@@ -1,6 +1,7 @@
 """Frames are scored and learned like the events that their rows stand for."""
 
 import datetime
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import streamer
-from streamer import EventError, Scorer
+from streamer import EventError, Scorer, StreamerError
 from tests.evaluation.logs import FEATURES, backtest, traffic, write_csv
 from tests.learning import events
 
@@ -76,3 +77,40 @@ def test_a_result_shows_itself_in_a_notebook_and_users_text_stays_text(rows):
     assert "<table>" in shown
     assert "<iframe" in shown
     assert "<script" not in shown
+
+
+AWKWARD = {
+    "bins": lambda frame: frame.assign(ad=pd.cut(frame["ad"], 2)),
+    "uuids": lambda frame: frame.assign(ad=[uuid.UUID(int=ad) for ad in frame["ad"]]),
+    "empty maps": lambda frame: frame.assign(other=[{}] * len(frame), nested=[{"a": {}}] * len(frame)),
+    "polars categories": lambda frame: pl.from_pandas(frame).with_columns(
+        pl.col("ad").cast(pl.String).cast(pl.Categorical)
+    ),
+}
+ONLY_AD = {"features": {"categorical": ["ad"]}}
+
+
+@pytest.fixture
+def two_ads():
+    """Only the second is clicked."""
+    return pd.DataFrame({"ad": np.random.default_rng(0).integers(2, size=500)}).eval("click = ad")
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_an_awkward_column_is_scored_as_it_was_learned(two_ads, kind):
+    frame = AWKWARD[kind](two_ads)
+    scores = streamer.train(frame, ONLY_AD, label="click").score_many(frame)
+    assert scores == pytest.approx(two_ads["click"].tolist(), abs=0.3)
+
+
+def test_columns_may_be_named_by_numbers(two_ads):
+    frame = two_ads.set_axis([1, 0], axis="columns")
+    scores = streamer.train(frame, {"features": {"categorical": ["1"]}}, label=0).score_many(frame)
+    assert scores == pytest.approx(two_ads["click"].tolist(), abs=0.3)
+
+
+def test_columns_that_could_be_taken_for_each_other_are_refused(two_ads):
+    with pytest.raises(StreamerError, match="'AD' and 'ad' differ only in case"):
+        streamer.train(two_ads.assign(AD=1)[["AD", "ad", "click"]], ONLY_AD, label="click")
+    with pytest.raises(EventError, match="two columns called 'ad'"):
+        streamer.train(pa.table(two_ads).append_column("ad", pa.array(two_ads["ad"])), ONLY_AD, label="click")
