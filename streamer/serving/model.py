@@ -8,14 +8,14 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 
 from streamer.clock import now_ms
 from streamer.config import FeatureSpec
-from streamer.config.expressions import WILDCARD
+from streamer.config.expressions import WILDCARD, Expression, Function
 from streamer.config.features import Group
 from streamer.errors import EventError, FormatError
 from streamer.events.batch import Batch
@@ -33,7 +33,15 @@ from streamer.models.crosses import found_group
 from streamer.models.posterior import Posterior
 from streamer.models.predictor import Predictor
 from streamer.models.serving_rows import SERVING_WIDTH
-from streamer.serving.limits import CHUNK_EVENTS, MAX_WILDCARD_BYTES, most_features
+from streamer.serving.limits import (
+    CHUNK_EVENTS,
+    DOT_SHARE,
+    FUNCTION_STEPS,
+    MAX_EXPLAINING_STEPS,
+    MAX_REREAD_BYTES,
+    most_features,
+    steps_to_walk,
+)
 from streamer.serving.look_up import HAD_EMPTY_EVENT, look_up
 from streamer.serving.rows import Rows
 from streamer.serving.scoring import Event, Scoring
@@ -177,6 +185,16 @@ class ServedModel(Scoring):
             raise EventError(Problem(pages.problems[0]).detail, None)
         return list(pages.items), pages.contexts.event(0)
 
+    def check_explainable(self, events: list[Any], context: object = None) -> None:
+        """Refuse decoded events whose values would take too long to show."""
+        steps = steps_to_walk(events) + len(events) * steps_to_walk(context)
+        walks = len(self.features.groups) + len(self.found_crosses) + FUNCTION_STEPS * any(self._functions)
+        if steps * walks > MAX_EXPLAINING_STEPS:
+            raise ValueError(
+                f"explain: this model explains {MAX_EXPLAINING_STEPS // walks:,} values at once at most. "
+                "Send fewer events, or shorter lists."
+            )
+
     def _look_up(
         self, data: U8, bounds: I64, context: Event | bytes | None, most: int, counted: bool
     ) -> tuple[Features, I32]:
@@ -197,14 +215,20 @@ class ServedModel(Scoring):
         return found, row_of
 
     def _check_context(self, context: bytes | None, events: int) -> None:
-        if context and len(context) * events * self._wildcards > MAX_WILDCARD_BYTES:
+        if context and len(context) * events * self._rereads > MAX_REREAD_BYTES:
             raise EventError(
-                f"the context is too large for {events:,} events, since the model has wildcards", None
+                f"the context is too large for {events:,} events, since each wildcard and dot reads it again",
+                None,
             )
 
     @functools.cached_property
-    def _wildcards(self) -> int:
-        return sum(WILDCARD in name for name in self.fields)
+    def _rereads(self) -> float:
+        wildcards = sum(WILDCARD in name for name in self.fields)
+        return wildcards + DOT_SHARE * self._functions.count(Function.DOT)
+
+    @functools.cached_property
+    def _functions(self) -> list[Function]:
+        return [Expression.parse(name).function for name in self.fields]
 
     def _refusal(self, data: U8, bounds: I64, contexts: Contexts, problems: U8) -> EventError:
         index = int(np.flatnonzero(problems)[0])

@@ -145,6 +145,7 @@ class Scoring(ABC):
         probability = predictions.item(_column(model))
         parts = posterior.contributions()[:, _column(model)].tolist()
         whole = merged(to_python(from_python(event)), to_python(from_python(context or {})))
+        served.check_explainable([whole])
         shown = {name: shown_value(whole, name, served.rules) for name in served.fields}
         contributions = []
         groups = [(group, str(group.kind)) for group in served.features.groups]

@@ -66,6 +66,7 @@ def test_msgpack_is_answered_in_msgpack_and_means_the_same(client):
         ("/rank", {"candidates": [{"bid": 1}], "cap": 2}, "candidates.0.seen"),
         ("/rank", {"candidates": [{"bid": 1}], "reference_position": "x" * 999}, "reference_position"),
         ("/score", {"events": [{}] * 101, "explain": True}, "explain"),
+        ("/score", {"events": [{}] * 100, "context": {"x": [[0] * 1250] * 2}, "explain": True}, "explain"),
         ("/rank", {"candidates": [{"bid": 1}], "slots": -1}, "slots"),
         ("/rank", {"candidates": [{"bid": 1}], "reserve": -1}, "reserve"),
         ("/rank", {"candidates": [{"bid": 1}], "position_field": "place"}, "position_field"),

@@ -30,6 +30,20 @@ def test_a_context_that_would_multiply_the_work_is_refused_before_it_is_done():
     assert peak < 100 << 20
 
 
+def test_a_context_that_a_dot_reads_for_each_event_is_bounded():
+    model = model_of(numeric=["price", "dot(style, taste)"])
+    ads = [{"style": [1]}] * 5000
+    assert len(model.score_many(ads, {"taste": [0.5] * 256})) == 5000
+    with pytest.raises(EventError, match="context is too large"):
+        model.score_many(ads, {"taste": ["1." + "0" * 100_000]})
+
+
+@pytest.mark.parametrize("other", [[[0] * 2000] * 125, {"k" * 100_000: [0] * 2000}], ids=["lists", "name"])
+def test_an_explanation_that_would_take_long_to_show_is_refused(model, other):
+    with pytest.raises(ValueError, match="explain: this model explains"):
+        model.explain({"ad": 1}, {"other": other})
+
+
 @pytest.mark.parametrize("option", ["slots", "reference_position"])
 def test_a_long_position_is_refused(model, option):
     long = "x " * 5000

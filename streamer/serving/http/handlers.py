@@ -89,6 +89,7 @@ def _check_explanations(model: ServedModel, request: ScoreRequest) -> None:
         raise Refusal(
             "explain", f"takes events of {_MAX_EXPLAINED_BYTES >> 10} KiB in all, each with its context"
         )
+    model.check_explainable(request.events, request.context)
 
 
 @contextmanager
