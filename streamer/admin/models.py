@@ -134,6 +134,13 @@ class Models:
         challenger = None if name == self.live_model else name
         model = find_model(self._pipeline, challenger, version)
         metadata, data = model.as_full_model()
+        if challenger:
+            # Scorers that follow a model by name take the topic with the higher version. If the model was
+            # live once, that may still be the live model's topic.
+            with self._pipeline.open("snapshots") as log:
+                if newest := newest_in(log):
+                    above = max(newest.metadata.newest_version + 1, metadata.newest_version)
+                    metadata = replace(metadata, newest_version=above)
 
         def messages(writer: SnapshotWriter, live: Live) -> list[Outgoing]:
             if challenger:

@@ -1,5 +1,7 @@
 """How a pipeline is doing, from what its processes have committed to Kafka."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple, TypedDict
 
 import msgspec
@@ -8,7 +10,7 @@ from streamer.clock import now_ms
 from streamer.config import Config
 from streamer.events.times import to_iso
 from streamer.formats.alarms import Alarm, AlarmJson, as_json, merged, rounded_up
-from streamer.formats.control import Live, Status
+from streamer.formats.control import Live, Pin, Status
 from streamer.formats.delays import Lateness
 from streamer.formats.ledger import Ledger, ledger, total_counts
 from streamer.formats.positions import NEVER, Position, Wait
@@ -76,6 +78,8 @@ class PipelineStatus(TypedDict):
     version: int | None
     live: str | None
     pinned: int | None
+    #: The versions that models other than the live one are rolled back to.
+    challengers_pinned: dict[str, int]
     split: dict[str, float]
     #: With `[served]` fields: how each model's answers have fared.
     arms: Arms | None
@@ -92,6 +96,7 @@ class Committed(NamedTuple):
     positions: dict[int, Position]
     live: Live | None
     statuses: dict[str, Status]
+    pins: Mapping[str, Pin] = MappingProxyType({})
 
     def alarms(self, model: str) -> list[Alarm]:
         of_joiners = merged(alarm for position in self.positions.values() for alarm in position.alarms)
@@ -109,7 +114,7 @@ def read_committed(config: Config, cluster: Cluster) -> Committed:
     with KafkaPipeline(config, cluster).open("control") as log:
         control = Control(log)
         control.sync(behind_open_transactions=False)
-    return Committed(positions, control.get(Live), control.of_each_model(Status))
+    return Committed(positions, control.get(Live), control.of_each_model(Status), control.of_each_model(Pin))
 
 
 def read_status(config: Config) -> PipelineStatus:
@@ -132,6 +137,7 @@ def read_status(config: Config) -> PipelineStatus:
         version=own["version"] if own else None,
         live=committed.live.model if committed.live else None,
         pinned=committed.live.pinned if committed.live else None,
+        challengers_pinned={model: pin.version for model, pin in committed.pins.items()},
         split=committed.live.split if committed.live else {},
         arms=own["arms"] if own else None,
         alarms=list(map(as_json, committed.alarms(config.model))),

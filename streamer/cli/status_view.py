@@ -71,7 +71,8 @@ def show_status(report: PipelineStatus) -> None:
             console.print(f"  published version {learner['version']} at {to_iso(learner['published_ms'])}")
         if learner["found_crosses"]:
             console.print(f"  found crosses: {', '.join(learner['found_crosses'])}")
-        for warning in _warnings(learner, report["pinned"] if live else None):
+        pinned = report["pinned"] if live else report["challengers_pinned"].get(model)
+        for warning in _warnings(learner, pinned):
             console.print(f"  {warning}", style="yellow")
         for name, measures in learner["models"].items():
             recent = learner["recent"]["models"][name]["ne"]

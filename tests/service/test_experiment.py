@@ -113,3 +113,22 @@ def test_a_better_challenger_is_shown_promoted_and_audited(pipeline):
     assert table["id"].tolist() == list(range(39_900, 40_000))
     assert table["p"].tolist() == [sold[user].probability for user in table["id"]]
     assert table["_click_time"].notna().tolist() == (table["_label"] == 1).tolist()
+
+
+def test_a_rollback_reaches_the_scorers_of_a_model_that_was_live_and_has_stopped(pipeline):
+    pipeline.configure()
+    pipeline.create_topics()
+    site = Site(pipeline)
+    for _ in range(2):
+        site.show(1000, lambda user: {"ad": user % 3})
+        pipeline.drain()
+    first, *_ = pipeline.models("listing")["versions"]
+    with pipeline.scorer(name="default") as named:
+        assert named.version > first["version"]
+        pipeline.drain("learn", model="next")
+        pipeline.models("promote", "next")
+        pipeline.models("roll_back", first["version"], "default")
+        exported = pipeline.models("export", pipeline.folder / "default.model", None, "default")
+        assert exported.version == first["version"]
+        wait_until(lambda: named.version == first["version"])
+    assert f"rolled back to version {first['version']}" in pipeline.run("status").stdout
