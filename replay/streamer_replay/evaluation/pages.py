@@ -76,7 +76,10 @@ class PageRanks:
         starts = np.cumsum(sizes) - sizes
         ranks = np.arange(len(rows)) - np.repeat(starts, sizes)
         self._pages += len(sizes)
-        for sums, scores in zip(self._sums, predictions[rows].T, strict=True):
+        predictions = predictions[rows]
+        # The constant rises with each click, so within a page it would rank the clicked impression last.
+        predictions[:, [name == "constant" for name in self._names]] = 0
+        for sums, scores in zip(self._sums, predictions.T, strict=True):
             clicked = labels[rows][np.lexsort((-scores, page_of[rows]))] != 0
             first_click = np.minimum.reduceat(np.where(clicked, ranks, len(rows)), starts)
             # Pairs in which an impression without a click stands above one with a click.

@@ -130,6 +130,8 @@ def pages(result: Result) -> Table | None:
         f"Over the {ranking['pages']:,} values of {plain(ranking['field'])} that have a click and an "
         f"impression without one. Streamer's models are measured {lead(result)}."
     )
+    if "as_served" not in result:
+        note += " That understates them: a click raises the scores of its page's later impressions."
     header = ["Method", "Top one clicked", "Reciprocal rank", "AUC in the page"]
     return Table(_title("Ranking within a page", result), note, header, rows)
 
