@@ -146,6 +146,8 @@ def export(
 
     if at and version is not None:
         raise StreamerError("give --at or --version, and not both")
+    if not file.parent.is_dir():
+        raise StreamerError(f"cannot write {file}: {file.parent} is not a folder.")
     config = load_config(config_file)
     wants_newest = at is None and version is None and name in (None, config.model)
     if wants_newest and (trained := offline.load_warm_start(config)):

@@ -11,6 +11,7 @@ import pytest
 
 import streamer
 from streamer import EventError, Scorer, StreamerError
+from streamer.cli.models import export
 from tests.evaluation.logs import FEATURES, backtest, traffic, write_csv
 from tests.learning import events
 
@@ -114,3 +115,8 @@ def test_columns_that_could_be_taken_for_each_other_are_refused(two_ads):
         streamer.train(two_ads.assign(AD=1)[["AD", "ad", "click"]], ONLY_AD, label="click")
     with pytest.raises(EventError, match="two columns called 'ad'"):
         streamer.train(pa.table(two_ads).append_column("ad", pa.array(two_ads["ad"])), ONLY_AD, label="click")
+
+
+def test_an_export_into_a_missing_folder_names_the_folder(tmp_path):
+    with pytest.raises(StreamerError, match="absent is not a folder"):
+        export(tmp_path / "absent" / "ads.model")
