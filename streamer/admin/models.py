@@ -190,8 +190,9 @@ class Models:
         if self.live_model in split:
             raise StreamerError(f"{self.live_model!r} is the live model, which gets what the others do not")
         for name in split:
-            self._status_of(name)
-            find_model(self._pipeline, name)
+            reported = self._status_of(name).version or 0
+            if find_model(self._pipeline, name).metadata.newest_version < reported:
+                raise StreamerError(f"{name!r} has published nothing since it was live. Start its learner.")
         self._change(lambda _, live: [self._live_message(replace(live, split=split))])
         # Scorers hear of it from the next snapshot. If no learner sends one, the last is sent again.
         live = self._control.get(Live)

@@ -141,9 +141,11 @@ def export(
     from streamer.admin.models import open_models
     from streamer.clock import now_ms
     from streamer.config import load_config
-    from streamer.formats.model_files import write_model_file
+    from streamer.formats.model_files import is_model_file, write_model_file
     from streamer.learn import offline
 
+    if file.is_file() and file.stat().st_size and not is_model_file(file):
+        raise StreamerError(f"{file} exists and is no model file. Choose another name.")
     if at and version is not None:
         raise StreamerError("give --at or --version, and not both")
     if not file.parent.is_dir():

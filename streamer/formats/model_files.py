@@ -28,6 +28,13 @@ def write_model_file(path: Path, topic: str, snapshots: Iterable[EncodedSnapshot
         draft.replace(path)
 
 
+def is_model_file(path: Path) -> bool:
+    """By its first bytes."""
+    start = msgspec.msgpack.encode(_File("", []))[: 1 + len(msgspec.msgpack.encode("topic"))]
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
 def read_model_file(path: Path) -> tuple[str, list[EncodedSnapshot]]:
     """The topic that the model came from, and its snapshots."""
     try:

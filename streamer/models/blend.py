@@ -40,8 +40,9 @@ FTRL_INPUT, ADPREDICTOR_INPUT, NETWORK_INPUT = range(1, 1 + len(MEMBERS))
 #: The second knot lies this far below the base rate, in log-odds: at about a fifth of that rate.
 _LOW_KNOT = 1.5
 #: The variance that a coefficient gains for each expected click (the filter's process noise). It makes
-#: the blend follow about the last thousand clicks.
+#: the blend follow about the last thousand clicks. A network follows changes too, so with one it is steadier.
 _DRIFT = 1e-6
+_DRIFT_WITH_NETWORK = 4e-7
 #: A coefficient gains no more variance from here on. That of an input which is always 0 would grow for ever.
 _MAX_VARIANCE = 1
 
@@ -89,7 +90,7 @@ def blend_derivatives(coefficients: Sequence[float], level: float) -> tuple[floa
 
 
 @inline
-def update_blend(blend: F64, x: Inputs, p: float, label: float, k: F64) -> None:
+def update_blend(blend: F64, x: Inputs, p: float, label: float, has_network: bool, k: F64) -> None:
     """One step of the filter. `k` is scratch space, as long as `x`."""
     for a in range(len(x)):
         k[a] = _dot(blend[_COVARIANCE + a], x)
@@ -103,7 +104,7 @@ def update_blend(blend: F64, x: Inputs, p: float, label: float, k: F64) -> None:
         for b in range(len(x)):
             blend[_COVARIANCE + a, b] -= k[a] * k[b] * (curvature * scale)
         if blend[_COVARIANCE + a, a] < _MAX_VARIANCE:
-            blend[_COVARIANCE + a, a] += _DRIFT * curvature
+            blend[_COVARIANCE + a, a] += (_DRIFT_WITH_NETWORK if has_network else _DRIFT) * curvature
 
 
 @inline

@@ -72,7 +72,7 @@ _GRACE_REVIEWS = 6
 _HARM_NATS = 6.0
 #: Once the search has grown up, the found crosses may hold so many rows for each of the configured groups',
 #: which count as at least this many.
-_ROWS_BUDGET = 1.25
+_ROWS_BUDGET = 1.0
 _LEAST_BUDGET_ROWS = 2048
 #: A candidate displaces a cross if its gain is this many times the cross's savings.
 _DISPLACING_FACTOR = 1.5

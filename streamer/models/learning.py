@@ -267,7 +267,7 @@ def run(
         gradients = _gradients(sums, ftrl_p, adpredictor_p, clicked, negatives)
         add_prior_gradients(dense, setup, coordinates, gradients)
         _add_savings(dense, setup, coordinates, ftrl_p, label)
-        update_blend(dense.blend, inputs, blend_p, label, workspace.gain)
+        update_blend(dense.blend, inputs, blend_p, label, setup.network, workspace.gain)
         importance = sample_weight(dense.totals[EXAMPLES], blend_p, clicked) if setup.network else 0.0
         if importance:
             update_network(

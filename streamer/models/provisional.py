@@ -93,7 +93,14 @@ def _tune(
     p = sigmoid(prediction.blend)
     click = (look.by - look.before) * p
     among_kept = click / (click + negatives * (1 - look.by * p))
-    update_blend(dense.blend, prediction.inputs, among_kept, 1.0 if clicked else 0.0, workspace.gain)
+    update_blend(
+        dense.blend,
+        prediction.inputs,
+        among_kept,
+        1.0 if clicked else 0.0,
+        view.setup.network,
+        workspace.gain,
+    )
     add_prior_gradients(dense, view.setup, coordinates, gradients)
     if np.int64(dense.totals[EXAMPLES]) % PERIOD == 0:
         step_priors(dense.tuning, dense.priors, view.setup, sigmoid(dense.offsets[BASE]))

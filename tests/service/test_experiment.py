@@ -102,6 +102,7 @@ def test_a_better_challenger_is_shown_promoted_and_audited(pipeline):
         in pipeline.run("models", "export", "x", "--at", to_iso(sold_ms), "-c", live_file).stdout
     )
 
+    assert "no model file" in pipeline.run("models", "export", live_file, ok=False).stderr
     pipeline.run("models", "remove", "default")
     assert list(pipeline.status()["learners"]) == ["next"]
     copies = {each.key(): each.value() for each in pipeline.messages(challenger.topic("checkpoints"))}

@@ -120,3 +120,9 @@ def test_columns_that_could_be_taken_for_each_other_are_refused(two_ads):
 def test_an_export_into_a_missing_folder_names_the_folder(tmp_path):
     with pytest.raises(StreamerError, match="absent is not a folder"):
         export(tmp_path / "absent" / "ads.model")
+
+
+def test_a_parquet_file_whose_columns_differ_only_in_case_is_refused(tmp_path):
+    pd.DataFrame({"AD": [1, 1], "ad": [1, 2], "click": [0, 1]}).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(StreamerError, match="'AD' and 'ad' differ only in case"):
+        streamer.train(tmp_path / "log.parquet", {"features": {"categorical": ["ad"]}}, label="click")

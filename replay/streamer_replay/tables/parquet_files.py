@@ -1,11 +1,15 @@
 """Loads Parquet files, with each value as an ad server would give it to a scorer."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet
+
 from streamer_replay.database import Database, file_list, literal
-from streamer_replay.tables.sheet import Column, Content, Part, Sheet
+from streamer_replay.tables.sheet import Column, Content, Part, Sheet, TableError
 
 #: Types that msgpack has too, alone or as the items of a list.
 _PLAIN_TYPES = {"boolean", "varchar", "double", "bigint", "ubigint", "integer", "smallint", "tinyint"}
@@ -14,6 +18,8 @@ _SMALL_UNSIGNED_TYPES = {"utinyint", "usmallint", "uinteger"}
 
 def load_parquet(path: Path, parts: Sequence[Part], database: Database, table: str) -> Sheet:
     """A column that only some files have is missing in the rows of the others."""
+    for part in parts:
+        _check_names(part)
     files = file_list(part.copy for part in parts)
     source = f"read_parquet({files}, union_by_name = true, hive_partitioning = false)"
     relation = database.connection.sql(f"FROM {source}")
@@ -28,6 +34,15 @@ def load_parquet(path: Path, parts: Sequence[Part], database: Database, table: s
         f"CREATE TABLE {table} AS SELECT file_index AS part, {', '.join(selected)} FROM {source}"
     )
     return Sheet(path, database, table, columns, parts, lambda _, row: f"row {row + 1}")
+
+
+def _check_names(part: Part) -> None:
+    """DuckDB would rename one of two columns that differ only in case, and the other would be read for it."""
+    with suppress(pa.ArrowException, OSError):  # DuckDB gives the better message.
+        names = pyarrow.parquet.read_schema(part.copy).names
+        folded = [name.lower() for name in names]
+        if alike := [name for name in names if folded.count(name.lower()) > 1]:
+            raise TableError(f"the columns {' and '.join(map(repr, alike))} differ only in case. Rename one.")
 
 
 def _leaves(name: str, sql: str, sql_type: Any) -> Iterator[tuple[str, str, Any]]:
