@@ -116,10 +116,10 @@ def until(condition: Callable[[], _Value], timeout_s: float = 60) -> _Value:
 
 
 @contextmanager
-def running(config: Config, *arguments: str) -> Iterator[psutil.Popen]:
+def running(config: Config, *arguments: str, streamer: list[str] = STREAMER) -> Iterator[psutil.Popen]:
     """A `streamer` command in the background, until the block ends."""
     with (config.state_dir.parent / "log").open("a") as log:
-        process = psutil.Popen([*STREAMER, *arguments], cwd=config.state_dir.parent, stderr=log)
+        process = psutil.Popen([*streamer, *arguments], cwd=config.state_dir.parent, stderr=log)
     try:
         yield process
     finally:
@@ -128,9 +128,12 @@ def running(config: Config, *arguments: str) -> Iterator[psutil.Popen]:
         process.wait()
 
 
-def measure(command: list[str], folder: Path | None = None) -> tuple[Cost, str]:
-    """Run a command from its start to its exit. Returns its cost and what it printed."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+def measure(command: list[str], folder: Path | None = None, into: Path | None = None) -> tuple[Cost, str]:
+    """Run a command to its exit. Returns its cost and what it printed, unless that goes `into` a file."""
+    with (
+        into.open("w") if into else tempfile.TemporaryFile("w+") as output,
+        tempfile.TemporaryFile("w+") as log,
+    ):
         began_s, memory = time.perf_counter(), 0
         process = psutil.Popen(command, cwd=folder, stdout=output, stderr=log)
         # The peak that `wait4` reports would include this process's, from before the exec.
@@ -141,7 +144,7 @@ def measure(command: list[str], folder: Path | None = None) -> tuple[Cost, str]:
         output.seek(0), log.seek(0)
         if ended[1]:
             raise RuntimeError(f"{command} failed: {log.read()[-3000:]}")
-        return cost, output.read()
+        return cost, "" if into else output.read()
 
 
 def folder_mb(folder: Path, pattern: str = "*") -> float:
@@ -159,6 +162,11 @@ def find_faults(config: Config, traffic: Traffic, labels: U8) -> Faults:
         np.add.at(copies, numbers, 1)
         wrong += np.count_nonzero(labels[numbers] != block.examples.labels)
     return Faults(int(np.count_nonzero(copies == 0)), int((copies - 1).clip(0).sum()), int(wrong))
+
+
+def require(holds: object, what: str) -> None:
+    if not holds:
+        raise RuntimeError(f"a wrong result: {what}")
 
 
 def report(checks: Checks) -> bool:

@@ -1,6 +1,6 @@
 """Synthetic ad traffic: events of 16 fields, which give 24 features and are clicked about 1% of the time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -170,11 +170,18 @@ def _ids(numbers: I64) -> pa.Array:
     return pc.utf8_lpad(pa.array(numbers).cast("str"), 12, "0")
 
 
-class Sender:
-    """With `stamped`, a record's timestamp is its event's time, which is what stream processors join by."""
+Encode = Callable[[Batch], Batch]
 
-    def __init__(self, config: Config, stamped: bool = False) -> None:
+
+class Sender:
+    """With `stamped`, a record's timestamp is its event's time, which is what stream processors join by.
+
+    `encode` brings impressions from msgpack to a format that has a schema.
+    """
+
+    def __init__(self, config: Config, stamped: bool = False, encode: Encode | None = None) -> None:
         self._config, self._stamped = config, stamped
+        self._encode = encode
         self._producer: Producer = clients.producer({**config.kafka, "linger.ms": 20, "error_cb": str})
 
     def send(self, stretch: Stretch) -> None:
@@ -183,6 +190,8 @@ class Sender:
             clicks = to_events(None, _ids(numbers), time_ms, config.clicks)
             self._produce(config.clicks, clicks, numbers, time_ms)
         shown = stretch.impressions(config.impressions)
+        if self._encode:
+            shown = self._encode(shown)
         step = PAGE_ADS if config.impressions.each else 1
         self._produce(config.impressions, shown, stretch.numbers[::step], stretch.time_ms[::step])
 
@@ -199,9 +208,9 @@ class Sender:
             produce(source.topic, value, key, -1, None, None, stamp)
 
 
-def load(config: Config, traffic: Traffic, stamped: bool = False) -> U8:
+def load(config: Config, traffic: Traffic, stamped: bool = False, encode: Encode | None = None) -> U8:
     """Send it all, flat out. Returns the labels."""
-    sender, labels = Sender(config, stamped), []
+    sender, labels = Sender(config, stamped, encode), []
     for stretch in traffic.stretches():
         sender.send(stretch)
         labels.append(stretch.labels)

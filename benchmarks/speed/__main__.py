@@ -90,16 +90,18 @@ def joiner(rig: Rig, count: int, rounds: int) -> Checks:
 
 def learner(rig: Rig, count: int, rounds: int) -> Checks:
     learners = Learners(rig.folder, count)
-    peer, alone, ours = take_turns(
+    peer, pairs, alone, ours = take_turns(
         rounds,
         {
             "Vowpal Wabbit, from its cache": learners.vowpal_wabbit,
+            "the same with -q ::": learners.vowpal_wabbit_with_pairs,
             "FTRL alone": learners.ftrl_alone,
             "learner with all defaults": learners.streamer,
         },
     )
     yield faster("FTRL alone against Vowpal Wabbit", alone, peer, 4)
     yield faster("all defaults against Vowpal Wabbit", ours, peer, 1.25)
+    yield faster("all defaults against Vowpal Wabbit with all pairs", ours, pairs, 4)
     share = learners.storing_share(rig)
     yield f"checkpoints and snapshots at 24 bits: {share:.1%} of the learner's time", share < 0.15
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jgo
 import numpy as np
 
-from benchmarks.rig import STREAMER, Cost, Rig, find_faults, folder_mb, measure
+from benchmarks.rig import STREAMER, Cost, Rig, find_faults, folder_mb, measure, require
 from benchmarks.traffic import FEATURES, Traffic, load
 from streamer.admin.status import read_status
 from streamer.broker.runtime import KAFKA_VERSION, java_command
@@ -34,11 +34,6 @@ class Run(NamedTuple):
     @classmethod
     def of(cls, count: int, cost: Cost, per_second: float | None = None, disk_mb: float = 0) -> "Run":
         return cls(per_second or count / cost.wall_s, cost.cpu_s / count * 1e6, cost.memory_mb, disk_mb)
-
-
-def require(holds: object, what: str) -> None:
-    if not holds:
-        raise RuntimeError(f"a wrong result: {what}")
 
 
 class Backlog:

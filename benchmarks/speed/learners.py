@@ -14,8 +14,8 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.accuracy.peers import VowpalWabbit, entropy
-from benchmarks.rig import Rig
-from benchmarks.speed.contenders import Run, require
+from benchmarks.rig import Rig, require
+from benchmarks.speed.contenders import Run
 from benchmarks.traffic import FEATURES, Traffic
 from streamer.config import parse_config
 from streamer.events.examples import Examples
@@ -26,7 +26,7 @@ from streamer.kafka import topics
 from streamer.kafka.ports import Outgoing
 from streamer.kafka.transactions import KafkaWriter
 from streamer.kernels import F64, I64, U8, kernel
-from streamer.learn.leader import Duties
+from streamer.learn.leader import Leader
 from streamer.learn.learner import Learner
 from streamer.learn.loop import FETCH_BLOCKS, LearnLoop
 from streamer.learn.publisher import Publisher
@@ -40,6 +40,8 @@ from streamer.threads import one_ahead
 #: About what a message of the examples topic holds.
 _BLOCK = 2500
 _FTRL = "--ftrl --ftrl_alpha 0.1 --ftrl_beta 1 --ignore m"
+#: With all pairs of fields, which needs a lower rate.
+_PAIRS = "-q :: --ftrl --ftrl_alpha 0.02 --ftrl_beta 1 --ignore m"
 
 
 class Learners:
@@ -47,19 +49,29 @@ class Learners:
         self._count = count
         self._config = config = parse_config({"features": FEATURES})
         self._peer, extractor = VowpalWabbit(folder, config.features), Extractor(config.features)
+        # Where Vowpal Wabbit makes all pairs itself, it gets the fields without the configured crosses.
+        fields = parse_config({"features": FEATURES | {"crosses": []}}).features
+        (folder / "pairs").mkdir()
+        self._pairing_peer = VowpalWabbit(folder / "pairs", fields)
+        field_extractor = Extractor(fields)
         self._blocks: list[tuple[int, Block]] = []
         for stretch in Traffic(count, 1_430_000_000_000).stretches(20 * _BLOCK):
             examples = Examples(stretch.impressions(config.impressions), stretch.time_ms, stretch.labels)
             self._peer.add(extractor.extract(examples.events)[0], examples.labels)
+            self._pairing_peer.add(field_extractor.extract(examples.events)[0], examples.labels)
             block = Block(examples, "", np.zeros(len(examples), np.int32), stretch.numbers)
             for rows in np.array_split(np.arange(len(block)), 20):
                 self._blocks.append((len(self._blocks), block.take(rows)))
         self._peer.ne(_FTRL)  # This pass reads text and writes the cache, which is faster.
+        self._pairing_peer.ne(_FTRL)
         self._entropy = entropy(np.concatenate([block.examples.labels for _, block in self._blocks]))
         self._learn(1), self._learn_ftrl(1)
 
     def vowpal_wabbit(self) -> Run:
         return self._timed(lambda: self._peer.ne(_FTRL))
+
+    def vowpal_wabbit_with_pairs(self) -> Run:
+        return self._timed(lambda: self._pairing_peer.ne(_PAIRS))
 
     def streamer(self) -> Run:
         return self._timed(self._learn)
@@ -79,8 +91,10 @@ class Learners:
             for owner, name in (
                 (LearnLoop, "turn"),
                 (Store, "save"),
-                (Publisher, "publish"),
-                (Duties, "copy_if_due"),
+                (Publisher, "prepare"),
+                (Publisher, "send_some"),
+                (Leader, "begin_point_if_due"),
+                (Leader, "send_some"),
             ):
                 stack.enter_context(patch.object(owner, name, _clocked(getattr(owner, name), spent_s)))
             # What a learner does once, as it stops, is no part of its running.

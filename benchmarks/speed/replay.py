@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from benchmarks.rig import Rig
-from benchmarks.speed.contenders import Run, require
+from benchmarks.rig import Rig, require
+from benchmarks.speed.contenders import Run
 from streamer.config import Config
 from streamer.kafka import clients
 from streamer_replay.avito import generate, open_avito, ready_config
