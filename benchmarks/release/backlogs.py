@@ -90,10 +90,10 @@ class Backlog:
     @cached_property
     def parquet(self) -> Path:
         """With the columns `shown_ms` and `clicked`."""
-        batches = [
-            each.fields.append_column("shown_ms", [each.time_ms]).append_column("clicked", [each.labels])
-            for each in self.traffic.stretches()
-        ]
+        batches = []
+        for stretch in self.traffic.stretches():
+            timed = stretch.fields.append_column("shown_ms", pa.array(stretch.time_ms))
+            batches.append(timed.append_column("clicked", pa.array(stretch.labels)))
         path = self.rig.folder / f"{self.topic}.parquet"
         pq.write_table(pa.Table.from_batches(batches), path)
         return path

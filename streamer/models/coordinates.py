@@ -15,6 +15,7 @@ from streamer.intrinsics import prefetch
 from streamer.kernels import F32, F64, I32, U8, U64, inline
 from streamer.models.admission import admits, found_admission
 from streamer.models.adpredictor import update_belief
+from streamer.models.alignment import aligned_zeros
 from streamer.models.blend import INPUTS
 from streamer.models.ftrl import update_ftrl
 from streamer.models.network import UNITS, input_count
@@ -76,7 +77,7 @@ def new_workspace(dense: Dense, setup: Setup, most_features: int, places: int) -
     coordinates = np.zeros(len(dense_rows) + most_features, _COORDINATE)
     coordinates["row"][dense_rows] = dense_rows
     coordinates["term"][dense_rows] = setup.groups + dense_rows
-    inputs, standardised = np.zeros((2, input_count(setup.groups + places)))
+    inputs, standardised = aligned_zeros((2, input_count(setup.groups + places)))
     return Workspace(coordinates, new_marks(), inputs, standardised, np.zeros(UNITS), np.zeros(INPUTS))
 
 
@@ -152,12 +153,14 @@ def weigh(
 
 
 @inline
-def prefetch_row(table: F64, feature: np.uint64) -> int:
-    """Start loading a feature's row, at both ends since it may span two cache lines. Returns its slot."""
-    slot = int(slot_of(feature, np.int64(len(table) - 1)))
-    prefetch(table, slot * WIDTH)
-    prefetch(table, slot * WIDTH + WIDTH - 1)
-    return slot
+def prefetch_rows(table: F64, changed: U8, cache: F32, hashes: U64) -> None:
+    """Start loading all that these features will need. A row may span two cache lines."""
+    for j in range(len(hashes)):
+        slot = int(slot_of(hashes[j], np.int64(len(table) - 1)))
+        prefetch(table, slot * WIDTH)
+        prefetch(table, slot * WIDTH + WIDTH - 1)
+        prefetch(changed, slot)
+        prefetch_entry(cache, slot)
 
 
 @inline
@@ -169,16 +172,9 @@ def update_rows(
     coordinates: Coordinates,
     gradients: Gradients,
     admission: float,
-    upcoming: U64,
-    cache: F32,
 ) -> None:
     """A feature without a row gets one with the probability `admission`."""
     for k in range(len(coordinates)):
-        # A later example's rows are requested one at a time, so that memory works while the sums are done.
-        if k < len(upcoming):
-            slot = prefetch_row(table, upcoming[k])
-            prefetch(changed, slot)
-            prefetch_entry(cache, slot)
         coordinate = coordinates[k]
         index = coordinate["row"]
         x = coordinate["x"]

@@ -306,7 +306,9 @@ def clear_term(table: F64, changed: U8, term: int) -> int:
     """Free the rows that this term wrote last. Returns how many they were."""
     freed = 0
     for slot in range(len(table)):
-        if changed[slot] and table[slot, OWNER] == term + 1:
+        # An unused slot reads row 0 instead. A branch on `changed` could not be predicted.
+        is_used = changed[slot] != 0
+        if (table[np.uint64(slot * is_used), OWNER] == term + 1) & is_used:
             table[slot] = 0.0
             changed[slot] = CHANGED
             freed += 1

@@ -27,11 +27,11 @@ from streamer.models.coordinates import (
     Gradients,
     Workspace,
     gather,
-    prefetch_row,
+    prefetch_rows,
     update_rows,
     weigh,
 )
-from streamer.models.links import learners_log_odds, sigmoid
+from streamer.models.links import MAX_LOG_ODDS, clip, learners_log_odds, sigmoid
 from streamer.models.network import (
     add_seen,
     add_weights,
@@ -238,8 +238,14 @@ def run(
         stop = bounds[i + 1]
         event = Features(bounds, hashes[start:stop], groups[start:stop], magnitudes[start:stop])
         coordinates = workspace.coordinates[: len(dense.rows) + stop - start]
+        # A later example's rows are requested in parts, so that memory works while the sums are done.
+        ahead = i + _PREFETCH_EXAMPLES
+        upcoming = hashes[bounds[min(ahead, len(out))] : bounds[min(ahead + 1, len(out))]]
+        part = len(upcoming) // 4
+        prefetch_rows(table, changed, past.cache, upcoming[:part])
         gather(table, dense, setup, event, workspace)
 
+        prefetch_rows(table, changed, past.cache, upcoming[part : 2 * part])
         epoch = epochs[i]
         if epoch != FRESH:
             keep_dense_rows(past, dense.rows, epoch)
@@ -252,11 +258,9 @@ def run(
         out[i, 1] = adpredictor_p
         out[i, 2] = blend_p
 
-        ahead = i + _PREFETCH_EXAMPLES
-        upcoming = hashes[bounds[min(ahead, len(out))] : bounds[min(ahead + 1, len(out))]]
+        prefetch_rows(table, changed, past.cache, upcoming[2 * part : 3 * part])
         if len(labels) == 0:
-            for j in range(len(upcoming)):
-                prefetch_row(table, upcoming[j])
+            prefetch_rows(table, changed, past.cache, upcoming[3 * part :])
             continue
 
         clicked = labels[i] != 0
@@ -281,12 +285,14 @@ def run(
                 importance,
             )
 
+        prefetch_rows(table, changed, past.cache, upcoming[3 * part :])
         if epoch != FRESH:
             sums = weigh(table, dense, setup, coordinates, past, FRESH)
-            ftrl, adpredictor = learners_log_odds(*sums)
-            gradients = _gradients(
-                sums, sigmoid(ftrl + sampling_shift), sigmoid(adpredictor), clicked, negatives
-            )
+            ftrl_p = sigmoid(clip(sums[0], MAX_LOG_ODDS) + sampling_shift)
+            # adPredictor's probability is costly, and its gradient needs it only under sampling.
+            if sampling_shift:
+                adpredictor_p = sigmoid(learners_log_odds(*sums)[1])
+            gradients = _gradients(sums, ftrl_p, adpredictor_p, clicked, negatives)
         admission = admission_probability(setup.admission, blend_p, clicked, dense.totals[USED_ROWS])
-        update_rows(table, changed, dense, setup, coordinates, gradients, admission, upcoming, past.cache)
+        update_rows(table, changed, dense, setup, coordinates, gradients, admission)
         _update_totals(dense, setup, event, label, negatives)

@@ -30,6 +30,7 @@ import numpy as np
 
 from streamer.config.features import MAX_FOUND
 from streamer.kernels import F64, inline, vectorised
+from streamer.models.alignment import aligned_zeros
 from streamer.models.links import clip, sigmoid
 
 UNITS = 16
@@ -81,7 +82,7 @@ def inputs_of(group: int) -> range:
 
 def new_network(groups: int) -> tuple[F64, F64]:
     """`Dense.network_inputs` and `network_units`. The first weights are random, but always the same."""
-    by_input = np.zeros((_SCALE + 1, input_count(groups + MAX_FOUND)))
+    by_input = aligned_zeros((_SCALE + 1, input_count(groups + MAX_FOUND)))
     used = inputs_of(groups).start
     by_input[:UNITS, :used] = np.random.RandomState(0).normal(0, used**-0.5, (UNITS, used))
     by_input[_TRAINED : _TRAINED + UNITS] = by_input[:UNITS]
@@ -130,12 +131,26 @@ def finish_inputs(inputs: F64, level: float) -> None:
 @vectorised
 def correction(weights: F64, by_unit: F64, inputs: F64, activations: F64) -> float:
     """The network's output. `weights` may have spare rows and columns."""
+    # Four units share each load of the inputs. If fewer are left, the last one stands in for the rest.
+    last = len(activations) - 1
+    for unit in range(0, len(activations), 4):
+        a = np.uint64(unit)
+        b = np.uint64(min(unit + 1, last))
+        c = np.uint64(min(unit + 2, last))
+        d = np.uint64(min(unit + 3, last))
+        sum_a = sum_b = sum_c = sum_d = 0.0
+        for i in range(len(inputs)):
+            sum_a += weights[a, i] * inputs[i]
+            sum_b += weights[b, i] * inputs[i]
+            sum_c += weights[c, i] * inputs[i]
+            sum_d += weights[d, i] * inputs[i]
+        activations[d] = sum_d
+        activations[c] = sum_c
+        activations[b] = sum_b
+        activations[a] = sum_a
     total = 0.0
     for unit in range(len(activations)):
-        activation = 0.0
-        for i in range(len(inputs)):
-            activation += weights[unit, i] * inputs[i]
-        activations[unit] = max(activation + by_unit[BIAS, unit], 0.0)
+        activations[unit] = max(activations[unit] + by_unit[BIAS, unit], 0.0)
         total += by_unit[OUTPUT, unit] * activations[unit]
     return clip(total, MAX_CORRECTION)
 

@@ -89,18 +89,7 @@ def learn_look(
     dense.totals[EXAMPLES] += 1
     written = view.scratch.written
     written[: len(coordinates)] = np.uint8(0)
-    nothing_ahead = features.hashes[:0]
-    update_rows(
-        view.scratch.rows,
-        written,
-        dense,
-        setup,
-        coordinates,
-        gradients,
-        admission,
-        nothing_ahead,
-        view.past.cache,
-    )
+    update_rows(view.scratch.rows, written, dense, setup, coordinates, gradients, admission)
     store_changes(view, coordinates, layer)
     non_clicks = 0.0 if clicked else impressions_of_negative(view, look, negatives)
     add_counts(view, 1.0 if clicked else 0.0, non_clicks, layer)

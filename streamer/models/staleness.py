@@ -17,6 +17,7 @@ import numpy as np
 
 from streamer.intrinsics import prefetch
 from streamer.kernels import F32, F64, I64, inline, kernel
+from streamer.models.alignment import aligned_zeros
 from streamer.models.state import NU, TAU, N, Z
 from streamer.models.weights import Evidence, evidence_of
 
@@ -52,7 +53,7 @@ class Past(NamedTuple):
 
 
 def new_past(slots: int, dense_rows: F64) -> Past:
-    cache = np.zeros((min(slots, 1 << _CACHE_BITS), _ENTRY_WIDTH), np.float32)
+    cache = aligned_zeros((min(slots, 1 << _CACHE_BITS), _ENTRY_WIDTH), np.float32)
     return Past(cache, np.zeros_like(dense_rows), np.zeros(4, np.int64))
 
 
