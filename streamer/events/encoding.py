@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from types import GenericAlias
 from typing import Any, cast
 
 import msgpack
@@ -46,6 +47,16 @@ def _plain(value: object) -> object:
     raise EventError(f"an event cannot hold a value of type {type(value).__name__}")
 
 
+def _plain_type(depth: int) -> Any:
+    """What JSON can hold, nested so deep at most. msgspec decodes it just as `to_python` does."""
+    scalar = None | bool | int | float | str
+    if not depth:
+        return scalar
+    inner = _plain_type(depth - 1)
+    return scalar | GenericAlias(list, inner) | GenericAlias(dict, (str, inner))
+
+
+_decode_plain = msgspec.msgpack.Decoder(_plain_type(5)).decode
 _encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 _json = msgspec.json.Encoder()
 _decode_json = msgspec.json.Decoder().decode
@@ -140,7 +151,11 @@ def to_python(event: bytes) -> Any:
 
 def to_python_many(events: Batch) -> list[Any]:
     """`to_python` of each, by one call that reads them as a list."""
-    return cast(list[Any], to_python(msgpack.Packer().pack_array_header(len(events)) + events.used.tobytes()))
+    listed = msgpack.Packer().pack_array_header(len(events)) + events.used.tobytes()
+    try:
+        return cast(list[Any], _decode_plain(listed))
+    except ValueError:
+        return cast(list[Any], to_python(listed))
 
 
 def merged(event: object, context: object) -> Any:

@@ -153,12 +153,19 @@ def weigh(
 
 
 @inline
+def prefetch_row(table: F64, feature: np.uint64) -> int:
+    """Start loading a feature's row, at both ends since it may span two cache lines. Returns its slot."""
+    slot = int(slot_of(feature, np.int64(len(table) - 1)))
+    prefetch(table, slot * WIDTH)
+    prefetch(table, slot * WIDTH + WIDTH - 1)
+    return slot
+
+
+@inline
 def prefetch_rows(table: F64, changed: U8, cache: F32, hashes: U64) -> None:
-    """Start loading all that these features will need. A row may span two cache lines."""
+    """Start loading all that these features will need."""
     for j in range(len(hashes)):
-        slot = int(slot_of(hashes[j], np.int64(len(table) - 1)))
-        prefetch(table, slot * WIDTH)
-        prefetch(table, slot * WIDTH + WIDTH - 1)
+        slot = prefetch_row(table, hashes[j])
         prefetch(changed, slot)
         prefetch_entry(cache, slot)
 

@@ -98,6 +98,9 @@ class Model:
             **{f"past_{name}": array for name, array in self.past._asdict().items()},
             **self.discovery.arrays,
         }
+        self._workspace: Workspace | None = None
+        self._workspace_places = b""
+        self._workspace_features = 0
         self.settings = Settings(
             STATE_FORMAT,
             FtrlSettings(config.ftrl.alpha, config.ftrl.beta, config.ftrl.l1, config.ftrl.l2),
@@ -117,7 +120,9 @@ class Model:
                 stop = start + self.review_if_due(fading_at - start, negatives)
                 part = features.slice(start, stop)
                 labels = examples.labels[start:stop]
-                self._run(part, labels, negatives, epochs[start:stop], out[start:stop])
+                crossed = self.with_crosses(part)
+                workspace = self._learning_workspace(crossed.longest)
+                self._run(crossed, labels, negatives, epochs[start:stop], workspace, out[start:stop])
                 self.discovery.observe(part, labels, out[start:stop], negatives, epochs[start:stop])
                 start = stop
             self.forget(ftrl_kept, probit_kept)
@@ -126,13 +131,29 @@ class Model:
     def predict(self, features: Features) -> F64:
         """From all that the model has learned. It does not change."""
         out = np.empty((len(features.bounds) - 1, len(NAMES)))
-        self._run(features, _NO_LABELS, 1.0, np.full(len(out), FRESH), out)
+        crossed = self.with_crosses(features)
+        workspace = self.new_workspace(crossed.longest)
+        self._run(crossed, _NO_LABELS, 1.0, np.full(len(out), FRESH), workspace, out)
         return out
 
-    def _run(self, features: Features, labels: U8, negatives: float, epochs: I64, out: F64) -> None:
-        features = self.with_crosses(features)
+    def _run(
+        self, features: Features, labels: U8, negatives: float, epochs: I64, workspace: Workspace, out: F64
+    ) -> None:
         state = (self.table, self.changed, self.learned, self.past, self.setup)
-        run(*state, features, labels, negatives, epochs, self.new_workspace(features.longest), out)
+        run(*state, features, labels, negatives, epochs, workspace, out)
+
+    def _learning_workspace(self, most_features: int) -> Workspace:
+        """It is kept while it fits, since making one takes longer than learning a few examples."""
+        places = self.discovery.places.tobytes()
+        if (
+            self._workspace is None
+            or places != self._workspace_places
+            or most_features > self._workspace_features
+        ):
+            self._workspace = self.new_workspace(most_features)
+            self._workspace_places = places
+            self._workspace_features = most_features
+        return self._workspace
 
     def next_epochs(self, time_ms: I64) -> I64:
         """The epochs of the examples that are learned next."""

@@ -15,8 +15,9 @@ from streamer.config.features import MAX_FOUND
 from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
 from streamer.formats.head import Head
+from streamer.intrinsics import prefetch
 from streamer.kernels import F32, F64, I64, U8, U64, helper, inline, kernel
-from streamer.models.coordinates import Coordinates, Workspace, gather
+from streamer.models.coordinates import Coordinates, Workspace, gather, prefetch_row
 from streamer.models.crosses import copy_with_crosses
 from streamer.models.layers import Layers, add, make_room, new_layers, slots_in_use, sum_at
 from streamer.models.learning import set_base_rate
@@ -162,6 +163,9 @@ def load_event(view: Overlaid, features: Features, i: int) -> int:
     dense_count = len(view.dense.rows)
     make_room(view.layers, dense_count + _MOST_FEATURES + 1)
     sum_dense(view)
+    # The next event is mostly the next to be loaded.
+    for j in range(features.bounds[i + 1], features.bounds[min(i + 2, len(features.bounds) - 1)]):
+        prefetch(view.layers.sum_of_slot, prefetch_row(view.table, features.hashes[j]))
     count = copy_with_crosses(features, i, view.crosses, scratch.group_values, scratch.event, 0)
     bounds, hashes, groups, magnitudes = scratch.event
     event = Features(bounds, hashes[:count], groups[:count], magnitudes[:count])

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from streamer.intrinsics import prefetch
 from streamer.kernels import F64, I64, U8, U64, kernel
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.evaluation.references import PRIOR_CLICKS, PRIOR_IMPRESSIONS
@@ -22,6 +23,8 @@ _BINS_PER_UNIT = 24
 _REFIT_EXAMPLES = 256
 #: Four clicks, spread over all bins, keep an empty bin from predicting 0.
 _BIN_PRIOR_CLICKS = 4 / _BINS
+#: A feature's counts are fetched into the processor's cache this many features before they are needed.
+_PREFETCH_FEATURES = 48
 #: Places in the counts. The first two are also the labels.
 _UNCLICKED, _CLICKS, _EXAMPLES = range(3)
 
@@ -83,6 +86,8 @@ def _run(
         odds = totals[_CLICKS] / totals[_UNCLICKED]
         score = 0.0
         for j in range(bounds[i], bounds[i + 1]):
+            ahead = hashes[min(j + _PREFETCH_FEATURES, len(hashes) - 1)]
+            prefetch(counts, (np.int64(ahead) & mask) * counts.shape[1])
             seen = counts[np.int64(hashes[j]) & mask]
             score += math.log(
                 (seen[_CLICKS] + _FEATURE_PRIOR_CLICKS) / (seen[_UNCLICKED] * odds + _FEATURE_PRIOR_CLICKS)

@@ -23,6 +23,7 @@ from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
 from streamer.kernels import F64
 from streamer.models.model import Model
+from streamer.threads import one_ahead
 from streamer_replay.evaluation.plan import Plan
 from streamer_replay.progress import tracked
 from streamer_replay.sources import Part, Source, log_parts
@@ -128,8 +129,8 @@ class Protocol:
                 yield step
 
     def tracked(self, title: str) -> Generator[Step, None, None]:
-        """The steps, with their progress on standard error."""
-        return tracked(self, lambda step: len(step.examples), title, self.count)
+        """The steps, with their progress on standard error. Each is read while the one before is in use."""
+        return tracked(one_ahead(iter(self)), lambda step: len(step.examples), title, self.count)
 
     def _in_order(self) -> Iterator[tuple[Part, _Treatment]]:
         done = 0

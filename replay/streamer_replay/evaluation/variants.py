@@ -22,6 +22,8 @@ from streamer_replay.evaluation.served import Served
 
 #: The memory for the tables of one pass. As served, a variant has two: the learner's and the scorers'.
 _PASS_BYTES = 1536 << 20
+#: With fewer examples a second, more of the time as served goes to Python than to kernels.
+_THIN_PER_S = 5
 
 
 class _Trial:
@@ -69,7 +71,7 @@ def run_variants(
         group = wanted[first : first + per_pass]
         title = f"Variants {first + 1} to {first + len(group)} of {len(wanted)}"
         trials = [_Trial(variant, plan, lead) for variant in group]
-        _run_pass(protocol, trials, title)
+        _run_pass(protocol, trials, title, lead.is_served)
         for variant, trial in zip(group, trials, strict=True):
             if not trial.scores.has_examples_of(lead.compared):
                 raise StreamerError(
@@ -79,11 +81,17 @@ def run_variants(
             yield variant, trial.scores
 
 
-def _run_pass(protocol: Protocol, trials: Sequence[_Trial], title: str) -> None:
-    """Kernels release the GIL, so threads run the variants on several cores."""
+def _run_pass(protocol: Protocol, trials: Sequence[_Trial], title: str, is_served: bool) -> None:
+    """Kernels release the GIL, so threads run the variants on several cores.
+
+    A thin log is served in so many short kernels that threads would only wait for each other.
+    """
     with ExitStack() as stack:
         for trial in trials:
             stack.callback(trial.close)
         threads = stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
         for step in stack.enter_context(closing(protocol.tracked(title))):
-            list(threads.map(_Trial.run, trials, repeat(step)))
+            span_s = np.ptp(step.examples.time_ms) / 1000
+            is_thin = is_served and len(step.examples) < _THIN_PER_S * span_s
+            each = map if is_thin else threads.map
+            list(each(_Trial.run, trials, repeat(step)))
