@@ -1,8 +1,10 @@
 """The network learns what a sum of weights cannot. All the streams are synthetic."""
 
 import numpy as np
+import pytest
 
 from streamer.config.models import Blend
+from streamer.models.network import BIAS, OUTPUT, correction
 from tests.models.streams import clicks, measure, new_model, of_columns, varied
 
 TWO = {"categorical": ("a", "b")}
@@ -32,3 +34,15 @@ def test_it_does_no_harm_on_a_small_log_and_leaves_the_learners_alone():
 
 def test_turned_off_it_is_not_published():
     assert not new_model(blend=Blend(network=False)).head().network
+
+
+@pytest.mark.parametrize("units", [1, 3, 4, 6, 16])
+def test_the_output_is_that_of_the_formula_for_any_count_of_units(units):
+    random = np.random.default_rng(units)
+    weights = random.normal(0, 0.2, (units, 16))
+    by_unit = random.normal(0, 0.2, (2, units))
+    inputs = random.normal(0, 1, 16)
+    expected = np.maximum(weights @ inputs + by_unit[BIAS], 0)
+    activations = np.empty(units)
+    assert correction(weights, by_unit, inputs, activations) == pytest.approx(expected @ by_unit[OUTPUT])
+    assert activations == pytest.approx(expected)
