@@ -250,7 +250,7 @@ def _beyond_budget(places: list[int], learned: Dense) -> list[int]:
     rows = learned.found_rows
     left = _ROWS_BUDGET * max(learned.totals[USED_ROWS] - rows.sum(), _LEAST_BUDGET_ROWS)
     beyond = []
-    for place in sorted(places, key=lambda place: -learned.savings[place] / max(rows[place], 1)):
+    for place in sorted(places, key=lambda place: -learned.savings[place] / rows[place].clip(1)):
         if rows[place] <= left:
             left -= rows[place]
         else:
