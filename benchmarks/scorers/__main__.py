@@ -19,7 +19,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet
 
-from benchmarks.release import export_release
+from benchmarks.release.__main__ import export_release
 from benchmarks.rig import STREAMER, Checks, Rig, measure, open_rig, report, until
 from benchmarks.serving import AD_FIELDS
 from benchmarks.traffic import Traffic, load

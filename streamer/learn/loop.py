@@ -24,9 +24,9 @@ from streamer.kafka.examples import decode_blocks
 from streamer.kafka.ports import Lease, Pipeline
 from streamer.kafka.restore_points import spans_to_obey
 from streamer.learn import state
+from streamer.learn.first_look import FirstLook
 from streamer.learn.leader import Leader, status_of
 from streamer.learn.learner import Learner
-from streamer.learn.looks.first_look import FirstLook
 from streamer.learn.looks.reader import UserTopics
 from streamer.learn.publisher import Publisher
 from streamer.learn.recovery import checked_extent, recover

@@ -23,7 +23,7 @@ def look_up(
     row_numbers = np.empty(size, np.int32)
     # Numba takes plain arrays in less time than a tuple of them.
     arguments = *features, crosses, rows.latest, rows.earlier, rows.count
-    news = _look_up(*arguments, absences.scratch, absences.counts, counted, *found, row_numbers)  # type: ignore[arg-type]
+    news = _look_up(*arguments, absences.scratch, absences.counts, counted, *found, row_numbers)
     return found, row_numbers, news
 
 

@@ -96,7 +96,7 @@ def test_the_blend_takes_a_kalman_step():
     p = 0.3
     covariance = np.linalg.inv(np.linalg.inv(blend[1:]) + p * (1 - p) * np.outer(x, x))
     coefficients = blend[0] - covariance @ x * p
-    update_blend(blend, tuple(x), p, 0.0, np.empty(len(x)))
+    update_blend(blend, tuple(x), p, 0.0, False, np.empty(len(x)))
     np.testing.assert_allclose(blend, [coefficients, *covariance], atol=1e-6)
 
 
