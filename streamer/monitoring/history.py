@@ -66,13 +66,14 @@ class Point(NamedTuple):
             learned=status.overall["examples"] if status else None,
             quality=status.recent["models"] if status else {},
             model_age_s=reading.model_age_s,
-            click_rate=_click_rate(status.recent) if status else None,
+            click_rate=_click_rate(status.recent, reading.config.examples.negatives) if status else None,
             orders=Orders.of(reading),
         )
 
 
-def _click_rate(recent: Quality) -> float | None:
-    return recent["clicks"] / recent["examples"] if recent["examples"] else None
+def _click_rate(recent: Quality, negatives: float) -> float | None:
+    impressions = recent["clicks"] + (recent["examples"] - recent["clicks"]) / negatives
+    return recent["clicks"] / impressions if impressions else None
 
 
 class History:
