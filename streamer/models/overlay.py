@@ -48,6 +48,8 @@ _MOST_FEATURES = MAX_FEATURES + MAX_FOUND
 _OWN_ARRAYS = ("rows", "offsets", "totals", "found_rows", "priors", "tuning", "blend")
 #: The looks tune until the model has so many clicks, and more than they have.
 _TUNED_CLICKS = 1000
+#: From so many on, it knows its base rate.
+_BASE_RATE_CLICKS = 20
 
 
 class Scratch(NamedTuple):
@@ -157,8 +159,9 @@ def _sum_slot(view: Overlaid, slot: int, out: F64) -> bool:
     """Returns whether the slot is an outlier's."""
     provisional = view.layers.sums[sum_at(view.layers, slot)]
     _sum_row(view.table[slot], provisional, view.dense.priors, out)
+    has_base = view.dense.totals[CLICKS] >= _BASE_RATE_CLICKS
     # In a new model, adPredictor's bias takes up that move, and no weight has a part in it.
-    base_move = 0.0 if is_tuning(view) else view.sum.offsets[FTRL_OFFSET] - view.dense.offsets[FTRL_OFFSET]
+    base_move = view.sum.offsets[FTRL_OFFSET] - view.dense.offsets[FTRL_OFFSET] if has_base else 0.0
     return free_outlier(view.table[slot], provisional, view.sum.priors, view.setup, base_move, out)
 
 

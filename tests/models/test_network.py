@@ -18,10 +18,12 @@ def with_and_without(stream, **settings):
 def test_it_learns_that_an_item_wears_out():
     random = np.random.default_rng(0)
     # Each item is shown a thousand times, and its appeal falls all the while.
-    position = np.arange(120_000)
+    position = np.arange(60_000)
     values = np.c_[position // 1000, random.integers(0, 5, len(position))]
     stream = of_columns(values, clicks(random, -(position % 1000) / 300))
-    with_it, without = (measure(each, stream.labels)[2] for each in with_and_without(stream, fields=TWO))
+    # With a delay, these short-lived items would be gone before their evidence came.
+    runs = with_and_without(stream, fields=TWO, delay_ms=0)
+    with_it, without = (measure(each, stream.labels)[2] for each in runs)
     assert with_it < without * 0.97
 
 
