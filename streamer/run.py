@@ -30,7 +30,7 @@ from streamer.logs import get_logger
 from streamer.monitoring.reading import Reading
 from streamer.monitoring.reports import Pulse, Role
 from streamer.monitoring.server import Monitor
-from streamer.threads import in_thread, yield_to_other_threads
+from streamer.threads import in_thread
 from streamer.warm_up import warm_up_join, warm_up_learn, warm_up_looks
 
 ROLES: tuple[Role, ...] = ("join", "learn")
@@ -130,9 +130,6 @@ class Service:
             raise StreamerError("could not finish in time. Nothing is lost: the next start redoes the rest.")
 
     def _run_join(self, cluster: Cluster) -> None:
-        if self._drain and "learn" in self.roles:
-            # A drain lasts as long as the learner's one thread needs, so that thread gets a core first.
-            yield_to_other_threads()
         with closing(self._retried(lambda: KafkaJoinTopics(self.config, cluster))) as topics:
             # A drain must see the topics still for a while, and the warm-up counts towards that.
             first_ends = self._retried(topics.end_offsets) if self._drain else None

@@ -1,21 +1,16 @@
 """Ways to do two things at once. Kernels and the Kafka client release the GIL, so threads use both cores."""
 
 import ctypes
-import os
 import platform
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 _Batch = TypeVar("_Batch")
 #: The number of the `mallopt` setting that limits how many heaps there are, from glibc's malloc.h.
 _M_ARENA_MAX = -8
-#: On a core that they share, this leaves a thread a tenth of the time of one at the process's priority.
-_YIELDING_NICENESS = 10
 
 
 def share_one_heap() -> None:
@@ -27,13 +22,6 @@ def share_one_heap() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
-def yield_to_other_threads() -> None:
-    """Lower the priority of this thread, and of those that it starts. Only Linux has one for each thread."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.nice(_YIELDING_NICENESS)
 
 
 def one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
