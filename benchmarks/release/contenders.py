@@ -117,7 +117,8 @@ def live_service(code: Code, backlog: Backlog) -> Run:
         cost = Cost(_LIVE_S, sum(process.cpu_times()[:2]) - cpu_before_s, process.memory_info().rss / 1e6)
         status = json.loads(code.run(config, "status", "--json")[1])
     require(status["examples"] > PER_SECOND * _LIVE_S, "the learner fell behind")
-    require(code.is_release or status["first_look"] == "running", "the first look stopped")
+    if not code.is_release:
+        require(status["learners"][config.model]["first_look"] == "running", "the first look stopped")
     rig.delete_topics(config.name)
     rig.delete_topics(topic)
     return Run(PER_SECOND * _LIVE_S, cost)
