@@ -149,7 +149,9 @@ def closed_port():
 
 def test_a_broker_that_is_away_reaches_the_error_callback_which_may_raise(open_reader, closed_port):
     def refuse(error):
-        raise LookupError(error.code(), error.str())
+        # "All brokers are down" follows, and may be heard in the same call.
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            raise LookupError(error.code(), error.str())
 
     with pytest.raises(LookupError, match="Connection refused") as raised:
         read_until(open_reader("any", closed_port | {"error_cb": refuse}), lambda: False)

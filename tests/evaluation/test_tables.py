@@ -89,6 +89,11 @@ def test_ablation_tells_signal_from_noise_in_any_number_of_passes(table, monkeyp
     assert backtest(table, ablate=True) == result
 
 
+def test_the_position_field_is_ablated_like_any_other(table):
+    named = configuration(features={**FEATURES, "position": "position"})
+    assert backtest(table, named, ablate=True)["ablation"] == backtest(table, ablate=True)["ablation"]
+
+
 def test_a_field_is_left_out_together_with_its_crosses():
     config = configuration(features={"categorical": ["a", "b"], "crosses": [["a", "c"]]})
     left = {

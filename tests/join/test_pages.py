@@ -1,6 +1,7 @@
 """`each`, `where`, `unless` and a shared topic keep every promise for each item, across crashes."""
 
 import random
+from unittest.mock import patch
 
 import msgpack
 import pytest
@@ -22,6 +23,10 @@ PAGES = {
     "features": {"categorical": ["ads.ad", "user"], "bits": 8},
     "examples": {"drop": ["email", "ads.secret"]},
 }
+
+
+class Killed(Exception):
+    """In place of `kill -9`, in the middle of a turn."""
 
 
 def send_pages(world, count, start_ms, rng):
@@ -85,11 +90,20 @@ def test_each_item_is_labelled_once_through_crashes_that_cut_pages(start_ms):
     labels, left_out = send_pages(world, 900, start_ms, rng)
     world.schedule("impressions", b"\xc1", NOW)
     cut_pages = 0
-    for _ in range(400):
-        world.turn(6 * SECOND)
+    commit = world.cluster.committed
+
+    def commit_and_die_in_a_page(messages, commits):
+        commit(messages, commits)
         if any(position.next_place for position in world.positions()):
-            cut_pages += 1
-            world.restart()
+            raise Killed
+
+    with patch.object(world.cluster, "committed", commit_and_die_in_a_page):
+        for _ in range(400):
+            try:
+                world.turn(6 * SECOND)
+            except Killed:
+                cut_pages += 1
+                world.restart()
     world.cluster.failure_rate = 0
     world.settle()
 

@@ -110,15 +110,20 @@ def variants(config: Config, plan: Plan) -> Iterator[Variant]:
         added = replace(spec, categorical=(*spec.categorical, POSITION_FACTOR))
         yield Variant("ladder", "with", replace(config, features=added))
     elif plan.contest and (rest := _without_field(spec, POSITION_FACTOR)):
-        yield Variant("ladder", "without", replace(config, features=rest))
+        yield Variant("ladder", "without", _with_features(config, rest))
     if not plan.ablate:
         return
     for name in spec.fields:
         if rest := _without_field(spec, name):
-            yield Variant("ablation", name, replace(config, features=rest))
+            yield Variant("ablation", name, _with_features(config, rest))
     for cross in spec.crosses if len(spec.groups) > 1 else ():
         rest = replace(spec, crosses=tuple(other for other in spec.crosses if other != cross))
-        yield Variant("ablation", " × ".join(cross), replace(config, features=rest))
+        yield Variant("ablation", " × ".join(cross), _with_features(config, rest))
+
+
+def _with_features(config: Config, spec: FeatureSpec) -> Config:
+    """A backtest ranks nothing, so it needs no position field, which may be the one that is left out."""
+    return replace(config, features=replace(spec, position=""))
 
 
 def _without_field(spec: FeatureSpec, name: str) -> FeatureSpec | None:
