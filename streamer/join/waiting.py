@@ -19,7 +19,7 @@ from streamer.join.entries import Entries
 from streamer.join.repeats import IdBudget, RecentIds
 from streamer.join.table import ClickTable
 from streamer.join.unmatched import UnmatchedRuns
-from streamer.kernels import I64, U8, Mask, kernel
+from streamer.kernels import I64, U8, Mask, inline, kernel
 
 #: What an impression takes besides its event.
 _COLUMN_BYTES = 70
@@ -224,23 +224,30 @@ class Waiting:
         return self._parts[0] if self._parts else Entries.empty()
 
 
+@inline
+def _needs_label(trusted_ms: int, problem: int, floor_ms: int) -> bool:
+    return (problem == 0) & (trusted_ms >= floor_ms)
+
+
 @kernel
 def _times(trusted_ms: I64, arrival_ms: I64, problems: U8, floor_ms: int) -> tuple[int, int, int, int]:
-    next_ms = next_arrival_ms = oldest_ms = NEVER
+    oldest_ms = NEVER
     newest_ms = -NEVER
-    for i in range(len(trusted_ms) - 1, -1, -1):
-        if not problems[i] and trusted_ms[i] >= floor_ms:
-            next_ms = trusted_ms[i]
-            next_arrival_ms = arrival_ms[i]
-            oldest_ms = min(oldest_ms, trusted_ms[i])
-            newest_ms = max(newest_ms, trusted_ms[i])
-    return next_ms, next_arrival_ms, oldest_ms, newest_ms
+    # With no branch, the processor takes several at a time.
+    for i in range(len(trusted_ms)):
+        needs_label = _needs_label(trusted_ms[i], problems[i], floor_ms)
+        oldest_ms = min(oldest_ms, trusted_ms[i] if needs_label else NEVER)
+        newest_ms = max(newest_ms, trusted_ms[i] if needs_label else -NEVER)
+    for i in range(len(trusted_ms)):
+        if _needs_label(trusted_ms[i], problems[i], floor_ms):
+            return trusted_ms[i], arrival_ms[i], oldest_ms, newest_ms
+    return NEVER, NEVER, oldest_ms, newest_ms
 
 
 @kernel
 def _count_within(trusted_ms: I64, arrival_ms: I64, problems: U8, floor_ms: int, limit: Watermark) -> int:
     for i in range(len(trusted_ms)):
-        needs_label = not problems[i] and trusted_ms[i] >= floor_ms
-        if needs_label and (trusted_ms[i] > limit.event_ms or arrival_ms[i] > limit.arrival_ms):
+        is_beyond = (trusted_ms[i] > limit.event_ms) | (arrival_ms[i] > limit.arrival_ms)
+        if is_beyond and _needs_label(trusted_ms[i], problems[i], floor_ms):
             return i
     return len(trusted_ms)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.intrinsics import prefetch
 from streamer.kernels import F64, I32, I64, U8, helper, inline, kernel
 from streamer.models.state import OWNER, WIDTH
 
@@ -20,6 +21,8 @@ MOST_ENTRIES = 1 << 21
 _RECENT = 1 << 17
 #: An odd number, which sets the layers apart in that cache.
 _LAYER_STRIDE = 40_503
+#: A pass over the entries fetches a slot's sum into the processor's cache so many entries ahead.
+_PREFETCH_ENTRIES = 12
 
 _ENTRY = np.dtype([("layer", "i8"), ("slot", "i4"), ("owner", "i4"), ("evidence", "f8", (OWNER,))])
 #: The entries of `Layers.counts`.
@@ -62,6 +65,27 @@ def sum_at(layers: Layers, slot: int) -> np.uint64:
 
 
 @inline
+def _recent_key(slot: int, layer: int) -> int:
+    return (slot + layer * _LAYER_STRIDE) & (_RECENT - 1)
+
+
+@inline
+def prefetch_sums(layers: Layers, slots: I64) -> None:
+    """Start loading these slots' sums. In a loop that does nothing else, the waits for memory overlap."""
+    for slot in slots:
+        prefetch(layers.sums, np.int64(sum_at(layers, slot)) * WIDTH)
+        prefetch(layers.sums, np.int64(sum_at(layers, slot)) * WIDTH + OWNER)
+
+
+@inline
+def prefetch_entries(layers: Layers, slots: I64, layer: int) -> None:
+    """Likewise for what `add` will look at."""
+    for slot in slots:
+        prefetch(layers.changed, slot)
+        prefetch(layers.entries, layers.recent[_recent_key(slot, layer)])
+
+
+@inline
 def _add_to_sum(layers: Layers, slot: int, owner: float, evidence: F64) -> None:
     if layers.sum_of_slot[slot] == 0:
         layers.counts[_SUMS] += 1
@@ -77,7 +101,7 @@ def _add_to_sum(layers: Layers, slot: int, owner: float, evidence: F64) -> None:
 @helper
 def add(layers: Layers, slot: int, layer: int, row: F64) -> None:
     """Add a row of evidence to a slot. There must be room: see `make_room`."""
-    key = (slot + layer * _LAYER_STRIDE) & (_RECENT - 1)
+    key = _recent_key(slot, layer)
     entry = layers.entries[layers.recent[key]]
     if layers.recent[key] >= layers.counts[_ENTRIES] or entry["slot"] != slot or entry["layer"] != layer:
         layers.recent[key] = layers.counts[_ENTRIES]
@@ -108,6 +132,10 @@ def keep_only(layers: Layers, first_layer: int, stop_layer: int, first_entry: in
     count = layers.counts[_ENTRIES]
     kept = 0
     for index in range(count):
+        # Where a slot's sum lies must have come before the sum can be asked for.
+        prefetch(layers.sum_of_slot, layers.entries[min(index + 2 * _PREFETCH_ENTRIES, count - 1)]["slot"])
+        upcoming = layers.entries[min(index + _PREFETCH_ENTRIES, count - 1)]["slot"]
+        prefetch(layers.sums, np.int64(sum_at(layers, upcoming)) * WIDTH)
         entry = layers.entries[index]
         if index >= first_entry and first_layer <= entry["layer"] < stop_layer:
             _add_to_sum(layers, entry["slot"], entry["owner"], entry["evidence"])

@@ -19,11 +19,19 @@ from streamer.config.features import MAX_FOUND
 from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
 from streamer.formats.head import Head
-from streamer.intrinsics import prefetch
 from streamer.kernels import F32, F64, I64, U8, U64, helper, inline, kernel
 from streamer.models.coordinates import Coordinates, Workspace, gather, prefetch_row
 from streamer.models.crosses import copy_with_crosses
-from streamer.models.layers import Layers, add, make_room, new_layers, slots_in_use, sum_at
+from streamer.models.layers import (
+    Layers,
+    add,
+    make_room,
+    new_layers,
+    prefetch_entries,
+    prefetch_sums,
+    slots_in_use,
+    sum_at,
+)
 from streamer.models.learning import set_base_rate
 from streamer.models.model import Model
 from streamer.models.outliers import free_outlier
@@ -233,18 +241,17 @@ def load_event(view: Overlaid, features: Features, i: int) -> int:
     dense_count = len(view.dense.rows)
     make_room(view.layers, dense_count + _MOST_FEATURES + 1)
     sum_dense(view)
-    # The next event is mostly the next to be loaded.
-    for j in range(features.bounds[i + 1], features.bounds[min(i + 2, len(features.bounds) - 1)]):
-        prefetch(view.layers.sum_of_slot, prefetch_row(view.table, features.hashes[j]))
     count = copy_with_crosses(features, i, view.crosses, scratch.group_values, scratch.event, 0)
     bounds, hashes, groups, magnitudes = scratch.event
     event = Features(bounds, hashes[:count], groups[:count], magnitudes[:count])
     gather(view.table, view.sum, view.setup, event, view.workspace)
     coordinates = view.workspace.coordinates[: dense_count + count]
     for k in range(dense_count, len(coordinates)):
-        slot = coordinates[k]["row"]
-        scratch.slots[k] = slot
-        _sum_slot(view, slot, scratch.rows[k])
+        scratch.slots[k] = coordinates[k]["row"]
+        prefetch_row(view.table, event.hashes[k - dense_count])
+    prefetch_sums(view.layers, scratch.slots[dense_count : len(coordinates)])
+    for k in range(dense_count, len(coordinates)):
+        _sum_slot(view, scratch.slots[k], scratch.rows[k])
         coordinates[k]["row"] = k
     for k in range(len(coordinates)):
         row = view.sum.rows[k] if k < dense_count else scratch.rows[k]
@@ -257,6 +264,7 @@ def load_event(view: Overlaid, features: Features, i: int) -> int:
 def store_changes(view: Overlaid, coordinates: Coordinates, layer: int) -> None:
     """Add to the overlay what an update has done to the rows of the loaded event."""
     scratch = view.scratch
+    prefetch_entries(view.layers, scratch.slots[len(view.dense.rows) : len(coordinates)], layer)
     for k in range(len(coordinates)):
         is_dense = k < len(view.dense.rows)
         if coordinates[k]["x"] == 0 or not (is_dense or scratch.written[k]):

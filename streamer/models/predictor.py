@@ -14,6 +14,7 @@ from msgspec.structs import astuple
 from streamer.errors import FormatError
 from streamer.features.batch import Features
 from streamer.formats.head import Head
+from streamer.intrinsics import prefetch
 from streamer.kernels import F32, F64, I32, I64, U16, U64, brief_kernel, helper
 from streamer.models import NAMES
 from streamer.models.adpredictor import belief
@@ -50,6 +51,8 @@ _INPUTS, _ACTIVATIONS, _WEIGHTS = range(2, 5)
 #: row for each feature, and then one for each event, which begins with the network's correction.
 _FIRST_IN_SLOT = 4
 _NO_DETAILS = np.empty((0, _FIRST_IN_SLOT + 1))
+#: A row is fetched into the processor's cache this many features before it is needed.
+_PREFETCH_FEATURES = 24
 
 
 class Predictor:
@@ -153,6 +156,7 @@ def _predict(
         for j in range(bounds[i], bounds[i + 1]):
             if groups[j] >= group_count or not 0 <= row_of[j] < len(rows):
                 return False
+            prefetch(rows, row_of[min(j + _PREFETCH_FEATURES, len(row_of) - 1)] * SERVING_WIDTH)
             first, earlier = earlier_in_slot(hashes, bounds[i], j, mask, marks)
             priors = packed[groups[first]]
             numerator, h, nu, tau = read_serving_row(rows[np.uint32(row_of[j])])

@@ -246,7 +246,8 @@ class ServedModel(Scoring):
 
 def _joined(events: list[bytes]) -> tuple[U8, I64]:
     """The `data` and `bounds` of a `Batch`. For a few events this is faster."""
-    return np.frombuffer(b"".join(events), np.uint8), np.array([0, *accumulate(map(len, events))])
+    bounds = np.fromiter(accumulate(map(len, events), initial=0), np.int64, len(events) + 1)
+    return np.frombuffer(b"".join(events), np.uint8), bounds
 
 
 def _packed_context(context: Event | bytes) -> bytes:

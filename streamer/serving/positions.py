@@ -1,6 +1,8 @@
 """Scores candidates at the positions that an auction would give them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
+from operator import contains
 from typing import Any
 
 from streamer.config import FeatureSpec
@@ -44,7 +46,7 @@ def at_one_position(
     """The candidates as events, and their context. That holds the position unless a candidate might."""
     if not field:
         return from_python_many(candidates), context
-    is_in_reach = "." in field or any(field in candidate for candidate in candidates)
+    is_in_reach = "." in field or any(map(contains, candidates, repeat(field)))
     if is_in_reach or not isinstance(context, dict | None):
         return at_positions(candidates, field, [position] * len(candidates)), context
     return from_python_many(candidates), {**(context or {}), field: position}

@@ -25,6 +25,8 @@ _REFIT_EXAMPLES = 256
 _BIN_PRIOR_CLICKS = 4 / _BINS
 #: A feature's counts are fetched into the processor's cache this many features before they are needed.
 _PREFETCH_FEATURES = 48
+#: A logarithm is slow, so the features' ratios are multiplied until they come to this, or to its inverse.
+_MOST_RATIO = 1e100
 #: Places in the counts. The first two are also the labels.
 _UNCLICKED, _CLICKS, _EXAMPLES = range(3)
 
@@ -85,13 +87,18 @@ def _run(
     for i in range(len(out)):
         odds = totals[_CLICKS] / totals[_UNCLICKED]
         score = 0.0
+        ratio = 1.0
         for j in range(bounds[i], bounds[i + 1]):
             ahead = hashes[min(j + _PREFETCH_FEATURES, len(hashes) - 1)]
             prefetch(counts, (np.int64(ahead) & mask) * counts.shape[1])
             seen = counts[np.int64(hashes[j]) & mask]
-            score += math.log(
-                (seen[_CLICKS] + _FEATURE_PRIOR_CLICKS) / (seen[_UNCLICKED] * odds + _FEATURE_PRIOR_CLICKS)
+            ratio *= (seen[_CLICKS] + _FEATURE_PRIOR_CLICKS) / (
+                seen[_UNCLICKED] * odds + _FEATURE_PRIOR_CLICKS
             )
+            if not 1 / _MOST_RATIO < ratio < _MOST_RATIO:
+                score += math.log(ratio)
+                ratio = 1.0
+        score += math.log(ratio)
         score_bin = min(max(int(math.asinh(score) * _BINS_PER_UNIT + _BINS / 2), 0), _BINS - 1)
         out[i] = rates[score_bin]
         if not learns:

@@ -132,8 +132,15 @@ def _add_folder_columns(sheet: Sheet) -> None:
 
 
 def _check_row_sizes(sheet: Sheet) -> None:
-    sizes = ", ".join(f"strlen({column.sql}::VARCHAR)" for column in sheet.columns.values())
-    if (row := sheet.first(f"list_sum([{sizes}]) > {MAX_EVENT_BYTES}")) is not None:
+    """Numbers do not count. They are short, and spelling them out would take as long as reading the file."""
+    columns = [column.sql for column in sheet.columns.values()]
+    types = sheet.database.connection.sql(f"SELECT {', '.join(columns)} FROM {sheet.table}").types
+    sizes = ", ".join(
+        f"strlen({sql}::VARCHAR)"
+        for sql, kind in zip(columns, types, strict=True)
+        if not kind.id.endswith(("int", "integer", "double"))
+    )
+    if sizes and (row := sheet.first(f"list_sum([{sizes}]) > {MAX_EVENT_BYTES}")) is not None:
         raise TableError(
             f"{sheet.path}, {sheet.locate(row)}: an event may have {MAX_EVENT_BYTES >> 10} KiB at most."
         )

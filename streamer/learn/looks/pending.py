@@ -15,7 +15,8 @@ from streamer.features.batch import Features
 from streamer.kernels import F64, I64
 from streamer.learn.looks.schedule import Looks
 
-#: The first look takes negatives with about this many features a second: 2,000 typical impressions.
+#: The first look takes negatives with about this many features a second: 2,000 typical impressions. The
+#: later looks together take no more.
 _FEATURES_PER_S = 50_000
 #: Impressions with about this many features are held for later looks, at 14 bytes each.
 _HELD_FEATURES = 2_000_000
@@ -67,7 +68,9 @@ class Pending:
         per_s = self._rates_per_s(time_ms) / share
         features_per_s = per_s * self._features_per_event
         negatives = np.minimum(_FEATURES_PER_S / features_per_s, share)
-        held = np.minimum(_HELD_FEATURES / (features_per_s * self._looks["age_ms"][-1] / 1000), negatives)
+        last_age_s = self._looks["age_ms"][-1] / 1000
+        held_per_s = min(_HELD_FEATURES / last_age_s, _FEATURES_PER_S / max(len(self._looks) - 1, 1))
+        held = np.minimum(held_per_s / features_per_s, negatives)
         draws = self._random.random(len(time_ms)) * present
         is_clicked = delay_ms <= self._looks["age_ms"][0]
         chosen = np.flatnonzero(is_clicked | (draws < negatives))

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 
 from msgspec.structs import asdict
 
@@ -27,6 +28,7 @@ _MAX_EXPLAINED = 100
 _MAX_EXPLAINED_BYTES = 256 << 10
 #: The most lines in all the explanations of a request.
 _MAX_CONTRIBUTIONS = 20_000
+_winner_fields = attrgetter(*Winner.__struct_fields__)
 
 
 def score(model: ServedModel, request: ScoreRequest) -> Scores:
@@ -70,7 +72,7 @@ def rank(model: ServedModel, request: RankRequest) -> Ranking:
     del options["key"]
     with _refusing_bad_input("candidates", ("bid", "seen", request.reserve)):
         placements = model.rank(**options)
-    winners = [Winner(*(getattr(each, key) for key in Winner.__struct_fields__)) for each in placements]
+    winners = [Winner(*_winner_fields(each)) for each in placements]
     return Ranking(model.name, model.version, winners)
 
 

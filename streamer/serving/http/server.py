@@ -88,6 +88,7 @@ def _run(app: App, listener: socket.socket) -> None:
         proxy_headers=False,
         log_config=None,
         access_log=False,
+        server_header=False,
         timeout_graceful_shutdown=5,
     )
     server = uvicorn.Server(settings)
