@@ -9,7 +9,7 @@ import pytest
 QUICK = {
     "test_the_commands_take_events_from_the_topics_to_scores": "confluent-kafka, typer, rich, structlog, jgo",
     "test_forked_workers_and_their_parent_all_go_on_following": "Numba's compiler lock",
-    "test_serve_becomes_ready_with_the_first_model_and_stops_on_sigterm": "uvicorn",
+    "test_serve_becomes_ready_with_the_first_model_and_stops_on_sigterm": "uvloop",
     "test_scanner.py": "numba, llvmlite, msgpack, msgspec",
     "formats": "numpy, msgspec, zstandard",
     "golden": "rocksdict, zstandard",
@@ -17,7 +17,7 @@ QUICK = {
     "test_a_bad_configuration": "msgspec",
     "test_avro.py": "fastavro, the schema registry's client",
     "test_protobuf.py": "protobuf",
-    "test_http.py": "msgspec, prometheus-client",
+    "test_http.py": "httptools, msgspec, prometheus-client",
     "test_server.py": "prometheus-client, chartkick",
     "test_a_table_reads_the_same_however_it_was_saved": "duckdb",
     "test_times_are_read_in_their_usual_spellings": "duckdb",

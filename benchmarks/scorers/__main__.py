@@ -13,6 +13,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -28,6 +29,7 @@ from streamer.clock import now_ms
 
 _ROWS = 1_000_000
 _HTTP_REQUESTS = 3000
+_HTTP_ROUNDS = 5
 
 
 def write_inputs(folder: Path) -> list[dict[str, Any]]:
@@ -84,6 +86,7 @@ def checks(rig: Rig, release: Path) -> Checks:
     load(config, Traffic(_ROWS, now_ms() - _ROWS - 600_000))
     requests = write_inputs(rig.folder)
     figures = []
+    servers = []
     for code in (release, Path(__file__).parents[2]):
         env = ["env", f"PYTHONPATH={code}{os.pathsep}{code / 'replay'}"]
         folder = rig.configure("traffic").state_dir.parent
@@ -93,8 +96,11 @@ def checks(rig: Rig, release: Path) -> Checks:
         arguments = Path(__file__).with_name("calls.py"), model, "events.parquet", "requests.json"
         own = json.loads(measure([*env, sys.executable, *map(str, arguments)], rig.folder)[1])
         serve = ["env", "-C", str(folder), *env[1:], *STREAMER, "serve", "--model-file", str(model)]
-        figures.append(own | {"http": http_cpu_us(serve, requests), "bytes": model.stat().st_size})
+        servers.append(serve)
+        figures.append(own | {"bytes": model.stat().st_size})
+    rounds = [[http_cpu_us(serve, requests) for serve in servers] for _ in range(_HTTP_ROUNDS)]
     old, new = figures
+    old["http"], new["http"] = map(median, zip(*rounds, strict=True))
     for key, what, most in (
         ("score", "score, µs of CPU", 1.5),
         ("score_many", "score_many of 100, µs of CPU", 1.5),

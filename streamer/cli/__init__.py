@@ -41,7 +41,7 @@ app.add_typer(generate, name="generate")
 _EXTRAS = {
     **dict.fromkeys(("duckdb", "pyarrow", "py7zr"), "replay"),
     **dict.fromkeys(("jgo", "rattler"), "broker"),
-    **dict.fromkeys(("uvicorn", "httptools"), "serve"),
+    **dict.fromkeys(("uvloop", "httptools"), "serve"),
     **dict.fromkeys(("jinja2", "plotly"), "report"),
     **dict.fromkeys(("sklearn", "xgboost"), "baselines"),
     "fastavro": "avro",

@@ -70,11 +70,17 @@ def _recent_key(slot: int, layer: int) -> int:
 
 
 @inline
+def _prefetch_sum(layers: Layers, slot: int) -> None:
+    start = layers.sum_of_slot[np.uint64(slot)] * WIDTH
+    prefetch(layers.sums, start)
+    prefetch(layers.sums, start + WIDTH - 1)
+
+
+@inline
 def prefetch_sums(layers: Layers, slots: I64) -> None:
     """Start loading these slots' sums. In a loop that does nothing else, the waits for memory overlap."""
     for slot in slots:
-        prefetch(layers.sums, np.int64(sum_at(layers, slot)) * WIDTH)
-        prefetch(layers.sums, np.int64(sum_at(layers, slot)) * WIDTH + OWNER)
+        _prefetch_sum(layers, slot)
 
 
 @inline
@@ -134,8 +140,7 @@ def keep_only(layers: Layers, first_layer: int, stop_layer: int, first_entry: in
     for index in range(count):
         # Where a slot's sum lies must have come before the sum can be asked for.
         prefetch(layers.sum_of_slot, layers.entries[min(index + 2 * _PREFETCH_ENTRIES, count - 1)]["slot"])
-        upcoming = layers.entries[min(index + _PREFETCH_ENTRIES, count - 1)]["slot"]
-        prefetch(layers.sums, np.int64(sum_at(layers, upcoming)) * WIDTH)
+        _prefetch_sum(layers, layers.entries[min(index + _PREFETCH_ENTRIES, count - 1)]["slot"])
         entry = layers.entries[index]
         if index >= first_entry and first_layer <= entry["layer"] < stop_layer:
             _add_to_sum(layers, entry["slot"], entry["owner"], entry["evidence"])

@@ -1,6 +1,7 @@
 """Scores candidates at the positions that an auction would give them."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
 from operator import contains
 from typing import Any
@@ -12,7 +13,7 @@ from streamer.serving.limits import MAX_POSITION_BYTES, check_field_name
 Event = Mapping[str, Any]
 
 
-def find_position_field(spec: FeatureSpec, fields: Sequence[str], wanted: str | None, slots: int) -> str:
+def find_position_field(spec: FeatureSpec, fields: tuple[str, ...], wanted: str | None, slots: int) -> str:
     """The field that the auction sets to a slot's position, or "" if there is none.
 
     The caller's word comes first, and then the configuration's. Otherwise it is the field called "position",
@@ -23,7 +24,7 @@ def find_position_field(spec: FeatureSpec, fields: Sequence[str], wanted: str | 
         raise ValueError(f"position_field: the model has no field {wanted!r:.60}; it has {', '.join(fields)}")
     if (stated := spec.position if wanted is None else wanted) is not None:
         return stated
-    found = [name for name in fields if name.rpartition(".")[2].lower() == "position"]
+    found = _called_position(fields)
     if len(found) > 1:
         raise ValueError(f"position_field: say which of {', '.join(found)} the auction decides")
     if not found and slots > 1:
@@ -33,6 +34,11 @@ def find_position_field(spec: FeatureSpec, fields: Sequence[str], wanted: str | 
             'position_field. "" says that none does.'
         )
     return found[0] if found else ""
+
+
+@lru_cache(16)
+def _called_position(fields: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in fields if name.rpartition(".")[2].lower() == "position")
 
 
 def check_position(position: object, option: str) -> None:

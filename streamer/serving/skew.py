@@ -66,7 +66,10 @@ class Absences:
             log.warning("an event to be scored has none of the model's fields", fields=self._names)
         if self.counts[EVENTS] < WINDOW_EVENTS:
             return
-        skewed = {name: each for name, each in self.by_field(training).items() if each.is_skewed}
+        # Mostly no field is absent so often that it could be skewed, which is quick to see.
+        is_suspect = self.counts[: len(self._names)].max(initial=0) > _SKEW * self.counts[EVENTS]
+        absences = self.by_field(training) if is_suspect else {}
+        skewed = {name: each for name, each in absences.items() if each.is_skewed}
         if skewed and self._is_due("skew"):
             shares = {
                 name: f"{each.requests:.0%} against {each.training:.0%}" for name, each in skewed.items()

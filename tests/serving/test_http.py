@@ -2,16 +2,17 @@ import json
 
 import msgpack
 import pytest
-from starlette.testclient import TestClient
 
 from streamer import Scorer
 from streamer.serving.http.app import App
 from streamer.serving.http.guard import MAX_BODY_BYTES
+from tests.serving.servers import client_of
 
 
 @pytest.fixture
 def client(model):
-    return TestClient(App(Scorer(model), loopback=True), "http://127.0.0.1:8080")
+    with client_of(App(Scorer(model), loopback=True)) as client:
+        yield client
 
 
 def test_scores_and_ranks_are_the_scorers(client, model):
@@ -98,16 +99,17 @@ def test_a_large_body_is_refused_with_or_without_a_length(client):
 
 
 def test_a_token_guards_everything_but_the_probes(model):
-    client = TestClient(App(Scorer(model), token="sesame"))
-    for headers, status in [
-        ({}, 401),
-        ({"authorization": "Bearer wrong"}, 401),
-        ({"authorization": "bearer sesame"}, 200),
-    ]:
-        assert {
-            client.get(path, headers=headers).status_code for path in ("/model", "/metrics", "/openapi.json")
-        } == {status}
-    assert {client.get(path).status_code for path in ("/healthz", "/readyz")} == {200}
+    with client_of(App(Scorer(model), token="sesame")) as client:
+        for headers, status in [
+            ({}, 401),
+            ({"authorization": "Bearer wrong"}, 401),
+            ({"authorization": "bearer sesame"}, 200),
+        ]:
+            assert {
+                client.get(path, headers=headers).status_code
+                for path in ("/model", "/metrics", "/openapi.json")
+            } == {status}
+        assert {client.get(path).status_code for path in ("/healthz", "/readyz")} == {200}
 
 
 def test_on_loopback_a_request_for_another_host_is_refused(client):
@@ -115,14 +117,14 @@ def test_on_loopback_a_request_for_another_host_is_refused(client):
 
 
 def test_without_a_model_it_is_alive_but_not_ready():
-    client = TestClient(App(Scorer()))
-    assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/model", "/metrics")] == [
-        200,
-        503,
-        503,
-        200,
-    ]
-    assert client.post("/score", json={"events": []}).status_code == 503
+    with client_of(App(Scorer())) as client:
+        assert [client.get(path).status_code for path in ("/healthz", "/readyz", "/model", "/metrics")] == [
+            200,
+            503,
+            503,
+            200,
+        ]
+        assert client.post("/score", json={"events": []}).status_code == 503
 
 
 def test_openapi_describes_every_route(client):

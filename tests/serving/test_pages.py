@@ -6,7 +6,6 @@ import msgpack
 import numpy as np
 import pytest
 import zstandard
-from starlette.testclient import TestClient
 
 from examples import standalone_scorer as reference
 from streamer import EventError, Scorer
@@ -25,6 +24,7 @@ from streamer.serving.model import ServedModel
 from tests.features.test_expressions import batch
 from tests.golden.make import copy_state
 from tests.learning import Publishing
+from tests.serving.servers import client_of
 
 FEATURES = {
     "categorical": ["ads.id", "user.*", "hour(time)"],
@@ -132,10 +132,11 @@ def test_a_bad_page_or_context_is_named(served, model):
 
 
 def test_pages_over_http(served, model):
-    client = TestClient(App(Scorer(served)))
-    answer = client.post("/score_each", json={"message": page(3), "model": "ftrl"}).json()
+    with client_of(App(Scorer(served))) as client:
+        answer = client.post("/score_each", json={"message": page(3), "model": "ftrl"}).json()
     assert [each["probability"] for each in answer["scores"]] == served.score_each(page(3), model="ftrl")
-    refusal = TestClient(App(Scorer(model))).post("/score_each", json={"message": page(3)})
+    with client_of(App(Scorer(model))) as client:
+        refusal = client.post("/score_each", json={"message": page(3)})
     assert (refusal.status_code, refusal.json()["detail"][0]["field"]) == (422, "message")
 
 

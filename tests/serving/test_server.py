@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from streamer.serving.http.server import STALLED_S
+from streamer.serving.http.connection import STALLED_S
 from tests.pipeline import wait_until
 
 

@@ -1,11 +1,11 @@
-"""Scoring and ranking over HTTP, as an ASGI application.
+"""Scoring and ranking over HTTP: the answer to each request.
 
-It has seven routes and uses no framework, whose work on each request would be more than the scoring.
+It uses no framework, whose work on each request would be more than the scoring.
 Scoring also takes less time than a hop to a worker thread, so it runs on the event loop.
 """
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -13,8 +13,9 @@ import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from streamer.events.encoding import from_python, to_json
+from streamer.logs import get_logger
 from streamer.serving.http import handlers
-from streamer.serving.http.guard import OPEN_PATHS, Denied, Guard, Receive, read_body
+from streamer.serving.http.guard import OPEN_PATHS, Denied, Guard
 from streamer.serving.http.messages import (
     Ranking,
     RankRequest,
@@ -29,9 +30,10 @@ from streamer.serving.http.metrics import Counters, render_metrics
 from streamer.serving.model import ServedModel
 from streamer.serving.scorer import NoModelError, Scorer
 
-Send = Callable[[dict[str, Any]], Awaitable[None]]
 _JSON = "application/json"
 _MSGPACK = "application/msgpack"
+
+log = get_logger(__name__)
 
 
 class _Post(NamedTuple):
@@ -40,7 +42,7 @@ class _Post(NamedTuple):
     answer: type
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     status: int
     body: bytes
     content_type: str = _JSON
@@ -65,7 +67,7 @@ class App:
         counters: Counters | None = None,
     ) -> None:
         self._scorer = scorer
-        self._guard = Guard(token, loopback)
+        self.guard = Guard(token, loopback)
         self._counters = counters or Counters()
         self._gets = {
             "/model": self._model,
@@ -75,27 +77,24 @@ class App:
             "/openapi.json": self._openapi,
         }
 
-    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
+    def answer(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Answer:
+        """For a request that `guard` has let through."""
         began_s = time.perf_counter()
-        headers = dict(scope["headers"])
         try:
-            self._guard.check(scope["path"], headers)
-            answer = self._answer(scope["method"], scope["path"], headers, await read_body(receive))
+            answer = self._route(method, path, headers, body)
         except Denied as denied:
-            answer = _Answer(denied.status, to_json({"detail": denied.detail}), headers=denied.headers)
-        self._counters.answered(scope["path"], answer.status, time.perf_counter() - began_s)
-        described = (
-            (b"content-type", answer.content_type.encode()),
-            (b"content-length", b"%d" % len(answer.body)),
-        )
-        await send(
-            {"type": "http.response.start", "status": answer.status, "headers": described + answer.headers}
-        )
-        await send({"type": "http.response.body", "body": answer.body})
+            return self.denial(path, denied)
+        except Exception:
+            log.exception("a request could not be answered", path=path)
+            return self.denial(path, Denied(500, "the server has failed, and its log says why"))
+        self._counters.answered(path, answer.status, time.perf_counter() - began_s)
+        return answer
 
-    def _answer(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytes) -> _Answer:
+    def denial(self, path: str, denied: Denied) -> Answer:
+        self._counters.answered(path, denied.status, 0.0)
+        return Answer(denied.status, to_json({"detail": denied.detail}), headers=denied.headers)
+
+    def _route(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Answer:
         if path not in _POSTS and path not in self._gets:
             raise Denied(404, f"the paths are {', '.join([*_POSTS, *self._gets])}")
         allowed = "POST" if path in _POSTS else "GET"
@@ -109,20 +108,20 @@ class App:
         except NoModelError as error:
             raise Denied(503, str(error)) from None
 
-    def _post(self, route: _Post, body: bytes, is_msgpack: bool) -> _Answer:
+    def _post(self, route: _Post, body: bytearray, is_msgpack: bool) -> Answer:
         encode, content_type = (from_python, _MSGPACK) if is_msgpack else (to_json, _JSON)
         try:
             request = read_request(body, route.request, is_msgpack)
             model = self._scorer.model if request.key is None else self._scorer.model_for(request.key)
             answer = route.handle(model, request)
         except Refusal as refusal:
-            return _Answer(422, encode({"detail": refusal.detail}), content_type)
+            return Answer(422, encode({"detail": refusal.detail}), content_type)
         self._counters.scored(
             len(answer.scores if isinstance(answer, Scores) else getattr(request, "candidates", ()))
         )
-        return _Answer(200, encode(answer), content_type)
+        return Answer(200, encode(answer), content_type)
 
-    def _model(self) -> _Answer:
+    def _model(self) -> Answer:
         """The model in use."""
         model = self._scorer.model
         description = {
@@ -138,21 +137,21 @@ class App:
             "found_crosses": [group.fields for group in model.found_crosses],
             "absent": {name: absence._asdict() for name, absence in model.absences.items()},
         }
-        return _Answer(200, to_json(description))
+        return Answer(200, to_json(description))
 
-    def _metrics(self) -> _Answer:
+    def _metrics(self) -> Answer:
         """In Prometheus's text format."""
-        return _Answer(200, render_metrics(self._scorer, self._counters), CONTENT_TYPE_LATEST)
+        return Answer(200, render_metrics(self._scorer, self._counters), CONTENT_TYPE_LATEST)
 
-    def _health(self) -> _Answer:
+    def _health(self) -> Answer:
         """The process answers. An outage of Kafka does not change that."""
-        return _Answer(200, to_json({"status": "ok"}))
+        return Answer(200, to_json({"status": "ok"}))
 
-    def _readiness(self) -> _Answer:
+    def _readiness(self) -> Answer:
         """503 until there is a model."""
-        return _Answer(200, to_json({"version": self._scorer.version}))
+        return Answer(200, to_json({"version": self._scorer.version}))
 
-    def _openapi(self) -> _Answer:
+    def _openapi(self) -> Answer:
         kinds = [kind for route in _POSTS.values() for kind in (route.request, route.answer)]
         schemas, components = msgspec.json.schema_components(
             kinds, ref_template="#/components/schemas/{name}"
@@ -185,4 +184,4 @@ class App:
                 "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             },
         }
-        return _Answer(200, to_json(description))
+        return Answer(200, to_json(description))

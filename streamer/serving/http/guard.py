@@ -2,17 +2,14 @@
 
 import hmac
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
-
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+from collections.abc import Mapping
 
 #: A body is read whole into memory, so this bounds what one connection can take.
 MAX_BODY_BYTES = 1 << 20
 #: Health checks need no token, since an orchestrator's probes have none.
 OPEN_PATHS = ("/healthz", "/readyz")
 _LOOPBACK_HOST = re.compile(rb"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
-_TOO_LARGE = 413, f"the body is over {MAX_BODY_BYTES:,} bytes", ((b"connection", b"close"),)
+TOO_LARGE = 413, f"the body is over {MAX_BODY_BYTES:,} bytes"
 
 
 class Denied(Exception):
@@ -40,16 +37,4 @@ class Guard:
                 raise Denied(401, "the Authorization header lacks the bearer token", challenge)
         length = headers.get(b"content-length", b"")
         if length.isdigit() and int(length) > MAX_BODY_BYTES:
-            raise Denied(*_TOO_LARGE)
-
-
-async def read_body(receive: Receive) -> bytes:
-    """It is denied as soon as it proves too large."""
-    body = bytearray()
-    while True:
-        message = await receive()
-        body += message.get("body", b"")
-        if len(body) > MAX_BODY_BYTES:
-            raise Denied(*_TOO_LARGE)
-        if not message.get("more_body"):
-            return bytes(body)
+            raise Denied(*TOO_LARGE)

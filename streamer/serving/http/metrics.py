@@ -14,7 +14,7 @@ from streamer.serving.scorer import Scorer
 
 #: Only these are counted. Otherwise every path that a client makes up would become a time series.
 _PATHS = ("/score", "/score_each", "/rank", "/model")
-_STATUSES = (200, 401, 405, 413, 421, 422, 503)
+_STATUSES = (200, 400, 401, 405, 413, 421, 422, 500, 503)
 _BUCKETS_S = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, math.inf)
 #: A path has a count for each status, then one for each bucket, and then the sum of its seconds.
 _BUCKETS = len(_STATUSES)

@@ -8,44 +8,22 @@ import socket
 from collections.abc import Callable
 from functools import partial
 
-import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import uvloop
 
 from streamer.errors import StreamerError
 from streamer.logs import get_logger
 from streamer.serving.http.app import App
+from streamer.serving.http.connection import Connection
 from streamer.serving.http.metrics import Counters
 from streamer.serving.http.workers import supervise
 from streamer.serving.scorer import Scorer
 
-#: A connection is closed if this long passes without an answer on it. Uvicorn closes an idle one after 5 s,
-#: but would wait for ever on one that stops within a request, or does not read its answer.
-STALLED_S = 10.0
+#: After a signal to stop, requests that are under way get this long.
+_FINISHING_S = 5.0
+_POLL_S = 0.05
 _BACKLOG = 2048
 
 log = get_logger(__name__)
-
-
-class _ImpatientProtocol(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._answered_s = self.loop.time()
-        self._close_if_stalled()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._timer.cancel()
-        super().connection_lost(error)
-
-    def on_response_complete(self) -> None:
-        self._answered_s = self.loop.time()
-        super().on_response_complete()
-
-    def _close_if_stalled(self) -> None:
-        left_s = self._answered_s + STALLED_S - self.loop.time()
-        if left_s > 0:
-            self._timer = self.loop.call_later(left_s, self._close_if_stalled)
-        else:
-            self.transport.abort()
 
 
 def serve_http(
@@ -71,7 +49,8 @@ def serve_http(
         with open_scorer() as scorer:
             # The Host header is checked only without a token. A token already shuts web pages out, and the
             # check would refuse a local proxy that passes on its own host name.
-            _run(App(scorer, token and token.strip(), loopback and not token, counters), listener)
+            app = App(scorer, token and token.strip(), loopback and not token, counters)
+            uvloop.run(_answer_until_signalled(app, listener))
 
     if workers == 1:
         work(0)
@@ -79,22 +58,22 @@ def serve_http(
         supervise([partial(work, number) for number in range(workers)])
 
 
-def _run(app: App, listener: socket.socket) -> None:
-    settings = uvicorn.Config(
-        app,
-        http=_ImpatientProtocol,
-        ws="none",
-        lifespan="off",
-        proxy_headers=False,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        timeout_graceful_shutdown=5,
-    )
-    server = uvicorn.Server(settings)
-    # After it has stopped, Uvicorn raises the signal again. The default handler would then kill the process
-    # before the caller has closed the scorer.
+async def answer_until(stopping: asyncio.Event, app: App, listener: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    connections = set[Connection]()
+    server = await loop.create_server(partial(Connection, app, connections), sock=listener, backlog=_BACKLOG)
+    await stopping.wait()
+    server.close()
+    for connection in list(connections):
+        connection.finish()
+    deadline_s = loop.time() + _FINISHING_S
+    while connections and loop.time() < deadline_s:
+        await asyncio.sleep(_POLL_S)
+
+
+async def _answer_until_signalled(app: App, listener: socket.socket) -> None:
+    stopping = asyncio.Event()
     for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, server.handle_exit)
+        asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
     gc.freeze()  # Spares each collection a walk over all that Numba has loaded.
-    server.run([listener])
+    await answer_until(stopping, app, listener)
