@@ -88,7 +88,9 @@ def _shapes(database: Database, query: str) -> Iterator[Any]:
         rows = max(len(batch) * _STRUCTURE_BYTES // max(batch.nbytes, 1), 1)
         for start in range(0, len(batch), rows):
             relation = database.connection.from_arrow(pa.table(batch.slice(start, rows)))
-            ((shape,),) = relation.aggregate("json_group_structure(text::JSON)").fetchall()
+            # `json_group_structure` does the same, but parses every row several times.
+            listed = "'[' || string_agg(coalesce(text, 'null')) || ']'"
+            ((shape,),) = relation.aggregate(f"json_structure({listed}) -> 0").fetchall()
             yield json.loads(shape)
 
 

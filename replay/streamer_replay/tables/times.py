@@ -38,6 +38,8 @@ def time_ms_sql(sheet: Sheet, name: str, time_format: str | None, *, required: b
         raise sheet.error(row, name, "Every row needs a time.")
     if (first_row := sheet.first(f"{text} IS NOT NULL")) is None:
         return "NULL::BIGINT"
+    if not time_format and (plain_ms := _plain_milliseconds(sheet, sheet.columns[name].text)):
+        return plain_ms
     readings = _readings_of_row(sheet, text, first_row, time_format)
     first_misfits = {spelling: sheet.first_unreadable(text, sql) for spelling, sql in readings.items()}
     fitting = [spelling for spelling, row in first_misfits.items() if row is None]
@@ -54,6 +56,13 @@ def time_ms_sql(sheet: Sheet, name: str, time_format: str | None, *, required: b
         if (row := sheet.first(f"{readings[chosen]} <> {readings[rival]}")) is not None:
             raise sheet.error(row, name, f"It is ambiguous: give --time-format {chosen} or {rival}.")
     return readings[chosen]
+
+
+def _plain_milliseconds(sheet: Sheet, text: str) -> str | None:
+    """SQL for a column of nothing but 13-digit times. That is common, and needs none of the slow patterns."""
+    number = f"try_cast({text} AS BIGINT)"
+    is_plain = f"{number} BETWEEN {10**12} AND {YEAR_2100_MS} AND {number}::VARCHAR = {text}"
+    return number if sheet.first(f"{text} IS NOT NULL AND ({is_plain}) IS NOT TRUE") is None else None
 
 
 def starts_with_time(sheet: Sheet, name: str, time_format: str | None) -> bool:
