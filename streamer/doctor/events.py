@@ -1,6 +1,5 @@
 """Do the events decode, and do they have the fields that the configuration names?"""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from streamer.config import Config, Source
 from streamer.config.expressions import Expression
-from streamer.doctor.findings import Finding, fault, ok, warning
+from streamer.doctor.findings import Finding, fault, ok, quoted, warning
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.keys import KeyReader, is_left_out
@@ -71,15 +70,15 @@ def _wrong_id(message: str, source: Source, table: str, events: Batch) -> Findin
     known = fields_of(events)
     name = next((name for name in source.id_paths if name not in known), source.id_paths[0])
     near = nearest(name, known.keys() - {name})
-    fix = f"Did you mean {_quote(near)}?" if near else f"Correct {table}.id. {_listing(known)}"
-    return fault("id", f"{message} ({table}.id names {_quote(name)})", fix)
+    fix = f"Did you mean {quoted(near)}?" if near else f"Correct {table}.id. {_listing(known)}"
+    return fault("id", f"{message} ({table}.id names {quoted(name)})", fix)
 
 
 def _wrong_time(message: str, source: Source, table: str, events: Batch) -> Finding:
     found = detect_time(events, source)
-    fix = f"Set {table}.time = {_quote(found)}." if found else f"Correct it. {_listing(fields_of(events))}"
+    fix = f"Set {table}.time = {quoted(found)}." if found else f"Correct it. {_listing(fields_of(events))}"
     unread = "" if found else show_unread_time(events, source)
-    return fault("time", f"{message} ({table}.time is {_quote(source.time)})", unread + fix)
+    return fault("time", f"{message} ({table}.time is {quoted(source.time)})", unread + fix)
 
 
 def _wrong_format(message: str, source: Source, table: str, refused: list[bytes]) -> Finding:
@@ -104,7 +103,7 @@ def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
     read = {path for report in reports for path in Expression.parse(report.name).paths}
     unused = known.keys() - read - {*config.impressions.id_paths, config.impressions.time}
     for report in reports:
-        field = f"the field {_quote(report.name)}"
+        field = f"the field {quoted(report.name)}"
         if report.is_unusable:
             share = f"{report.unusable:,} of {report.used + report.unusable:,} sampled impressions with it"
             yield (warning if report.used else fault)(
@@ -119,7 +118,7 @@ def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
                 "fields",
                 f"{field} never appears in {len(impressions):,} sampled impressions"
                 + (f": {report.why}" if report.why else ""),
-                f"Did you mean {_quote(near)}?" if near else f"Correct or remove it. {_listing(known)}",
+                f"Did you mean {quoted(near)}?" if near else f"Correct or remove it. {_listing(known)}",
             )
     for name in config.examples.drop:
         if len(Redactor([name]).redact(impressions).used) == len(impressions.used):
@@ -127,9 +126,9 @@ def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
             near = nearest(name, unused - set(config.examples.drop))
             yield (fault if near else warning)(
                 "fields",
-                f"examples.drop names {_quote(name)}, "
+                f"examples.drop names {quoted(name)}, "
                 f"which none of {len(impressions):,} sampled impressions has",
-                f"Did you mean {_quote(near)}? That field is kept." if near else "Check its spelling.",
+                f"Did you mean {quoted(near)}? That field is kept." if near else "Check its spelling.",
             )
     if not absent and not any(report.is_unusable for report in reports):
         yield ok("fields", "every configured field appears")
@@ -147,9 +146,5 @@ def _survey(config: Config, impressions: Batch) -> list[FieldReport]:
 
 
 def _listing(known: dict[str, list[object]]) -> str:
-    names = ", ".join(map(_quote, list(known)[:_MAX_LISTED_FIELDS]))
+    names = ", ".join(map(quoted, list(known)[:_MAX_LISTED_FIELDS]))
     return f"The events have {names}{' and more' if len(known) > _MAX_LISTED_FIELDS else ''}."
-
-
-def _quote(name: str) -> str:
-    return json.dumps(name, ensure_ascii=False)

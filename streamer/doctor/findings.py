@@ -25,6 +25,11 @@ def fault(check: str, message: str, fix: str) -> Finding:
     return Finding("fault", check, message, fix)
 
 
+def quoted(text: str) -> str:
+    """As it would be written in the configuration."""
+    return json.dumps(text, ensure_ascii=False)
+
+
 def inert(text: str) -> str:
     """Control and direction characters as JSON's escapes, so that users' bytes cannot act on a terminal."""
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1].replace("\x7f", r"\u007f") for c in text)

@@ -227,6 +227,8 @@ class LearnLoop:
         role = "learning" if leads else "standing by"
         if role != self._role:
             self._role = role
+            # A new leader's status would otherwise wait for the heartbeat, and show it as stopped till then.
+            self._reported = None
             log.info(role, model=self._config.model, examples=self.learner.examples)
             self.report.status = status_of(self.learner, None, self._clock())
             self.report.active = leads
