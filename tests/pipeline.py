@@ -69,11 +69,12 @@ class Pipeline:
         topic = self.cluster.topic(name)
         return self.cluster.first_offsets(topic)[0], self.cluster.end_offsets(topic)[0]
 
-    def send(self, source, events, **where):
+    def send(self, source, events, producer=None, **where):
         """Produce to "impressions" or "clicks". Dicts are encoded and keyed by id; the rest go as is."""
         source = getattr(self.config, source)
         encode = msgpack.packb if source.format == "msgpack" else json.dumps
-        producer = clients.producer(self.config.kafka)
+        if producer is None:
+            producer = clients.producer(self.config.kafka)
         for event in events:
             if isinstance(event, dict):
                 producer.produce(source.topic, encode(event), str(event.get("id")), **where)

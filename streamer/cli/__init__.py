@@ -8,6 +8,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -62,10 +63,27 @@ def main() -> None:
     gc.set_threshold(100_000)
     # Nothing multiplies large matrices, and OpenBLAS's threads would spin while a command starts.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Spares a last collection over all that Numba has loaded.
-    atexit.register(gc.freeze)
     # As Ctrl-C does, it lets a command remove its scratch files, which hold copies of users' data.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    exit_code = 1
+    # Registered first, so that it runs after all that the command leaves to be done at exit.
+    atexit.register(lambda: _exit_at_once(exit_code))
+    try:
+        _run()
+    except SystemExit as ending:
+        exit_code = 1 if isinstance(ending.code, str) else ending.code or 0
+        raise
+
+
+def _exit_at_once(code: int) -> None:
+    """Do not take the interpreter down. A Kafka client's thread that then called Python would crash."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)
+
+
+def _run() -> None:
     try:
         app(prog_name="streamer")
     except StreamerError as error:

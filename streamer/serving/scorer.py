@@ -7,6 +7,7 @@ Invariant: once a scorer has a model it always has one, whatever happens to Kafk
 """
 
 import asyncio
+import atexit
 import os
 import weakref
 from pathlib import Path
@@ -170,6 +171,13 @@ _following = weakref.WeakSet[Scorer]()
 #: In a child, the parent's followers. They are kept so that the garbage collector never closes their Kafka
 #: clients, which would wait for threads that the child lacks, and use sockets that the parent still needs.
 _inherited: list[Subscription] = []
+
+
+@atexit.register
+def _close_all() -> None:
+    """A Kafka client that asked Python for a token after the interpreter's end would crash the process."""
+    for scorer in list(_following):
+        scorer.close()
 
 
 def _follow_in_child() -> None:

@@ -9,6 +9,7 @@ import pytest
 
 from streamer import Scorer
 from streamer.clock import now_ms
+from streamer.kafka import clients
 from streamer_replay.evaluation import Plan, evaluate
 from tests.pipeline import wait_until
 
@@ -22,6 +23,8 @@ def show_ads(pipeline, scorer):
     random = np.random.default_rng(0)
     scores = {}
     clicks = []
+    # A new one for each tick would take longer to connect than the tick lasts.
+    producer = clients.producer(pipeline.config.kafka)
     for tick in range(int(SECONDS / TICK_S)):
         began_s = time.monotonic()
         ads = random.integers(2 + tick // 20, size=PER_TICK).tolist()
@@ -34,8 +37,8 @@ def show_ads(pipeline, scorer):
         due = []
         while clicks and clicks[0][0] <= now_ms():
             due.append(dict(zip(("time", "id"), heapq.heappop(clicks), strict=True)))
-        pipeline.send("impressions", events)
-        pipeline.send("clicks", due)
+        pipeline.send("impressions", events, producer)
+        pipeline.send("clicks", due, producer)
         time.sleep(max(began_s + TICK_S - time.monotonic(), 0))
     pipeline.send("clicks", [{"time": time_ms, "id": id_} for time_ms, id_ in clicks])
     return scores
@@ -61,6 +64,13 @@ def test_evaluate_gives_what_a_scorer_served(pipeline):
     losses = [-np.log(np.where(labels, p, 1 - p)).mean() for p in (live, backtest)]
     # Live ticks fall at other moments, and a snapshot takes time to arrive. Without the first look, the
     # loss would be over a tenth higher.
+    print(
+        "FIG",
+        len(lines),
+        losses[0] / losses[1],
+        live.mean() / backtest.mean(),
+        np.median(np.abs(live / backtest - 1)),
+    )
     assert losses[0] == pytest.approx(losses[1], rel=0.04)
     assert live.mean() == pytest.approx(backtest.mean(), rel=0.08)
     assert np.median(np.abs(live / backtest - 1)) < 0.1
