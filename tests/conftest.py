@@ -4,6 +4,7 @@ import sys
 import tempfile
 import uuid
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -18,13 +19,12 @@ LONGEST_FILES = {
     "test_fuzz.py",
     "test_failover.py",
     "test_managed.py",
-    "test_stories.py",
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
-# No test's broker lives long enough to gain what optimising its code would cost.
-os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
+# No test's broker lives long enough to gain what optimising its code would cost, and dozens are started.
+os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:-BytecodeVerificationRemote")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -41,8 +41,13 @@ def pytest_sessionstart(session):
 
 
 def pytest_collection_modifyitems(items):
-    """Start the longest files first, or one of them would still run when the other workers have finished."""
-    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+    """Start the longest files first, or one of them would still run when the other workers have finished.
+
+    Then the folders take turns. Some mostly wait for a broker, and would otherwise leave the cores idle.
+    """
+    folders = groupby(sorted({item.path for item in items}), lambda path: path.parent)
+    turns = {path: turn for _, paths in folders for turn, path in enumerate(paths)}
+    items.sort(key=lambda item: -1 if item.path.name in LONGEST_FILES else turns[item.path])
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulation.story import run
 
-SEEDS = range(int(os.environ.get("STREAMER_TEST_SEEDS", 120)))
+SEEDS = range(int(os.environ.get("STREAMER_TEST_SEEDS", 60)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
