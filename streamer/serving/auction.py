@@ -9,13 +9,15 @@ Invariant: a price is at least the winner's reserve, and at most its bid.
 """
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamer.errors import EventError
 from streamer.events.encoding import value_at
+from streamer.kernels import F64
 from streamer.serving.limits import check_field_name
 
 
@@ -51,18 +53,19 @@ class Win(NamedTuple):
 
 
 def settle(
-    bids: Sequence[float], probabilities: Sequence[float], slots: int, reserves: Sequence[float]
+    bids: Sequence[float], probabilities: Sequence[float] | F64, slots: int, reserves: Sequence[float]
 ) -> tuple[list[Win], list[float]]:
     """The winners, best first, and all the scores. Of equal scores the earlier wins.
 
     No bid may be below its reserve.
     """
-    scores = list(map(operator.mul, bids, probabilities))
-    order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+    products = np.fromiter(bids, np.float64, len(bids)) * probabilities
+    order = (-products).argsort(kind="stable")[: slots + 1].tolist()
+    scores = products.tolist()
     wins = []
     for place, winner in enumerate(order[:slots]):
         to_beat = scores[order[place + 1]] if place + 1 < len(order) else 0.0
-        price = to_beat / probabilities[winner] if to_beat else 0.0
+        price = to_beat / float(probabilities[winner]) if to_beat else 0.0
         runner_up = order[place + 1] if price > reserves[winner] else None
         wins.append(Win(winner, runner_up, min(max(price, reserves[winner]), bids[winner])))
     return wins, scores

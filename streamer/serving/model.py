@@ -7,7 +7,6 @@ to rows (`Rows`), and from rows to probabilities (`Predictor`).
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, Self
 
 import msgspec
@@ -43,6 +42,7 @@ from streamer.serving.limits import (
     steps_to_walk,
 )
 from streamer.serving.look_up import HAD_EMPTY_EVENT, look_up
+from streamer.serving.packing import Packed, joined, pack
 from streamer.serving.rows import Rows
 from streamer.serving.scoring import Event, Scoring
 from streamer.serving.skew import Absence, Absences
@@ -108,7 +108,7 @@ class ServedModel(Scoring):
 
     def warmed_up(self) -> Self:
         """Compile or load the kernels now, and not in the first request."""
-        self.predict([from_python({})], counted=False)
+        self.predict(pack([{}]), counted=False)
         return self
 
     @property
@@ -146,12 +146,15 @@ class ServedModel(Scoring):
     def model(self) -> Self:
         return self
 
-    def predict(self, events: list[bytes], context: Event | bytes | None = None, counted: bool = True) -> F64:
+    def predict(
+        self, events: list[bytes] | Packed, context: Event | bytes | None = None, counted: bool = True
+    ) -> F64:
         """For msgpack events: a row each, with the probabilities of FTRL, adPredictor and the blend.
 
         Unless they are `counted`, their absent fields go unnoticed.
         """
-        features, row_of = self._look_up(*_joined(events), context, most_features(len(events)), counted)
+        data, bounds = joined(events)
+        features, row_of = self._look_up(data, bounds, context, most_features(len(bounds) - 1), counted)
         return self._predictor.predict(self._rows.values, row_of, features)
 
     def predict_in_bulk(self, events: Batch, context: Event | None = None) -> F64:
@@ -171,9 +174,12 @@ class ServedModel(Scoring):
             out[start : start + len(chunk)] = self._predictor.predict(self._rows.values, row_of, features)
         return out
 
-    def weigh(self, events: list[bytes], context: Event | bytes | None = None) -> tuple[F64, Posterior]:
+    def weigh(
+        self, events: list[bytes] | Packed, context: Event | bytes | None = None
+    ) -> tuple[F64, Posterior]:
         """Like `predict`, and with the weights behind the predictions."""
-        features, row_of = self._look_up(*_joined(events), context, most_features(len(events)), counted=True)
+        data, bounds = joined(events)
+        features, row_of = self._look_up(data, bounds, context, most_features(len(bounds) - 1), counted=True)
         return self._predictor.weigh(self._rows.values, row_of, features)
 
     def split(self, message: Event) -> tuple[list[bytes], bytes]:
@@ -236,18 +242,12 @@ class ServedModel(Scoring):
         # The fault is the context's if an empty event has it too.
         context_data, context_bounds, context_of = contexts
         alone = context_data, context_bounds, context_of[:1]
-        _, (of_empty,) = self._extractor.extract_request(*_joined([from_python({})]), alone, 0, MAX_FEATURES)
+        _, (of_empty,) = self._extractor.extract_request(*pack([{}]), alone, 0, MAX_FEATURES)
         in_context = of_empty == problem
         packed = context_data if in_context else data[bounds[index] : bounds[index + 1]]
         field = _largest_field(packed.tobytes()) if problem in _PROBLEMS_OF_SIZE else None
         message = f"{problem.detail}; its largest field is {field!r:.100}" if field else problem.detail
         return EventError(message, None if in_context else index, field)
-
-
-def _joined(events: list[bytes]) -> tuple[U8, I64]:
-    """The `data` and `bounds` of a `Batch`. For a few events this is faster."""
-    bounds = np.fromiter(accumulate(map(len, events), initial=0), np.int64, len(events) + 1)
-    return np.frombuffer(b"".join(events), np.uint8), bounds
 
 
 def _packed_context(context: Event | bytes) -> bytes:

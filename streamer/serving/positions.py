@@ -7,8 +7,9 @@ from operator import contains
 from typing import Any
 
 from streamer.config import FeatureSpec
-from streamer.events.encoding import from_python, from_python_many
+from streamer.events.encoding import from_python
 from streamer.serving.limits import MAX_POSITION_BYTES, check_field_name
+from streamer.serving.packing import Packed, pack
 
 Event = Mapping[str, Any]
 
@@ -48,18 +49,18 @@ def check_position(position: object, option: str) -> None:
 
 def at_one_position(
     candidates: Sequence[Event], context: Event | None, field: str, position: object
-) -> tuple[list[bytes], Event | None]:
+) -> tuple[Packed, Event | None]:
     """The candidates as events, and their context. That holds the position unless a candidate might."""
     if not field:
-        return from_python_many(candidates), context
+        return pack(candidates), context
     is_in_reach = "." in field or any(map(contains, candidates, repeat(field)))
     if is_in_reach or not isinstance(context, dict | None):
         return at_positions(candidates, field, [position] * len(candidates)), context
-    return from_python_many(candidates), {**(context or {}), field: position}
+    return pack(candidates), {**(context or {}), field: position}
 
 
-def at_positions(candidates: Sequence[Event], field: str, positions: Sequence[object]) -> list[bytes]:
+def at_positions(candidates: Sequence[Event], field: str, positions: Sequence[object]) -> Packed:
     if not field:
-        return from_python_many(candidates)
+        return pack(candidates)
     pairs = zip(candidates, positions, strict=False)
-    return from_python_many([{**candidate, field: position} for candidate, position in pairs])
+    return pack([{**candidate, field: position} for candidate, position in pairs])

@@ -190,7 +190,9 @@ class Scoring(ABC):
             raise ValueError("slots: must be zero or more")
         offers = amounts(candidates, bids, "bids")
         reserves = _reserves(candidates, reserve)
-        entrants = list(compress(range(len(offers)), map(operator.ge, offers, reserves)))
+        entrants: Sequence[int] = range(len(offers))
+        if any(reserves):
+            entrants = list(compress(entrants, map(operator.ge, offers, reserves)))
         if cap is not None:
             views = amounts(candidates, seen, "seen")
             entrants = [index for index in entrants if views[index] < cap]
@@ -213,9 +215,9 @@ class Scoring(ABC):
             events, shared = at_one_position(entered, context, field, reference)
             if explore:
                 _, posterior = served.weigh(events, shared)
-                probabilities = posterior.sample(np.random.default_rng(seed))
+                probabilities = np.array(posterior.sample(np.random.default_rng(seed)))
             else:
-                probabilities = served.predict(events, shared)[:, _column(model)].tolist()
+                probabilities = served.predict(events, shared)[:, _column(model)]
         except EventError as error:
             # The error counts among the entrants, and the caller among all the candidates.
             error.index = None if error.index is None else entrants[error.index]
