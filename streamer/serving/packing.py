@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,19 +10,15 @@ from streamer.events.encoding import from_python, from_python_many
 from streamer.events.wire import header, skip
 from streamer.kernels import I64, U8, brief_kernel
 
-
-class Packed(NamedTuple):
-    """The `data` and `bounds` of a `Batch`, which takes longer to make."""
-
-    data: U8
-    bounds: I64
+#: The `data` and `bounds` of a `Batch`, which takes longer to make.
+Packed = tuple[U8, I64]
 
 
 def joined(events: list[bytes] | Packed) -> Packed:
-    if isinstance(events, Packed):
+    if isinstance(events, tuple):
         return events
     bounds = np.fromiter(accumulate(map(len, events), initial=0), np.int64, len(events) + 1)
-    return Packed(np.frombuffer(b"".join(events), np.uint8), bounds)
+    return np.frombuffer(b"".join(events), np.uint8), bounds
 
 
 def pack(events: Sequence[object]) -> Packed:
@@ -34,7 +29,7 @@ def pack(events: Sequence[object]) -> Packed:
         return joined(from_python_many(events))  # Its error says which event it was.
     bounds = np.empty(len(events) + 1, np.int64)
     _find_items(data, bounds)
-    return Packed(data, bounds)
+    return data, bounds
 
 
 @brief_kernel
