@@ -23,8 +23,8 @@ LONGEST_FILES = {
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
-# No test's broker lives long enough to gain what optimising its code would cost, and dozens are started.
-os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:-BytecodeVerificationRemote")
+# No test's broker lives long enough to gain what optimising its code would cost.
+os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 
 @pytest.hookimpl(tryfirst=True)
