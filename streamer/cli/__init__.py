@@ -8,7 +8,6 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
 
 import typer
 
@@ -77,9 +76,12 @@ def main() -> None:
 
 def _exit_at_once(code: int) -> None:
     """Do not take the interpreter down. A Kafka client's thread that then called Python would crash."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        code = code or 1
+        print(f"error: {error}", file=sys.stderr)
+    sys.stderr.flush()
     os._exit(code)
 
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,3 +33,13 @@ cli.main()
 """
     done = subprocess.run([sys.executable, "-c", program, *arguments], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (code, b"cleaned up")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+def test_a_command_fails_if_its_last_output_cannot_be_written(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    program = "from streamer import cli; cli._run = lambda: (print(1), exit(0)); cli.main()"
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([sys.executable, "-c", program], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert "No space left" in done.stderr
