@@ -153,19 +153,24 @@ def weigh(
 
 
 @inline
-def prefetch_row(table: F64, feature: np.uint64) -> int:
-    """Start loading a feature's row, at both ends since it may span two cache lines. Returns its slot."""
+def prefetch_row(table: F64, feature: np.uint64) -> None:
+    """Start loading a feature's row, at both ends since it may span two cache lines."""
     slot = int(slot_of(feature, np.int64(len(table) - 1)))
     prefetch(table, slot * WIDTH)
     prefetch(table, slot * WIDTH + WIDTH - 1)
-    return slot
 
 
 @inline
-def prefetch_rows(table: F64, changed: U8, cache: F32, hashes: U64) -> None:
-    """Start loading all that these features will need."""
+def prefetch_rows(table: F64, hashes: U64) -> None:
     for j in range(len(hashes)):
-        slot = prefetch_row(table, hashes[j])
+        prefetch_row(table, hashes[j])
+
+
+@inline
+def prefetch_marks(changed: U8, cache: F32, hashes: U64) -> None:
+    """Start loading what is kept about these features' rows: whether they changed, and their stale copies."""
+    for j in range(len(hashes)):
+        slot = int(slot_of(hashes[j], np.int64(len(changed) - 1)))
         prefetch(changed, slot)
         prefetch_entry(cache, slot)
 

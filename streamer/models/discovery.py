@@ -29,11 +29,12 @@ import numpy as np
 
 from streamer.config.features import MAX_FOUND
 from streamer.features.batch import Features
-from streamer.kernels import F32, F64, I64, U8, U64, Array, kernel
+from streamer.intrinsics import prefetch
+from streamer.kernels import F32, F64, I64, U8, U64, Array, Mask, kernel
 from streamer.models.admission import sample_weight
 from streamer.models.crosses import FIRST, SECOND, group_values
 from streamer.models.staleness import FRESH
-from streamer.models.state import CHANGED, OWNER, USED_ROWS, Dense
+from streamer.models.state import CHANGED, OWNER, USED_ROWS, WIDTH, Dense
 
 #: A place or a candidate without a pair has this for both its groups.
 _NONE = -1
@@ -92,6 +93,8 @@ _PROMISING_NATS = 1.0
 _STRONG_GROUPS = 8
 #: A prime above any count of pairs. Stepping by it visits them all, in an order that mixes the groups.
 _STRIDE = 1_000_003
+#: The table is searched for a dropped cross's rows in stretches of this many slots.
+_CLEARED_SLOTS = 1024
 #: An odd number with well mixed bits (2⁶⁴ over the golden ratio), for a hash that is one multiplication.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -258,6 +261,11 @@ def _beyond_budget(places: list[int], learned: Dense) -> list[int]:
     return beyond
 
 
+def clear_terms(table: F64, changed: U8, is_dropped: Mask) -> int:
+    """Free the rows that these terms wrote last. Returns how many they were."""
+    return _clear_rows(table, changed, np.append(False, is_dropped), np.empty(_CLEARED_SLOTS, np.int64))
+
+
 @kernel
 def _try(
     candidates: I64,
@@ -302,14 +310,19 @@ def _try(
 
 
 @kernel
-def clear_term(table: F64, changed: U8, term: int) -> int:
-    """Free the rows that this term wrote last. Returns how many they were."""
+def _clear_rows(table: F64, changed: U8, is_dropped_owner: Mask, used: I64) -> int:
     freed = 0
-    for slot in range(len(table)):
-        # An unused slot reads row 0 instead. A branch on `changed` could not be predicted.
-        is_used = changed[slot] != 0
-        if (table[np.uint64(slot * is_used), OWNER] == term + 1) & is_used:
-            table[slot] = 0.0
-            changed[slot] = CHANGED
-            freed += 1
+    for start in range(0, len(table), len(used)):
+        # The used slots are listed first, so that the processor fetches many of their rows at a time.
+        count = 0
+        for slot in range(start, min(start + len(used), len(table))):
+            used[np.uint64(count)] = slot
+            count += changed[np.uint64(slot)] != 0
+        for slot in used[:count]:
+            prefetch(table, slot * WIDTH + OWNER)
+        for slot in used[:count]:
+            if is_dropped_owner[np.uint64(table[slot, OWNER])]:
+                table[slot] = 0.0
+                changed[slot] = CHANGED
+                freed += 1
     return freed

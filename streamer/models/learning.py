@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.features.batch import Features
+from streamer.intrinsics import prefetch
 from streamer.kernels import F64, I64, U8, inline, kernel
 from streamer.models.admission import admission_probability, sample_weight
 from streamer.models.adpredictor import likelihood_derivatives
@@ -27,6 +28,7 @@ from streamer.models.coordinates import (
     Gradients,
     Workspace,
     gather,
+    prefetch_marks,
     prefetch_rows,
     update_rows,
     weigh,
@@ -58,8 +60,9 @@ from streamer.models.state import (
 )
 from streamer.models.tuning import FOUND_SHARED, PERIOD, SHARED, add_gradient, step_priors
 
-#: Rows are fetched into the processor's cache this many examples before they are needed.
-_PREFETCH_EXAMPLES = 2
+#: The rows of this many examples are asked for at once. Finding a row's page in memory stops the processor,
+#: which can look for several in that time.
+_PREFETCH_EXAMPLES = 4
 
 
 @inline
@@ -210,6 +213,13 @@ def _update_totals(dense: Dense, setup: Setup, event: Features, label: float, ne
         restandardise(dense.numbers)
 
 
+@inline
+def _span(bounds: I64, first: int, count: int) -> slice:
+    """Where the features of `count` examples from `first` on are, as far as there are any."""
+    last = len(bounds) - 1
+    return slice(bounds[min(first, last)], bounds[min(first + count, last)])
+
+
 @kernel
 def run(
     table: F64,
@@ -238,14 +248,17 @@ def run(
         stop = bounds[i + 1]
         event = Features(bounds, hashes[start:stop], groups[start:stop], magnitudes[start:stop])
         coordinates = workspace.coordinates[: len(dense.rows) + stop - start]
-        # A later example's rows are requested in parts, so that memory works while the sums are done.
-        ahead = i + _PREFETCH_EXAMPLES
-        upcoming = hashes[bounds[min(ahead, len(out))] : bounds[min(ahead + 1, len(out))]]
+        if i % _PREFETCH_EXAMPLES == 0:
+            prefetch_rows(table, hashes[_span(bounds, i + 2, _PREFETCH_EXAMPLES)])
+        # The rest of what the next example needs is requested in parts, so memory works while sums are done.
+        upcoming = hashes[_span(bounds, i + 1, 1)]
         part = len(upcoming) // 4
-        prefetch_rows(table, changed, past.cache, upcoming[:part])
+        prefetch(magnitudes, stop + len(upcoming))
+        prefetch(groups, stop + len(upcoming))
+        prefetch_marks(changed, past.cache, upcoming[:part])
         gather(table, dense, setup, event, workspace)
 
-        prefetch_rows(table, changed, past.cache, upcoming[part : 2 * part])
+        prefetch_marks(changed, past.cache, upcoming[part : 2 * part])
         epoch = epochs[i]
         if epoch != FRESH:
             keep_dense_rows(past, dense.rows, epoch)
@@ -258,9 +271,9 @@ def run(
         out[i, 1] = adpredictor_p
         out[i, 2] = blend_p
 
-        prefetch_rows(table, changed, past.cache, upcoming[2 * part : 3 * part])
+        prefetch_marks(changed, past.cache, upcoming[2 * part : 3 * part])
         if len(labels) == 0:
-            prefetch_rows(table, changed, past.cache, upcoming[3 * part :])
+            prefetch_marks(changed, past.cache, upcoming[3 * part :])
             continue
 
         clicked = labels[i] != 0
@@ -285,7 +298,7 @@ def run(
                 importance,
             )
 
-        prefetch_rows(table, changed, past.cache, upcoming[3 * part :])
+        prefetch_marks(changed, past.cache, upcoming[3 * part :])
         if epoch != FRESH:
             sums = weigh(table, dense, setup, coordinates, past, FRESH)
             ftrl_p = sigmoid(clip(sums[0], MAX_LOG_ODDS) + sampling_shift)

@@ -17,7 +17,7 @@ from streamer.models import NAMES, state
 from streamer.models.blend import COEFFICIENTS
 from streamer.models.coordinates import Workspace, new_workspace
 from streamer.models.crosses import FIRST, OWN, SECOND, found_group, with_crosses
-from streamer.models.discovery import Discovery, clear_term
+from streamer.models.discovery import Discovery, clear_terms
 from streamer.models.forgetting import Clock, fade, half_lives
 from streamer.models.learning import run
 from streamer.models.network import forget_group, unstandardised, weight_variances
@@ -190,19 +190,22 @@ class Model:
         odds = math.exp(learned.offsets[state.BASE])
         has_room = learned.totals[state.USED_ROWS] <= _FULL_SHARE * len(self.table)
         variances = weight_variances(learned.network_inputs, self.setup.groups)
+        is_dropped = np.zeros(len(learned.priors), np.bool_)
         for place in self.discovery.review(learned, variances, odds / (odds + negatives), has_room):
             term = self.setup.first_place + place
-            learned.totals[state.USED_ROWS] -= clear_term(self.table, self.changed, term)
+            is_dropped[term] = True
             learned.savings[place] = 0.0
             learned.found_rows[place] = 0.0
             forget_term(learned.tuning, learned.priors, self.setup, term)
             forget_group(learned.network_inputs, self.setup.groups + place)
+        if is_dropped.any():
+            learned.totals[state.USED_ROWS] -= clear_terms(self.table, self.changed, is_dropped)
         return self.review_if_due(wanted, negatives)
 
     def warm_up(self) -> None:
         """Compile or load the kernels that only a found cross needs. The model does not change."""
         with_crosses(Features.empty(0, 0), np.zeros((1, 3), np.int64), self.setup.groups)
-        clear_term(self.table[:0], self.changed, 0)
+        clear_terms(self.table[:0], self.changed, np.zeros(0, np.bool_))
 
     def forget(self, ftrl_kept: float, probit_kept: float) -> None:
         """Keep only these shares of FTRL's and of adPredictor's evidence."""

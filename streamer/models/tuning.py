@@ -96,12 +96,18 @@ def step_priors(tuning: F64, priors: F64, setup: Setup, click_rate: float) -> No
         curvature_weight = _PROBIT_CURVATURE_WEIGHT if is_probit else _FTRL_CURVATURE_WEIGHT
         for term in range(len(tuning)):
             _newton_step(tuning[term], prior, damping, curvature_weight, decay)
+        last_log_factor = 0.0
+        factor = 1.0
         for term in range(len(priors)):
             list_factor = max(tuning[term, _SQUARED_INPUTS] / (shared[_SQUARED_INPUTS] * _LONG_LIST), 1.0)
             log_factor = tuning[term, _LOG_FACTOR + prior] + shared[_LOG_FACTOR + prior]
             if term >= setup.first_place:
                 log_factor += tuning[FOUND_SHARED, _LOG_FACTOR + prior]
-            priors[term, prior] = setup.priors[term, prior] * list_factor * math.exp(log_factor)
+            # All empty places have the same one, and they may be half of the terms.
+            if log_factor != last_log_factor:
+                last_log_factor = log_factor
+                factor = math.exp(log_factor)
+            priors[term, prior] = setup.priors[term, prior] * list_factor * factor
     for term in range(len(tuning)):
         tuning[term, _SQUARED_INPUTS] *= 1 - decay
 
