@@ -3,7 +3,7 @@
 import ctypes
 import platform
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -24,7 +24,7 @@ def share_one_heap() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
-def one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+def one_ahead(batches: Iterator[_Batch]) -> Generator[_Batch, None, None]:
     """The same batches, each made in a second thread while the caller is busy with the one before."""
     make = partial(next, batches, None)
     with ThreadPoolExecutor(1) as thread:

@@ -34,6 +34,8 @@ _ROOT = Path(__file__).parents[2]
 _REHEARSED_IMPRESSIONS = 20_000
 _RELEASE = "the release"
 _BARE = "a bare consume() loop"
+_COPIER = "copying alone"
+_FLOORS = {_BARE: contenders.bare_loop, _COPIER: contenders.copier}
 
 
 class Figures(NamedTuple):
@@ -47,7 +49,7 @@ class Target(NamedTuple):
 
     times: float
     figure: str = "rate"
-    #: The release, the bare loop, or the name of an earlier case.
+    #: The release, one of the `_FLOORS`, or the name of an earlier case.
     other: str = _RELEASE
 
     def check(self, name: str, ours: Figures, theirs: Figures) -> tuple[str, bool]:
@@ -61,6 +63,8 @@ class Case(NamedTuple):
     shape: Shape
     #: Without any, it is only set beside the release.
     targets: Sequence[Target] = ()
+    #: More of the `_FLOORS` to time with it.
+    beside: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -68,7 +72,7 @@ class Case(NamedTuple):
 
     @property
     def others(self) -> set[str]:
-        return {target.other for target in self.targets} or {_RELEASE}
+        return {target.other for target in self.targets}.union(self.beside) or {_RELEASE}
 
 
 MSGPACK = Shape("msgpack", "msgpack")
@@ -78,20 +82,21 @@ PARQUET = Shape("Parquet", "msgpack")
 
 #: Neighbours of one shape share a backlog.
 CASES = [
-    Case(contenders.joiner, MSGPACK, [Target(2)]),
+    Case(contenders.joiner, MSGPACK, [Target(2)], [_COPIER]),
     Case(contenders.service, MSGPACK, [Target(1)]),
     Case(contenders.linear_service, MSGPACK, [Target(1.5), Target(0.35, other=_BARE)]),
     Case(contenders.learner, MSGPACK, [Target(2.5, "cpu_us"), Target(3, "snapshot_mb")]),
     Case(contenders.live_service, MSGPACK, [Target(1.5, "cpu_us")]),
-    Case(contenders.joiner, JSON, [Target(2.5)]),
+    Case(contenders.joiner, JSON, [Target(2.5)], [_COPIER]),
     Case(contenders.service, JSON, [Target(1.25)]),
     Case(contenders.examples, JSON, [Target(4)]),
     Case(contenders.score, JSON, [Target(4)]),
     Case(contenders.joiner, Shape("Avro", "avro"), [Target(0.5, other="joiner on JSON")]),
     Case(contenders.joiner, Shape("Protobuf", "protobuf"), [Target(0.5, other="joiner on JSON")]),
-    Case(contenders.joiner, LARGE_JSON, [Target(3)]),
+    Case(contenders.joiner, LARGE_JSON, [Target(3)], [_COPIER]),
     Case(contenders.service, LARGE_JSON, [Target(1.8)]),
     Case(contenders.evaluate, PARQUET, [Target(2)]),
+    Case(contenders.linear_evaluate, PARQUET),
     Case(contenders.timed_evaluate, PARQUET),
 ]
 
@@ -113,8 +118,7 @@ def summarise(name: str, runs: Sequence[Run]) -> Figures:
 
 def take_turns(case: Case, backlog: Backlog, codes: Mapping[str, Code], rounds: int) -> dict[str, Figures]:
     turns = {name: partial(case.contender, code, backlog) for name, code in codes.items()}
-    if _BARE in case.others:
-        turns[_BARE] = partial(contenders.bare_loop, backlog)
+    turns |= {name: partial(floor, backlog) for name, floor in _FLOORS.items() if name in case.others}
     runs = [[turn() for turn in turns.values()] for _ in range(rounds)]
     return {name: summarise(name, own) for name, own in zip(turns, zip(*runs, strict=True), strict=True)}
 

@@ -18,6 +18,7 @@ from benchmarks.rig import Cost, measure, require, running
 from streamer.config import Config
 
 _BARE_LOOP = Path(__file__).parents[1] / "speed" / "bare.py"
+_COPIER = Path(__file__).with_name("copier.py")
 #: Found crosses and the network are off. The release has neither.
 _LINEAR = {"features": {"discover": 0}, "blend": {"network": False}}
 #: The default window and first look, 50 times as short, so an impression still gets three looks.
@@ -69,6 +70,15 @@ def bare_loop(backlog: Backlog) -> Run:
     return Run(backlog.count, cost)
 
 
+def copier(backlog: Backlog) -> Run:
+    config = backlog.configure()
+    command = [sys.executable, str(_COPIER), str(len(backlog.labels))]
+    cost, output = measure(["env", "OPENBLAS_NUM_THREADS=1", *command], config.state_dir.parent)
+    require(int(output) == backlog.count, "the count of copied impressions")
+    backlog.rig.delete_topics(config.name)
+    return Run(backlog.count, cost)
+
+
 def examples(code: Code, backlog: Backlog) -> Run:
     cost, lines = _printed(code, backlog.drained(code), {"time": pa.int64(), "label": pa.uint8()}, "examples")
     numbers = backlog.traffic.numbers(lines["time"].to_numpy())
@@ -87,15 +97,19 @@ def score(code: Code, backlog: Backlog) -> Run:
     return Run(backlog.count, cost)
 
 
-def evaluate(code: Code, backlog: Backlog, *options: str) -> Run:
+def evaluate(code: Code, backlog: Backlog, *options: str, new_settings: Mapping[str, Any] = {}) -> Run:
     """Without times, so each label is learned at once, which is all that the release does."""
     arguments = "evaluate", str(backlog.parquet), "--label", "clicked", "--json", *options
-    cost, output = code.run(backlog.configure(), *arguments)
+    cost, output = code.run(backlog.configure({} if code.is_release else new_settings), *arguments)
     result = json.loads(output)
     require(result["examples"] == backlog.count, "the count of evaluated examples")
     require(0.8 < result["models"]["blend"]["ne"] < 1.1, "the blend's NE")
     require(code.is_release or options or "as_served" not in result, "a backtest as served, without times")
     return Run(backlog.count, cost)
+
+
+def linear_evaluate(code: Code, backlog: Backlog) -> Run:
+    return evaluate(code, backlog, new_settings=_LINEAR)
 
 
 def timed_evaluate(code: Code, backlog: Backlog) -> Run:

@@ -96,7 +96,12 @@ class TemporaryDatabase(Database):
         self._temporary = tempfile.TemporaryDirectory(prefix="streamer-", ignore_cleanup_errors=True)
         # Each thread holds buffers of its own, so more threads would need more than this memory.
         super().__init__(
-            Path(self._temporary.name), memory_limit=_TABLE_MEMORY_LIMIT, threads=2, file_name="log.duckdb"
+            Path(self._temporary.name),
+            memory_limit=_TABLE_MEMORY_LIMIT,
+            threads=2,
+            file_name="log.duckdb",
+            # It turns a long IN list into a join. A scan gives rows in their order, and a join does not.
+            settings={"disabled_optimizers": "in_clause"},
         )
 
     def close(self) -> None:

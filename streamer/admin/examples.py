@@ -66,8 +66,9 @@ def read_examples(config: Config) -> Iterator[Example]:
 def write_json_lines(
     config: Config, out: BinaryIO, from_ms: int | None = None, to_ms: int | None = None
 ) -> None:
-    for examples in one_ahead(examples_between(config, from_ms, to_ms)):
-        out.write(to_json_lines(_lines(examples, config)))
+    read = one_ahead(examples_between(config, from_ms, to_ms))
+    for text in one_ahead(to_json_lines(_lines(examples, config)) for examples in read):
+        out.write(text)
     out.flush()
 
 

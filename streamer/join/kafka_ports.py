@@ -29,9 +29,13 @@ from streamer.threads import in_thread
 
 #: Every partition must have records waiting before any may leave, so they share one fetch of this size.
 _FETCH_BYTES = 4 << 20
-#: A turn of the loop costs much the same for one record as for hundreds. So in live traffic the broker holds
-#: a fetch back until it has this much, or for the fetch's usual wait. One partition alone can fill it.
-_LEAST_FETCH_BYTES = 32 << 10
+FEED_TUNING = {
+    # A turn of the loop costs much the same for one record as for hundreds. So in live traffic the broker
+    # holds a fetch back until it has this much, or for the fetch's usual wait. One partition can fill it.
+    "fetch.min.bytes": 32 << 10,
+    "queued.max.messages.kbytes": 16 << 10,
+    "queued.min.messages": 30_000,
+}
 #: A sampler remembers all that it has read, and knows of no new partition, so it is replaced after this long.
 _SAMPLER_S = 30.0
 
@@ -42,12 +46,7 @@ class KafkaFeed:
         self._topic = cluster.topic(source.topic)
         self._source = EventSource(config, source)
         partition_bytes = min(max(_FETCH_BYTES // len(self._topic.partitions), 64 << 10), 1 << 20)
-        tuning = {
-            "fetch.min.bytes": _LEAST_FETCH_BYTES,
-            "max.partition.fetch.bytes": partition_bytes,
-            "queued.max.messages.kbytes": 16 << 10,
-            "queued.min.messages": 30_000,
-        }
+        tuning = FEED_TUNING | {"max.partition.fetch.bytes": partition_bytes}
         self._reader = ColumnReader(
             cluster.properties, source.topic, config.join_group, tuning, self._source.parts
         )

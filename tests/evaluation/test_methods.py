@@ -33,9 +33,13 @@ def test_naive_bayes_stays_calibrated_when_its_features_repeat_one_another():
         assert predictions[ads == ad].mean() == pytest.approx(chances[ads == ad].mean(), abs=0.04)
 
 
+def run(methods, step):
+    return methods.run(*methods.run_model(step))
+
+
 def test_no_prediction_depends_on_its_own_label_or_a_later_one(rows):
     def predictions(log):
-        return np.array(list(Methods(configuration(), Plan(given="chance")).run(step_of(log)).values()))
+        return np.array(list(run(Methods(configuration(), Plan(given="chance")), step_of(log)).values()))
 
     before = predictions(rows[:2000])
     after = predictions(rows[:1000] + flipped(rows[1000:2000]))
@@ -46,9 +50,9 @@ def test_no_prediction_depends_on_its_own_label_or_a_later_one(rows):
 def test_no_method_sees_a_label_of_the_hold_out(rows):
     def predictions(held_out):
         methods = Methods(configuration(), Plan(given="chance", baselines=True))
-        methods.run(step_of(rows[:2000])._replace(scored=False))
-        methods.run(step_of(held_out[:500], learned=False))
-        return methods.run(step_of(held_out[500:], learned=False))
+        run(methods, step_of(rows[:2000])._replace(scored=False))
+        run(methods, step_of(held_out[:500], learned=False))
+        return run(methods, step_of(held_out[500:], learned=False))
 
     before = predictions(rows[2000:3000])
     after = predictions(flipped(rows[2000:3000]))

@@ -17,6 +17,7 @@ from streamer.kernels import F64
 from streamer.learn.arms import ArmCounter, Experiment, summarise_arms
 from streamer.logs import get_logger
 from streamer.models import NAMES
+from streamer.threads import one_ahead
 from streamer_replay.evaluation.curves import Curves
 from streamer_replay.evaluation.methods import Methods
 from streamer_replay.evaluation.outputs import PREDICTIONS, replacing
@@ -103,10 +104,12 @@ class MainPass:
             file = plan.predictions and stack.enter_context(replacing(plan.predictions, PREDICTIONS))
             predictions = PredictionsFile(file, self._config) if file else None
             thread = stack.enter_context(ThreadPoolExecutor(1))
-            for number, step in enumerate(stack.enter_context(closing(self._protocol.tracked("Evaluating")))):
+            steps = stack.enter_context(closing(self._protocol.tracked("Evaluating")))
+            modelled = stack.enter_context(closing(one_ahead(map(self._methods.run_model, steps))))
+            for number, (step, of_model) in enumerate(modelled):
                 if self._source.real_times and not plan.contest and not number:
                     self._served = stack.enter_context(closing(Served(self._config, step.has_click_times)))
-                at_once = thread.submit(self._run_at_once, step)
+                at_once = thread.submit(self._run_at_once, step, of_model)
                 as_served = self._served.run(step.examples, step.features) if self._served else None
                 by_method = at_once.result()
                 if predictions and as_served is not None:
@@ -120,8 +123,8 @@ class MainPass:
             self._check()
         return self._result()
 
-    def _run_at_once(self, step: Step) -> dict[str, F64]:
-        by_method = self._methods.run(step)
+    def _run_at_once(self, step: Step, of_model: F64) -> dict[str, F64]:
+        by_method = self._methods.run(step, of_model)
         self._learned += len(step.examples) if step.learned else 0
         self._negatives = step.examples.negatives
         if step.scored:

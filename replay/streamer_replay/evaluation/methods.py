@@ -42,7 +42,11 @@ class Methods:
                 _log.info("The random forest is left out, since it builds on a prediction. See --given.")
             self._baselines["gradient_boosting"] = Boosting(config.features)
 
-    def run(self, step: Step) -> dict[str, F64]:
+    def run_model(self, step: Step) -> tuple[Step, F64]:
+        """The step, with the predictions of Streamer's models. It may run in a thread ahead of `run`."""
+        return step, step.run(self.model, step.features)
+
+    def run(self, step: Step, of_model: F64) -> dict[str, F64]:
         """Each method's predictions, the simplest first. The baselines predict only scored steps."""
         predictions = {"constant": self._constant.run(step)}
         if self.given:
@@ -53,7 +57,7 @@ class Methods:
                 predictions[name] = baseline.predict(step)
             else:
                 baseline.collect(step)
-        predictions.update(zip(NAMES, step.run(self.model, step.features).T, strict=True))
+        predictions.update(zip(NAMES, of_model.T, strict=True))
         if step.true_probability is not None:
             predictions["truth"] = np.asarray(step.true_probability)
         return predictions

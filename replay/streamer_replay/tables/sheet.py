@@ -10,6 +10,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamer.errors import StreamerError
 from streamer_replay.database import Database
 from streamer_replay.spellings import fold_name
@@ -95,6 +97,17 @@ class Sheet:
         """The first row that meets a condition."""
         row: int | None = self.database.value(f"SELECT rowid FROM {self.table} WHERE {condition} LIMIT 1")
         return row
+
+    def is_rising(self, integer_sql: str) -> bool:
+        """Whether no row has a lower value than the row before."""
+        last = np.empty(0, np.int64)
+        # A window function would work the values out on one core only.
+        for batch in self.database.batches(f"SELECT {integer_sql} FROM {self.table}"):
+            values = np.concatenate([last, batch[0]])
+            if (values[1:] < values[:-1]).any():
+                return False
+            last = values[-1:]
+        return True
 
     def first_unreadable(self, text: str, converted: str) -> int | None:
         """The first row in which the SQL `text` has a value but its conversion gives NULL."""

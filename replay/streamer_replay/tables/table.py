@@ -64,6 +64,7 @@ class Table:
         self._config = config
         self._max_delay_ms = min(int(config.join.window), _MAX_DELAY_MS)
         self._opened_ms = now_ms()
+        self._has_repeats = False
 
         label_column = options.label and sheet.require(options.label, "--label")
         click_time_column = options.click_time and sheet.require(options.click_time, "--click-time")
@@ -101,9 +102,10 @@ class Table:
             f"coalesce({click_ms}, -1) AS click_ms",
             *self._fields.selected,
         ]
-        # Made-up times follow the file's order, but need the sort too: DuckDB turns a long IN list into a
-        # join, whose threads interleave the rows.
-        self._query = f"SELECT {', '.join(selected)} FROM {sheet.table} ORDER BY time_ms, rowid"
+        self._query = f"SELECT {', '.join(selected)} FROM {sheet.table}"
+        # Most logs are in order already. Looking up repeated ids takes a join, which would mix the rows.
+        if self._has_repeats or (self.real_times and not sheet.is_rising(time_ms)):
+            self._query += " ORDER BY time_ms, rowid"
         self._log_times(label, time_ms, click_ms)
 
     def __iter__(self) -> Iterator[Rows]:
@@ -155,13 +157,16 @@ class Table:
             return filled_parts
 
         compared = ", ".join(map(comparable_id, parts))
+        is_whole = " AND ".join(f"{part} IS NOT NULL" for part in parts)
+        distinct = f"SELECT DISTINCT {compared} FROM {sheet.table} WHERE {is_whole}"
+        if sheet.database.value(f"SELECT count(*) FROM ({distinct})") == self.count:
+            return parts
+        self._has_repeats = True
         repeats = sheet.database.value(
             f"""CREATE TABLE repeats AS SELECT rowid AS position FROM {sheet.table}
                 QUALIFY row_number() OVER (PARTITION BY {compared} ORDER BY {time_ms}, rowid) > 1
-                    OR {" OR ".join(f"{part} IS NULL" for part in parts)}"""
+                    OR NOT ({is_whole})"""
         )
-        if not repeats:
-            return parts
         first_repeat = sheet.database.value("SELECT min(position) FROM repeats")
         # A suffix on a part that is also a feature would make that value a new category.
         suffixed = next((i for i, path in enumerate(paths) if path not in self._config.features.fields), None)
@@ -196,7 +201,9 @@ class Table:
                 f"(seed {self._options.seed}). See --click-time."
             )
         counts = in_window_sql(f"{click_ms} - {time_ms}", LabelWindow.of(join))
-        if self.real_click_times and (outside := self._sheet.count(f"{label} = 1 AND NOT {counts}")):
+        # CASE keeps the times of all the other rows from being worked out.
+        is_outside = f"CASE WHEN {label} = 1 THEN NOT {counts} END"
+        if self.real_click_times and (outside := self._sheet.count(is_outside)):
             _log.warning(
                 f"{outside:,} of {self.positives:,} clicks lie outside the window of {join.window}. "
                 "The service counts their impressions as not clicked."

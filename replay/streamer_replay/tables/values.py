@@ -20,17 +20,24 @@ _UUID = "[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}"
 
 def label_sql(sheet: Sheet, name: str) -> str:
     """SQL for 0 or 1."""
-    text = f"lower(trim({sheet.columns[name].text}))"
-    positive = ", ".join(literal(word) for word, label in LABELS.items() if label)
-    negative = ", ".join(literal(word) for word, label in LABELS.items() if not label)
-    sql = f"(CASE WHEN {text} IN ({negative}) THEN 0 WHEN {text} IN ({positive}) THEN 1 END)::UTINYINT"
-    if (row := sheet.first(f"{sql} IS NULL")) is not None:
+    written = sheet.columns[name].text
+    word = f"lower(trim({written}))"
+    # The checks go by the column's few distinct values. Rows are searched only to name one in an error.
+    distinct = f"SELECT DISTINCT {written} AS text FROM {sheet.table}"
+    spellings = dict(
+        sheet.database.rows(
+            f"SELECT lower(trim(text)), list(text) FROM ({distinct}) GROUP BY 1 LIMIT {len(LABELS) + 1}"
+        )
+    )
+    if not spellings.keys() <= LABELS.keys():
+        row = sheet.first(f"({word} IN ({', '.join(map(literal, LABELS))})) IS NOT TRUE") or 0
         raise sheet.error(row, name, "A label is 0 or 1, true or false, yes or no, or -1 or 1.")
     # Beside 0, a -1 probably means "unknown", and not "no click".
-    row = sheet.first(f"{text} LIKE '-%'")
-    if row is not None and sheet.first(f"{text} LIKE '0%'") is not None:
+    if {"-", "0"} <= {each[0] for each in spellings}:
+        row = sheet.first(f"{word} LIKE '-%'") or 0
         raise sheet.error(row, name, "Other rows have 0. Labels are 0 and 1, or -1 and 1, but not all three.")
-    return sql
+    positive = [literal(text) for each, texts in spellings.items() if LABELS[each] for text in texts]
+    return f"({written} IN ({', '.join(positive)}))::UTINYINT" if positive else "0::UTINYINT"
 
 
 def value_sql(sheet: Sheet, name: str, options: TableOptions, *, numeric: bool = False) -> str:
