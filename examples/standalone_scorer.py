@@ -12,6 +12,7 @@ import re
 import struct
 import sys
 import time
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -73,7 +74,12 @@ def category(value: object) -> int:
 
 
 def respelled(value: object) -> object:
-    """From format 2 on, the text of a boolean or a padded decimal is that value."""
+    """From format 2 on, the text of a boolean or a padded decimal is that value, and binary is its digits."""
+    raw = value.encode() if isinstance(value, str) else value
+    if isinstance(raw, bytes) and len(raw) == 16 and not all(0x20 <= byte <= 0x7F for byte in raw):
+        return str(uuid.UUID(bytes=raw))
+    if isinstance(raw, bytes) and len(raw) <= 64 and raw.decode(errors="ignore").encode() != raw:
+        return raw.hex()
     text = value.decode("latin-1") if isinstance(value, bytes) else value
     if isinstance(text, str) and re.fullmatch("true|false", text, re.ASCII | re.IGNORECASE):
         return text.lower()

@@ -14,6 +14,9 @@ from streamer.events.keys import KeyReader
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.formats.positions import Position
+from streamer.ingest.avro_kernel import warm_up_avro
+from streamer.ingest.framing import warm_up_framing
+from streamer.ingest.protobuf_kernel import warm_up_protobuf
 from streamer.ingest.record_fields import RecordFields
 from streamer.ingest.records import Records
 from streamer.join.joiner import EndOffsets, Joiner
@@ -83,3 +86,6 @@ def compile_kernels() -> None:
     warm_up_looks(config)
     KeyReader(Impressions(each="id")).items(_EVENTS)
     _warm_up_source(config, Impressions(format="json", id=KEY, time=TIMESTAMP))
+    warm_up_framing()
+    warm_up_avro()
+    warm_up_protobuf()

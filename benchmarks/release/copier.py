@@ -18,7 +18,7 @@ from streamer.kafka.ports import Outgoing
 from streamer.kafka.topics import create_own_topics
 from streamer.kafka.transactions import KafkaWriter
 
-_FETCH_RECORDS = 10_000
+_FETCH_RECORDS = 20_000
 _BLOCK_BYTES = 512 << 10
 _TRANSACTION_BYTES = 8 << 20
 

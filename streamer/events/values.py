@@ -11,7 +11,9 @@ import math
 
 import numpy as np
 
+from streamer.events.binary import MOST_HEX_BYTES, UUID_BYTES, hash_as_hex, is_uuid_bytes
 from streamer.events.hashing import combine, hash_bytes, hash_medium, hash_short
+from streamer.events.utf8 import is_utf8
 from streamer.events.wire import (
     BOOL,
     EXTENSION,
@@ -30,8 +32,8 @@ from streamer.kernels import U8, helper, inline
 #: The word of a value that is absent, null or empty.
 MISSING = np.uint64(0)
 #: `spell` writes the last digit first, so a text ends at this index of the scratch array and grows down.
-#: It is also that array's size, in which `ids` writes the 36 characters of a UUID.
-SPELLING_END = 40
+#: It is also that array's size, in which `binary` writes its digits.
+SPELLING_END = 2 * MOST_HEX_BYTES
 
 _FALSE_TRUE = np.frombuffer(b"falsetrue", np.uint8)
 #: The powers of ten that a float holds exactly.
@@ -159,7 +161,8 @@ def _hash_slowly(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uin
 def hash_category(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uint64:
     """Like `hash_value`, but a text that spells a boolean or a decimal in another way is that value.
 
-    So "17.0" is 17 and "True" is true, as a file has them. An id gets no such licence.
+    So "17.0" is 17 and "True" is true, as a file has them. An id gets no such licence. Bytes that are no
+    text count as their hexadecimal digits, which is also how a file has them.
     """
     if kind == TEXT and size:
         # One branch, which is seldom taken: ids end in 0 at random, but a short one has no point.
@@ -167,14 +170,20 @@ def hash_category(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.ui
         unlike_points = start ^ _POINTS
         has_point = (unlike_points - _LOW_BITS) & ~unlike_points & _HIGH_BITS != 0
         may_be_padded = (data[np.uint64(at + size - 1)] == _ZERO) & (has_point | (size > 8))
-        if may_be_padded | (start | _FOUR_SMALL == _TRUE) | (start | _FIVE_SMALL == _FALSE):
-            return _hash_respelled(data, at, size)
+        may_be_boolean = (start | _FOUR_SMALL == _TRUE) | (start | _FIVE_SMALL == _FALSE)
+        ending = little_endian(data, at + max(size - 8, 0), min(size, 8))
+        may_be_binary = ((start | ending) & _HIGH_BITS != 0) | (size >= UUID_BYTES)
+        if may_be_padded | may_be_boolean | may_be_binary:
+            return _hash_respelled(data, at, size, scratch)
     return hash_value(data, kind, at, size, scratch)
 
 
 @helper
-def _hash_respelled(data: U8, at: int, size: int) -> np.uint64:
-    """The hash of a text, with a boolean in small letters, and a decimal without the zeros that pad it."""
+def _hash_respelled(data: U8, at: int, size: int, scratch: U8) -> np.uint64:
+    """With binary as digits, a boolean in small letters, and a decimal without the zeros that pad it."""
+    is_uuid = is_uuid_bytes(data, at, size)
+    if is_uuid or (size <= MOST_HEX_BYTES and not is_utf8(data, at, at + size)):
+        return hash_as_hex(data, at, size, is_uuid, scratch)
     start = little_endian(data, at, min(size, 8))
     if size == 4 and start | _FOUR_SMALL == _TRUE:
         return hash_short(_TRUE, size)

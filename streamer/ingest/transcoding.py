@@ -20,6 +20,7 @@ import numpy as np
 from streamer.events.batch import Batch
 from streamer.events.hashing import hash_bytes
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES
+from streamer.events.utf8 import is_utf8
 from streamer.events.writing import write_binary_header, write_float, write_text_header
 from streamer.intrinsics import copy_bytes
 from streamer.kernels import I64, U8, U64, Array, helper, inline
@@ -135,36 +136,9 @@ def append_binary(event: U8, to: int, message: U8, at: int, size: int) -> int:
 @helper
 def append_text(event: U8, to: int, message: U8, at: int, size: int) -> int:
     """Declines what is not UTF-8, which the libraries mend or refuse."""
-    all_bits = 0
-    for i in range(at, at + size):
-        all_bits |= message[np.uint64(i)]
-    if all_bits >= 0x80 and not _is_utf8(message, at, at + size):
+    if not is_utf8(message, at, at + size):
         return DECLINED
     return append(event, write_text_header(event, to, size), message, at, size)
-
-
-@helper
-def _is_utf8(message: U8, at: int, end: int) -> bool:
-    while at < end:
-        first = np.int64(message[at]).item()
-        at += 1
-        if first < 0x80:
-            continue
-        following = 1 + (first >= 0xE0) + (first >= 0xF0)
-        if not 0xC2 <= first <= 0xF4 or at + following > end:
-            return False
-        code = first & (0x3F >> following)
-        for _ in range(following):
-            if message[at] & 0xC0 != 0x80:
-                return False
-            code = code << 6 | message[at] & 0x3F
-            at += 1
-        # A code must not fit a shorter form. With two bytes, the range of the first has ruled that out.
-        if code < 1 << (5 * following + 1):
-            return False
-        if 0xD800 <= code < 0xE000 or code > 0x10FFFF:  # A surrogate, or beyond Unicode.
-            return False
-    return True
 
 
 @helper

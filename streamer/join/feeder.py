@@ -9,14 +9,14 @@ from streamer.join.joiner import EndOffsets, Joiner
 from streamer.join.notices import Notices
 from streamer.join.ports import JoinTopics
 
-_FETCH_RECORDS = 10_000
+_FETCH_RECORDS = 20_000
 
 
 class Feeder:
     """Lives as long as its joiner. If `fetch` raises, records were dropped, and so must the joiner be."""
 
     #: Beyond its look-ahead, a partition is read on until this much waits, or a quarter if there are many.
-    spare_bytes = 1 << 20
+    spare_bytes = 2 << 20
     #: Partitions that are this far over that, together, are paused.
     pause_bytes = 96 << 20
 

@@ -20,7 +20,7 @@ from streamer.join.start import Extent
 #: Large events fill the client's queue before they fill a fetch, so this much shows a backlog too.
 _BACKLOG_BYTES = 1 << 20
 #: About what a joiner's step takes, so that the thread has work for as long as the step lasts.
-_AHEAD_BYTES = 8 << 20
+_AHEAD_BYTES = 12 << 20
 _MOST_FETCHES_AHEAD = 4
 
 

@@ -86,10 +86,11 @@ def keep_dense_rows(past: Past, dense_rows: F64, epoch: int) -> None:
 def stale_evidence(cache: F32, table: F64, slot: np.uint32, epoch: int) -> Evidence:
     """What the slot's row held when the epoch began. Call it before each update of the row."""
     entry = cache[np.uint64(slot & (len(cache) - 1))]
-    high_bits = slot >> _CACHE_BITS
-    is_current = entry[_EPOCH] == epoch
+    # With any other type beside them, the entry's numbers would first be widened to 64 bits.
+    high_bits = np.float32(slot >> _CACHE_BITS)
+    is_current = entry[_EPOCH] == np.float32(epoch)
     if is_current and entry[_HIGH_BITS] == high_bits:
-        entry[_CLAIM] = min(entry[_CLAIM] + 1, _MAX_CLAIM)
+        entry[_CLAIM] = min(entry[_CLAIM] + np.float32(1), np.float32(_MAX_CLAIM))
         return evidence_of(entry)
     row = table[slot]
     if is_current and entry[_CLAIM] > 0:

@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import msgpack
@@ -166,3 +167,24 @@ def test_an_event_with_too_many_features_is_refused_and_the_rest_flow():
     features, problems = extract(spec, *map(msgpack.packb, events))
     assert problems.tolist() == [0, Problem.TOO_MANY_FEATURES, Problem.TOO_MANY_FEATURES, 0]
     assert np.diff(features.bounds).tolist() == [2, 0, 0, MAX_FEATURES]
+
+
+@pytest.mark.parametrize(
+    ("raw", "text"),
+    [
+        (uuid.UUID(int=5).bytes, str(uuid.UUID(int=5))),
+        (b"\xfe" * 16, "fefefefe-fefe-fefe-fefe-fefefefefefe"),
+        *(
+            (raw, raw.hex())
+            for size in (1, 7, 8, 9, 15, 17, 25, 64)
+            for place in {0, size // 2, size - 1}
+            for raw in [b"a" * place + b"\xff" + b"a" * (size - place - 1)]
+        ),
+    ],
+)
+def test_binary_is_the_category_of_its_digits(raw, text):
+    spec = {"categorical": ["user"]}
+    assert hashes(spec, {"user": raw}) == hashes(spec, {"user": text})
+    assert hashes(spec, {"user": raw}) == [
+        each[1] for each in reference.features(content(spec), {"user": raw})
+    ]

@@ -17,6 +17,16 @@ def test_rows_of_one_time_keep_the_order_of_the_file(tmp_path):
     )
 
 
+@pytest.mark.parametrize("early_row", [None, 16_384, 299_999])
+def test_a_long_table_comes_in_order_of_time(tmp_path, early_row):
+    """It is long enough for several threads to scan it. One early row may begin a batch, or end the last."""
+    times = [T - 1 if row == early_row else T + row // 7 for row in range(300_000)]
+    content = "ad,time,click\n" + "".join(f"{row},{each},0\n" for row, each in enumerate(times))
+    with open_table(write(tmp_path, content), TableOptions(label="click"), configured()) as table:
+        ads = [ad for rows in table for ad in rows.fields["ad"].to_pylist()]
+    assert ads == sorted(range(len(times)), key=times.__getitem__)
+
+
 def test_made_up_clicks_are_seeded_inside_the_window_and_in_the_past(tmp_path, caplog):
     path = write(tmp_path, "ad,click\n" + "7,1\n" * 500)
     config = configured(join={"window": "2s"})

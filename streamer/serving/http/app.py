@@ -91,7 +91,7 @@ class App:
         return answer
 
     def denial(self, path: str, denied: Denied) -> Answer:
-        self._counters.answered(path, denied.status, 0.0)
+        self._counters.answered(path, denied.status, None)
         return Answer(denied.status, to_json({"detail": denied.detail}), headers=denied.headers)
 
     def _route(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Answer:

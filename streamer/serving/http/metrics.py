@@ -32,10 +32,13 @@ class Counters:
         self.worker = 0
         self._numbers = memoryview(mmap.mmap(-1, 8 * _NUMBERS * workers)).cast("d")
 
-    def answered(self, path: str, status: int, duration_s: float) -> None:
-        if path in _PATHS:
-            start = self.worker * _NUMBERS + _PATHS.index(path) * _WIDTH
-            self._numbers[start + _STATUSES.index(status)] += 1
+    def answered(self, path: str, status: int, duration_s: float | None) -> None:
+        """A request that is turned away has no duration, or a flood of those would hide slow answers."""
+        if path not in _PATHS:
+            return
+        start = self.worker * _NUMBERS + _PATHS.index(path) * _WIDTH
+        self._numbers[start + _STATUSES.index(status)] += 1
+        if duration_s is not None:
             self._numbers[start + _BUCKETS + bisect_left(_BUCKETS_S, duration_s)] += 1
             self._numbers[start + _SECONDS] += duration_s
 
