@@ -15,7 +15,7 @@ import weakref
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
 from typing import Any, Self
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, cimpl
+from confluent_kafka import Consumer, KafkaError, cimpl
 
 from streamer.kernels import I64
 
@@ -28,7 +28,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "rd_kafka_conf_dump": (POINTER(c_char_p), c_void_p, POINTER(c_size_t)),
     "rd_kafka_conf_dump_free": (None, POINTER(c_char_p), c_size_t),
     "rd_kafka_conf_set_error_cb": (None, c_void_p, _ErrorCallback),
-    "rd_kafka_fatal_error": (c_int, c_void_p, c_char_p, c_size_t),
     "rd_kafka_queue_get_consumer": (c_void_p, c_void_p),
     "rd_kafka_queue_destroy": (None, c_void_p),
     "rd_kafka_consume_batch_queue": (c_ssize_t, c_void_p, c_int, c_void_p, c_size_t),
@@ -52,7 +51,6 @@ _HARMLESS_CALLBACKS = {
 _POINTER_BYTES = 8
 #: A client's name is an array of this size inside its handle.
 _NAME_BYTES = 128
-_REASON_BYTES = 512
 
 
 class Handle:
@@ -93,13 +91,9 @@ class Handle:
         return count
 
     def take_errors(self) -> list[KafkaError]:
-        """The client's errors since the last call. A fatal one is raised, as `Consumer.consume` does."""
+        """The client's errors since the last call. A consumer gets a fatal one among its messages."""
         errors = self._errors
         self._errors = []
-        if any(error.code() == KafkaError._FATAL for error in errors):
-            reason = ctypes.create_string_buffer(_REASON_BYTES)
-            code = self.library.rd_kafka_fatal_error(self._address, reason, len(reason))
-            raise KafkaException(KafkaError(code, reason.value.decode(errors="replace"), fatal=True))
         return errors
 
 

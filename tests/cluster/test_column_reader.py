@@ -9,7 +9,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import Consumer, KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException, cimpl
 
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python, to_python
@@ -172,6 +172,18 @@ def test_tokens_are_renewed_and_a_failure_to_get_one_is_reported(open_reader, cl
     reader = open_reader("any", closed_port | login | {"error_cb": errors.append})
     read_until(reader, lambda: KafkaError._AUTHENTICATION in [error.code() for error in errors])
     assert len(asked) >= 3
+
+
+def test_a_fatal_error_is_raised_with_its_cause(open_reader, topic):
+    reader = open_reader(topic)
+    reader.read_from({0: 0})
+    handle = ctypes.c_void_p(librdkafka._handle_address(reader._consumer))
+    ctypes.CDLL(cimpl.__file__).rd_kafka_test_fatal_error(
+        handle, KafkaError.FENCED_INSTANCE_ID, b"on purpose"
+    )
+    with pytest.raises(KafkaException, match="on purpose") as raised:
+        read_to_the_end(reader, {0, 1})
+    assert raised.value.args[0].code() == KafkaError._FATAL
 
 
 def test_a_closed_reader_raises(open_reader, topic):

@@ -72,6 +72,13 @@ def test_a_frame_gives_the_model_and_the_figures_of_its_file(rows, kind, tmp_pat
     )
 
 
+@pytest.mark.parametrize("size", [4, 16, 32])
+def test_a_model_from_a_frame_knows_its_binary_values(rows, size):
+    rows = [row | {"ad": bytes([0xF0 + row["ad"]]) * size} for row in rows]
+    scorer = streamer.train(pd.DataFrame(rows), {"features": FEATURES}, label="click", time="time")
+    assert np.corrcoef(scorer.score_many(rows), [row["chance"] for row in rows])[0, 1] > 0.95
+
+
 def test_a_result_shows_itself_in_a_notebook_and_users_text_stays_text(rows):
     frame = pd.DataFrame(rows).assign(ad=lambda frame: "<script>alert(" + frame["ad"].astype(str))
     shown = streamer.evaluate(frame, {"features": FEATURES}, label="click", slices="ad")._repr_html_()

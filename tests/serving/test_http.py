@@ -112,6 +112,13 @@ def test_a_token_guards_everything_but_the_probes(model):
         assert {client.get(path).status_code for path in ("/healthz", "/readyz")} == {200}
 
 
+def test_a_denied_request_is_counted_but_not_timed(client):
+    assert client.get("/score").status_code == 405
+    metrics = client.get("/metrics").text
+    assert 'streamer_scorer_requests_total{path="/score",status="405"} 1.0' in metrics
+    assert 'streamer_scorer_request_seconds_count{path="/score"} 0.0' in metrics
+
+
 def test_on_loopback_a_request_for_another_host_is_refused(client):
     assert client.get("/model", headers={"host": "127.0.0.1.example.com"}).status_code == 421
 
