@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -75,7 +76,14 @@ def _compile(function: _Function, nogil: bool) -> _Function:
         # Numba drops a cached kernel when this stamp differs. Its own stamp covers one file only.
         stamp = _stamp(Path(function.__code__.co_filename))
         compiled._cache._cache_file._source_stamp = (stamp, numba.config.BOUNDSCHECK)
+        compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)
     return cast(_Function, compiled)
+
+
+def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba's own loader first imports its whole compiler, and SciPy. A kernel needs only the runtime."""
+    rtsys.initialize(context)
+    return cache._load_overload(signature, context)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ LONGEST_FILES = {
     "test_fuzz.py",
     "test_failover.py",
     "test_managed.py",
+    "test_secured.py",
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
