@@ -62,7 +62,7 @@ def samples(rig: Rig, count: int) -> Iterator[Sample]:
     fill = status["learners"]["default"]["fill"]["share"]
     print(f"learned {status['examples']:,} of {count:,}; {fill:.0%} of the table is in use")
     if status["examples"] != count:
-        raise RuntimeError(f"not every impression was learned: {status['ledger']}")
+        raise RuntimeError(f"not every impression was learned: {status['ledger']}, {status['learners']}")
 
 
 def checks(rig: Rig, count: int) -> Checks:

@@ -237,3 +237,17 @@ def test_batches_and_restarts_in_the_middle_of_faults_change_no_bit():
         pieces = restarted(pieces)
     assert state.fingerprint(pieces) == state.fingerprint(whole)
     assert msgspec.msgpack.encode(pieces.guard.stored()) == msgspec.msgpack.encode(whole.guard.stored())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed):
+    """Clicks are rare, so few negatives are sampled, and most of a good ad's sampled examples are clicks."""
+    random = np.random.default_rng(seed)
+    rates = np.repeat([0.04, 0.004], [4, 96])
+    events = Batch.of([msgspec.msgpack.encode({"ad": ad}) for ad in range(len(rates))])
+    ads = random.integers(len(rates), size=1_000_000)
+    labels = (random.random(len(ads)) < rates[ads]).astype(np.uint8)
+    learner = Learner(parse_config({"features": {"categorical": ["ad"], "bits": 12}}))
+    learner.learn(Examples(events.take(ads), START_MS + np.arange(len(ads)), labels))
+    assert learner.guard.alarms == []
+    assert learner.examples == len(ads)

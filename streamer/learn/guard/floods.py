@@ -4,6 +4,9 @@ Each value has a CUSUM `score`: the log of the likelihood ratio, since it was la
 jump. `excess` is the clicks beyond those expected since then. Once the value is `held`, the score
 gathers the evidence that its rate is back.
 
+The watch samples negatives, and a chance gap in that sample looks like a jump. So a value that has become
+suspect is listed, and all its examples are looked at. That makes the rest of its evidence exact.
+
 A value whose clicks have all stopped is held in the same way, if the level has fallen with it. Otherwise the
 model would learn that it draws none, and the correction of the level would overprice all other traffic.
 """
@@ -12,8 +15,9 @@ import math
 
 import numpy as np
 
+from streamer.features.batch import Features
 from streamer.kernels import I32, inline
-from streamer.learn.guard.reference import ALL_TRAFFIC, PRIOR_EVIDENCE, Records
+from streamer.learn.guard.reference import ALL_TRAFFIC, PRIOR_EVIDENCE, Records, Reference, has_value
 
 #: The jump that is tested for. The score rises from (6 - 1) / ln 6 = 2.8 times the usual rate on.
 _JUMP = 6.0
@@ -39,6 +43,9 @@ _SILENT_EVIDENCE = 50.0
 #: Its return is tested against this share of its usual rate, so it must rise above 0.39 of that.
 _SILENT_SHARE = 0.1
 
+#: So many suspects are listed at most: those with the highest scores.
+LISTED_SUSPECTS = 8
+
 NONE = -1
 #: Why a value is `held`.
 FLOODED = 1
@@ -62,16 +69,19 @@ def _add_evidence(values: Records, slot: int, clicked: bool, expected: float) ->
 
 
 @inline
+def is_promising(values: Records, slot: int) -> bool:
+    """Whether a value explains a new click by itself, which then counts towards no flood."""
+    value = values[slot]
+    clicks = value["evidence"] - PRIOR_EVIDENCE + value["tick_clicks"] + 1
+    return bool(value["exposure"] < _WELL_KNOWN_EXPOSURE and clicks >= _PROMISING_CLICKS)
+
+
+@inline
 def most_suspect(values: Records, slots: I32, clicked: bool, expected: float, average: float) -> int:
     """Add an example to the scores. Returns the slot with the highest, if that is suspect, or NONE.
 
     `average` is the clicks that the example would draw at the average rate.
     """
-    for k in range(len(slots) if clicked else 0):
-        value = values[slots[k]]
-        clicks = value["evidence"] - PRIOR_EVIDENCE + value["tick_clicks"]
-        if value["exposure"] < _WELL_KNOWN_EXPOSURE and clicks >= _PROMISING_CLICKS:
-            return NONE
     suspect = ALL_TRAFFIC
     # A flood shows against the plain rate too. So a reference that is wrong cannot feign one.
     expected = max(expected, PLAIN_SHARE * average)
@@ -87,6 +97,32 @@ def most_suspect(values: Records, slots: I32, clicked: bool, expected: float, av
                 highest = score
                 suspect = slots[k]
     return suspect if clicked and highest > SUSPECT else NONE
+
+
+@inline
+def _suspicion(values: Records, slot: int) -> float:
+    return 0.0 if values[slot]["held"] else float(values[slot]["score"])
+
+
+@inline
+def list_suspect(values: Records, listed: I32, suspect: int) -> None:
+    """It takes the place of the least suspect."""
+    least = 0
+    for k in range(len(listed)):
+        if listed[k] == suspect:
+            return
+        if _suspicion(values, listed[k]) < _suspicion(values, listed[least]):
+            least = k
+    listed[least] = suspect
+
+
+@inline
+def has_listed_suspect(reference: Reference, listed: I32, features: Features, i: int) -> bool:
+    """Whether example `i` has one of the listed values that is still suspect."""
+    for slot in listed:
+        if _suspicion(reference.values, slot) > SUSPECT and has_value(reference, features, i, slot):
+            return True
+    return False
 
 
 @inline

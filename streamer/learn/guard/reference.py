@@ -99,6 +99,15 @@ def find(tags: U32, feature: np.uint64) -> int:
 
 
 @inline
+def has_value(reference: Reference, features: Features, i: int, slot: int) -> bool:
+    """Whether example `i` has the value in this slot."""
+    found = slot == ALL_TRAFFIC
+    for j in range(features.bounds[i], features.bounds[i + 1]):
+        found |= _tag(features.hashes[np.uint64(j)]) == reference.tags[slot]
+    return found
+
+
+@inline
 def find_or_admit(reference: Reference, feature: np.uint64, turn: int) -> int:
     """Like `find`. A value without a slot wears down the holder of one, and takes it once that is unused."""
     slot = find(reference.tags, feature)

@@ -18,7 +18,18 @@ from streamer.events.limits import MAX_FEATURES
 from streamer.features.absence import missing_hashes
 from streamer.features.batch import Features
 from streamer.kernels import F64, I32, I64, U8, Array, helper, inline, kernel
-from streamer.learn.guard.floods import NONE, PLAIN_SHARE, SUSPECT, begins, ends, most_suspect
+from streamer.learn.guard.floods import (
+    LISTED_SUSPECTS,
+    NONE,
+    PLAIN_SHARE,
+    SUSPECT,
+    begins,
+    ends,
+    has_listed_suspect,
+    is_promising,
+    list_suspect,
+    most_suspect,
+)
 from streamer.learn.guard.presence import FIELD, ROUND_EXAMPLES, close_round
 from streamer.learn.guard.reference import (
     ALL_TRAFFIC,
@@ -121,6 +132,8 @@ class Watch(NamedTuple):
     sums: F64
     tick_examples: Records
     tick_slots: I32
+    #: The slots of the values whose negatives are not sampled. See `floods`.
+    suspects: I32
 
 
 def new_watch(spec: FeatureSpec) -> Watch:
@@ -144,6 +157,7 @@ def new_watch(spec: FeatureSpec) -> Watch:
         np.zeros(HOURS + 1),
         np.zeros(_TICK_EXAMPLES, _TICK_EXAMPLE),
         np.zeros(_TICK_SLOTS, np.int32),
+        np.full(LISTED_SUSPECTS, ALL_TRAFFIC, np.int32),
     )
 
 
@@ -170,6 +184,13 @@ def scan(watch: Watch, features: Features, examples: Examples, start: int, held_
     return stop, News(news)
 
 
+@inline
+def _is_missing(watch: Watch, features: Features, j: int) -> bool:
+    """Whether feature `j` stands for a field that its example lacks."""
+    group = features.groups[j]
+    return bool(group < len(watch.fields) and features.hashes[j] == watch.fields[group]["missing_hash"])
+
+
 @helper
 def _holder(watch: Watch, features: Features, i: int) -> tuple[int, float]:
     """What holds example `i` back, or LEARNED; and its appeal."""
@@ -177,11 +198,8 @@ def _holder(watch: Watch, features: Features, i: int) -> tuple[int, float]:
     holder = ALL_TRAFFIC if reference.values[ALL_TRAFFIC]["held"] else LEARNED
     appeal = 1.0
     for j in range(features.bounds[i], features.bounds[i + 1]):
-        group = features.groups[j]
-        if group < len(watch.fields):
-            field = watch.fields[group]
-            if field["vanished"] and features.hashes[j] == field["missing_hash"]:
-                return FIELD_VANISHED, 0.0
+        if _is_missing(watch, features, j) and watch.fields[features.groups[j]]["vanished"]:
+            return FIELD_VANISHED, 0.0
         slot = find(reference.tags, features.hashes[j]) if is_watched(reference, features, i, j) else 0
         if slot:
             appeal *= reference.values[slot]["weight"]
@@ -214,6 +232,7 @@ def _add_to_tick(watch: Watch, features: Features, i: int, clicked: bool, impres
     end = state["tick_slots"]
     appeal = 1.0
     doubt = 0.0
+    is_explained = False
     for j in range(features.bounds[i], features.bounds[i + 1]):
         if not is_watched(reference, features, i, j):
             continue
@@ -223,6 +242,10 @@ def _add_to_tick(watch: Watch, features: Features, i: int, clicked: bool, impres
             appeal *= value["weight"]
             if value["evidence"] < YOUNG_EVIDENCE:
                 doubt += max(value["tick_expected"], value["tick_clicks"]) / value["evidence"]
+            # The absence of a value is no good new ad.
+            is_explained |= (
+                clicked and is_promising(reference.values, slot) and not _is_missing(watch, features, j)
+            )
             watch.tick_slots[np.uint64(end)] = slot
             end += 1
     slots = watch.tick_slots[state["tick_slots"] : end]
@@ -246,11 +269,12 @@ def _add_to_tick(watch: Watch, features: Features, i: int, clicked: bool, impres
     watch.sums[APPEAL] += trust * impressions * appeal
     watch.sums[IMPRESSIONS] += trust * impressions
 
-    if state["ticks"] < _FLOOD_WARM_UP_TICKS:
+    if state["ticks"] < _FLOOD_WARM_UP_TICKS or is_explained:
         return 0
     suspect = most_suspect(reference.values, slots, clicked, expected, impressions * state["recent_rate"])
     if suspect == NONE:
         return 0
+    list_suspect(reference.values, watch.suspects, suspect)
     state["slot"] = suspect
     state["suspect_tick"] = state["ticks"]
     return _FLOOD_BEGAN if begins(reference.values, suspect) else SUSPECT_CLICK
@@ -334,13 +358,16 @@ def watch_example(
             news = _FLOOD_ENDED
     state["examples"] += 1
     share = 1.0 if clicked else min(_NEGATIVES_PER_CLICK * state["click_share"], 1.0)
-    if combine(np.uint64(0), np.uint64(state["examples"])) >> np.uint64(32) < share * 2.0**32:
-        if is_new:
-            news |= _count_missing(watch, features, i, time_ms)
-        if holder == LEARNED:
-            news |= _add_to_tick(watch, features, i, clicked, 1.0 if clicked else 1 / (share * negatives))
-            if _tick_is_whole(watch, time_ms):
-                news |= _close_tick(watch, time_ms)
+    is_sampled = combine(np.uint64(0), np.uint64(state["examples"])) >> np.uint64(32) < share * 2.0**32
+    if is_sampled and is_new:
+        news |= _count_missing(watch, features, i, time_ms)
+    if share < 1 and has_listed_suspect(watch.reference, watch.suspects, features, i):
+        share = 1.0
+        is_sampled = True
+    if is_sampled and holder == LEARNED:
+        news |= _add_to_tick(watch, features, i, clicked, 1.0 if clicked else 1 / (share * negatives))
+        if _tick_is_whole(watch, time_ms):
+            news |= _close_tick(watch, time_ms)
     if holder != LEARNED:
         state["tick_start_example"] += 1
     return holder, news
