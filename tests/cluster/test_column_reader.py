@@ -174,7 +174,12 @@ def test_tokens_are_renewed_and_a_failure_to_get_one_is_reported(open_reader, cl
     assert len(asked) >= 3
 
 
-def test_a_fatal_error_is_raised_with_its_cause(open_reader, topic):
+#: Closing a client after a fatal error never ends, and would keep a core busy for all later tests.
+UNCLOSED = []
+
+
+def test_a_fatal_error_is_raised_with_its_cause(open_reader, topic, monkeypatch):
+    monkeypatch.setattr(clients, "close", UNCLOSED.append)
     reader = open_reader(topic)
     reader.read_from({0: 0})
     handle = ctypes.c_void_p(librdkafka._handle_address(reader._consumer))
