@@ -239,8 +239,9 @@ def test_batches_and_restarts_in_the_middle_of_faults_change_no_bit():
     assert msgspec.msgpack.encode(pieces.guard.stored()) == msgspec.msgpack.encode(whole.guard.stored())
 
 
+@pytest.mark.parametrize("negatives", [1, 0.1, 0.02, 0.004])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed):
+def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed, negatives):
     """Clicks are rare, so few negatives are sampled, and most of a good ad's sampled examples are clicks."""
     random = np.random.default_rng(seed)
     rates = np.repeat([0.04, 0.004], [4, 96])
@@ -248,6 +249,18 @@ def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed):
     ads = random.integers(len(rates), size=1_000_000)
     labels = (random.random(len(ads)) < rates[ads]).astype(np.uint8)
     learner = Learner(parse_config({"features": {"categorical": ["ad"], "bits": 12}}))
-    learner.learn(Examples(events.take(ads), START_MS + np.arange(len(ads)), labels))
+    kept = np.flatnonzero(labels | (random.random(len(ads)) < negatives))
+    learner.learn(Examples(events.take(ads[kept]), START_MS + kept, labels[kept], negatives))
     assert learner.guard.alarms == []
-    assert learner.examples == len(ads)
+    assert learner.examples == len(kept)
+
+
+@pytest.mark.parametrize("negatives", [0.1, 0.02])
+def test_a_bot_is_found_among_few_negatives_and_held_until_it_stops(negatives):
+    market = warm(per_minute=20_000, negatives=negatives)
+    during = market.serve(15, bot(0.3, SMALL_AD))
+    after = market.serve(40)
+    assert all(minute.causes == {Cause.VALUE_FLOODED} for minute in during[1:])
+    assert [alarm.subject for alarm in market.learner.guard.alarms] == [f"ad = {SMALL_AD}"]
+    assert not after[-1].causes
+    assert np.median([minute.ad_ratios[SMALL_AD] for minute in during]) < 2

@@ -4,14 +4,19 @@ Each value has a CUSUM `score`: the log of the likelihood ratio, since it was la
 jump. `excess` is the clicks beyond those expected since then. Once the value is `held`, the score
 gathers the evidence that its rate is back.
 
-The watch samples negatives, and a chance gap in that sample looks like a jump. So a value that has become
-suspect is listed, and all its examples are looked at. That makes the rest of its evidence exact.
+Where negatives are sampled, a chance gap among them looks like a jump. They are sampled twice:
+
+- Before the watch, by `examples.negatives` or by the first look. Those that are gone cannot be counted, so
+  the likelihood is that of the labels of the examples that remain (`_evidence`).
+- By the watch. A value that has become suspect is listed, and all its examples are looked at. That makes the
+  rest of its evidence exact.
 
 A value whose clicks have all stopped is held in the same way, if the level has fallen with it. Otherwise the
 model would learn that it draws none, and the correction of the level would overprice all other traffic.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +57,22 @@ FLOODED = 1
 SILENT = 2
 
 
+class Sampled(NamedTuple):
+    """An example's label, and the chances by which the watch has come to look at it."""
+
+    clicked: bool
+    #: The share of negatives that reach the watch. It is above 1 where a negative may yet be clicked.
+    negatives: float
+    #: The share of examples like this one that the watch looks at.
+    share: float
+
+
+@inline
+def impressions_of(example: Sampled) -> float:
+    """How many it stands for."""
+    return 1.0 if example.clicked else 1 / (example.share * example.negatives)
+
+
 def most_silent(values: Records) -> int:
     """The slot of the value that has most evidently stopped drawing clicks, or NONE."""
     overdue = values["overdue"] * (values["evidence"] >= _SILENT_EVIDENCE)
@@ -60,11 +81,24 @@ def most_silent(values: Records) -> int:
 
 
 @inline
-def _add_evidence(values: Records, slot: int, clicked: bool, expected: float) -> float:
+def _evidence(example: Sampled, rate: float, factor: float) -> float:
+    """The log of the likelihood ratio of `factor` times this click rate against the rate itself."""
+    own_rate = rate if example.clicked else rate / max(example.negatives, 1.0)
+    evidence = example.clicked * math.log(factor) - (factor - 1) * own_rate
+    if example.negatives < 1:
+        # The number of negatives that were dropped before this example is unknown, and geometric.
+        dropped = rate * (1 / example.negatives - 1)
+        evidence -= math.log((1 + factor * dropped) / (1 + dropped))
+    return evidence / example.share
+
+
+@inline
+def _add_evidence(values: Records, slot: int, example: Sampled, rate: float) -> float:
     value = values[slot]
-    score = value["score"] + clicked * math.log(_JUMP) - (_JUMP - 1) * expected
+    score = value["score"] + _evidence(example, rate, _JUMP)
+    excess = value["excess"] + example.clicked - rate * impressions_of(example)
     value["score"] = max(score, 0.0)
-    value["excess"] = value["excess"] + clicked - expected if score > 0 else 0.0
+    value["excess"] = excess if score > 0 else 0.0
     return float(score)
 
 
@@ -77,26 +111,26 @@ def is_promising(values: Records, slot: int) -> bool:
 
 
 @inline
-def most_suspect(values: Records, slots: I32, clicked: bool, expected: float, average: float) -> int:
+def most_suspect(values: Records, slots: I32, example: Sampled, rate: float, average: float) -> int:
     """Add an example to the scores. Returns the slot with the highest, if that is suspect, or NONE.
 
-    `average` is the clicks that the example would draw at the average rate.
+    `rate` is the click rate that is expected of the example, and `average` that of all traffic.
     """
     suspect = ALL_TRAFFIC
     # A flood shows against the plain rate too. So a reference that is wrong cannot feign one.
-    expected = max(expected, PLAIN_SHARE * average)
-    highest = _add_evidence(values, ALL_TRAFFIC, clicked, expected)
+    rate = max(rate, PLAIN_SHARE * average)
+    highest = _add_evidence(values, ALL_TRAFFIC, example, rate)
     for k in range(len(slots)):
         value = values[slots[k]]
-        if value["score"] > 0 or (clicked and value["exposure"] >= _WELL_KNOWN_EXPOSURE):
+        if value["score"] > 0 or (example.clicked and value["exposure"] >= _WELL_KNOWN_EXPOSURE):
             # The weight may be a standard deviation too low.
-            allowed = expected * (1 + 1 / math.sqrt(value["evidence"]))
+            allowed = rate * (1 + 1 / math.sqrt(value["evidence"]))
             allowed += average * min(_UNSETTLED_CLICKS / value["evidence"], 1.0)
-            score = _add_evidence(values, slots[k], clicked, allowed)
+            score = _add_evidence(values, slots[k], example, allowed)
             if score > highest:
                 highest = score
                 suspect = slots[k]
-    return suspect if clicked and highest > SUSPECT else NONE
+    return suspect if example.clicked and highest > SUSPECT else NONE
 
 
 @inline
@@ -139,12 +173,12 @@ def begins(values: Records, suspect: int) -> bool:
 
 
 @inline
-def ends(values: Records, slot: int, clicked: bool, expected: float) -> bool:
+def ends(values: Records, slot: int, example: Sampled, rate: float) -> bool:
     """Add an example of a held value, and unmark the value if its rate is evidently back."""
     value = values[slot]
     factor = _LASTING_JUMP if value["held"] == FLOODED else _SILENT_SHARE
     # An example gives at most one click, however high its expectation.
-    score = value["score"] + (factor - 1) * min(expected, 1.0) - clicked * math.log(factor)
+    score = value["score"] - _evidence(example, min(rate, 1.0), factor)
     value["score"] = max(score, 0.0)
     if score < _EVIDENTLY_OVER:
         return False

@@ -23,9 +23,11 @@ from streamer.learn.guard.floods import (
     NONE,
     PLAIN_SHARE,
     SUSPECT,
+    Sampled,
     begins,
     ends,
     has_listed_suspect,
+    impressions_of,
     is_promising,
     list_suspect,
     most_suspect,
@@ -214,8 +216,7 @@ def _count_missing(watch: Watch, features: Features, i: int, time_ms: int) -> in
     for j in range(features.bounds[i], features.bounds[i + 1]):
         if features.groups[j] >= len(watch.fields):
             break
-        field = watch.fields[features.groups[j]]
-        field["missing_in_round"] += features.hashes[np.uint64(j)] == field["missing_hash"]
+        watch.fields[features.groups[j]]["missing_in_round"] += _is_missing(watch, features, j)
     state["round_examples"] += 1
     if state["round_examples"] < ROUND_EXAMPLES:
         return 0
@@ -226,8 +227,10 @@ def _count_missing(watch: Watch, features: Features, i: int, time_ms: int) -> in
 
 
 @inline
-def _add_to_tick(watch: Watch, features: Features, i: int, clicked: bool, impressions: float) -> int:
+def _add_to_tick(watch: Watch, features: Features, i: int, sampled: Sampled) -> int:
     state = watch.state[0]
+    clicked = sampled.clicked
+    impressions = impressions_of(sampled)
     reference = watch.reference
     end = state["tick_slots"]
     appeal = 1.0
@@ -249,7 +252,8 @@ def _add_to_tick(watch: Watch, features: Features, i: int, clicked: bool, impres
             watch.tick_slots[np.uint64(end)] = slot
             end += 1
     slots = watch.tick_slots[state["tick_slots"] : end]
-    expected = impressions * min(appeal * max(state["recent_level"], state["rightful_level"]), 1.0)
+    rate = min(appeal * max(state["recent_level"], state["rightful_level"]), 1.0)
+    expected = impressions * rate
     for k in range(len(slots)):
         value = reference.values[np.uint32(slots[k])]
         value["tick_expected"] += expected
@@ -271,7 +275,7 @@ def _add_to_tick(watch: Watch, features: Features, i: int, clicked: bool, impres
 
     if state["ticks"] < _FLOOD_WARM_UP_TICKS or is_explained:
         return 0
-    suspect = most_suspect(reference.values, slots, clicked, expected, impressions * state["recent_rate"])
+    suspect = most_suspect(reference.values, slots, sampled, rate, state["recent_rate"])
     if suspect == NONE:
         return 0
     list_suspect(reference.values, watch.suspects, suspect)
@@ -348,12 +352,10 @@ def watch_example(
     holder = LEARNED
     if state["holds_examples"]:
         holder, appeal = _holder(watch, features, i)
-        expected = appeal * max(state["recent_level"], state["rightful_level"])
+        rate = appeal * max(state["recent_level"], state["rightful_level"])
         if holder == ALL_TRAFFIC:
-            expected = max(expected, PLAIN_SHARE * state["recent_rate"])
-        if holder >= 0 and ends(
-            watch.reference.values, holder, clicked, expected / (1 if clicked else negatives)
-        ):
+            rate = max(rate, PLAIN_SHARE * state["recent_rate"])
+        if holder >= 0 and ends(watch.reference.values, holder, Sampled(clicked, negatives, 1.0), rate):
             state["slot"] = holder
             news = _FLOOD_ENDED
     state["examples"] += 1
@@ -361,15 +363,16 @@ def watch_example(
     is_sampled = combine(np.uint64(0), np.uint64(state["examples"])) >> np.uint64(32) < share * 2.0**32
     if is_sampled and is_new:
         news |= _count_missing(watch, features, i, time_ms)
+    if holder != LEARNED:
+        state["tick_start_example"] += 1
+        return holder, news
     if share < 1 and has_listed_suspect(watch.reference, watch.suspects, features, i):
         share = 1.0
         is_sampled = True
-    if is_sampled and holder == LEARNED:
-        news |= _add_to_tick(watch, features, i, clicked, 1.0 if clicked else 1 / (share * negatives))
+    if is_sampled:
+        news |= _add_to_tick(watch, features, i, Sampled(clicked, negatives, share))
         if _tick_is_whole(watch, time_ms):
             news |= _close_tick(watch, time_ms)
-    if holder != LEARNED:
-        state["tick_start_example"] += 1
     return holder, news
 
 
