@@ -255,6 +255,13 @@ def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed, negatives
     assert learner.examples == len(kept)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_with_more_clicks_than_negatives_chance_is_no_step_but_lost_clicks_are(seed):
+    market = Market(seed, per_minute=50_000, rate=0.01, negatives=0.002)
+    assert not market.learn(40)
+    assert market.learn(5, lose(0.5)) == {Cause.CLICK_RATE_FELL}
+
+
 @pytest.mark.parametrize("negatives", [0.1, 0.02])
 def test_a_bot_is_found_among_few_negatives_and_held_until_it_stops(negatives):
     market = warm(per_minute=20_000, negatives=negatives)

@@ -9,6 +9,7 @@ from streamer.config import Config, FeatureSpec
 from streamer.events.examples import NO_DELAY
 from streamer.learn.guard.guard import Guard
 from streamer.learn.looks import pending
+from streamer.learn.looks.looking import look_until
 from streamer.learn.looks.lookout import Lookout
 from streamer.learn.looks.schedule import new_looks, set_shares
 from streamer.models.model import Model
@@ -114,3 +115,23 @@ def test_shares_come_from_the_delays_of_final_labels():
     assert looks["age_ms"].tolist() == [20_000, 80_000, 320_000]
     assert looks["by"] == pytest.approx([0.5, 0.75, 0.9], abs=0.005)
     assert looks["before"].tolist() == [0, *looks["by"][:-1]]
+
+
+@pytest.mark.parametrize("negatives", [0.02, 0.002])
+def test_healthy_heavy_traffic_never_pauses_the_looks_or_drops_them(model, negatives, monkeypatch):
+    """Every click is looked at, and so few negatives that long runs of either come by chance."""
+    per_second = 100_000
+    monkeypatch.setattr(pending, "_FEATURES_PER_S", 2 * per_second * negatives)
+    random = np.random.default_rng(0)
+    rates = 1 / (1 + np.exp(-random.normal(-4.1, 0.7, 200)))
+    lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
+    lookout.follow(START_MS, DELAYS_MS)
+    for now_ms in range(START_MS, START_MS + 60_000, 1000):
+        values = random.integers(0, (200, 20), (per_second, 2))
+        is_clicked = random.random(per_second) < rates[values[:, 0]]
+        delay_ms = np.where(is_clicked, random.choice(DELAYS_MS, per_second), NO_DELAY)
+        chosen, records = lookout.pending.sample(now_ms + np.arange(per_second) // 100, delay_ms)
+        lookout.pending.add(records, of_columns(values[chosen], np.zeros(len(chosen))).features)
+        # All news comes from something that looks like a fault.
+        assert look_until(lookout.looking, now_ms) == 0
+    assert lookout.clicks > 30_000

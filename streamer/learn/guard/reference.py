@@ -8,6 +8,7 @@ Invariant: weights learn against the level of the tick, or of the last few. So t
 of level, and can go on learning through a fault.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ VALUE = np.dtype(
         ("exposure", "f4"),
         ("tick_expected", "f4"),
         ("tick_clicks", "f4"),
-        # The clicks that it should have drawn since its last one, at the level of each tick.
+        # The evidence that its clicks have stopped: about those that it should have drawn since its last one.
         ("overdue", "f4"),
         # These three are explained in `floods`.
         ("score", "f4"),
@@ -134,6 +135,15 @@ def find_or_admit(reference: Reference, feature: np.uint64, turn: int) -> int:
 
 
 @inline
+def evidence_of_silence(expected: float) -> float:
+    """Minus the log of the chance that a negative comes before any click.
+
+    It stands for impressions that should draw `expected` clicks. If it is a sample, they may have been few.
+    """
+    return math.log1p(expected)
+
+
+@inline
 def learn_example(
     values: Records,
     slots: I32,
@@ -161,6 +171,7 @@ def learn_example(
         appeal *= value["weight"]
         variance += np.float32(1) / value["evidence"]
     expected = appeal * exposures[0]
+    overdue = evidence_of_silence(expected)
     # Many uncertain values would each explain the whole surprise, and together overshoot. The damping must
     # not depend on the label, or it would bias the weights.
     damping = 1 / max(1.0, variance * max(1.0, appeal * exposures[1]))
@@ -168,7 +179,7 @@ def learn_example(
         value = values[np.uint32(slots[k])]
         value["tick_expected"] = 0
         value["tick_clicks"] = 0
-        value["overdue"] = 0.0 if clicked else value["overdue"] + expected
+        value["overdue"] = 0.0 if clicked else value["overdue"] + overdue
         if value["score"] <= frozen_score:
             is_young = value["evidence"] < YOUNG_EVIDENCE
             share = damping if is_young else damping * trust

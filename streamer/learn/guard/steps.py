@@ -27,11 +27,22 @@ _SIGMAS = 5.0
 _DISPERSION_WINDOWS = 50
 #: A step must not widen the test that is about to find it, so one tick counts for at most this multiple.
 _MAX_SURPRISE = 6.0
+#: The watch's own sampling of negatives adds about a quarter to the variance.
+_SAMPLED_DISPERSION = 1.25
 
 
 def new_dispersions() -> F64:
-    """Sampling the negatives adds about a quarter to the variance."""
-    return np.full(len(SCALES), 1.25)
+    return np.full(len(SCALES), _SAMPLED_DISPERSION)
+
+
+@inline
+def worth_in_level(rate: float, negatives: float) -> float:
+    """What an example counts for, so that the counts are as sure as they look however few negatives remain.
+
+    A level is as unsure as the count of its clicks and that of its negatives together.
+    """
+    clicks_per_negative = rate * max(1 / negatives - 1, 0.0)
+    return min(_SAMPLED_DISPERSION / (1 + clicks_per_negative), 1.0)
 
 
 @inline

@@ -54,6 +54,7 @@ from streamer.learn.guard.steps import (
     level_of,
     new_dispersions,
     rate_of,
+    worth_in_level,
 )
 
 #: A tick has, or should have had, this many clicks. In heavy traffic it lasts `_TICK_MS`, up to a limit.
@@ -267,7 +268,7 @@ def _add_to_tick(watch: Watch, features: Features, i: int, sampled: Sampled) -> 
     state["tick_slots"] = end
     state["tick_clicks"] += clicked
     state["tick_expected"] += expected
-    trust = 1 / (1 + _YOUNG_DISCOUNT * doubt)
+    trust = worth_in_level(state["recent_rate"], sampled.negatives) / (1 + _YOUNG_DISCOUNT * doubt)
     example["trust"] = trust
     watch.sums[CLICKS] += trust * clicked
     watch.sums[APPEAL] += trust * impressions * appeal

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamer.join.thresholds import CLICK_WEIGHT, EVIDENT, HIGHEST_RATE
 from streamer.kernels import inline, kernel
+from streamer.learn.guard.reference import evidence_of_silence
 from streamer.learn.guard.watch import LEARNED, SUSPECT_CLICK, Watch, watch_example
 from streamer.learn.looks.pending import Queue
 from streamer.learn.looks.schedule import Looks
@@ -52,7 +53,7 @@ class Looking(NamedTuple):
 def _note_silence(looking: Looking, clicked: bool, impressions: float) -> int:
     progress = looking.progress[0]
     expected = impressions * min(sigmoid(looking.overlaid.sum.offsets[BASE]), HIGHEST_RATE)
-    overdue = progress["overdue"] + (-CLICK_WEIGHT if clicked else expected)
+    overdue = progress["overdue"] + (-CLICK_WEIGHT if clicked else evidence_of_silence(expected))
     progress["overdue"] = min(max(overdue, 0.0), 2 * EVIDENT)
     was_silent = progress["silent"]
     progress["silent"] = progress["overdue"] > (0 if was_silent else EVIDENT)
