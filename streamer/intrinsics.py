@@ -69,6 +69,11 @@ def _prefetch(typing_context: Any, array: Any, at: Any) -> Any:
     return types.none(array, types.intp), generate
 
 
+#: Words for testing eight bytes at once: 1 in each byte, the highest bit of each, and a space in each.
+ONES = np.uint64(0x0101010101010101)
+HIGH_BITS = np.uint64(0x8080808080808080)
+SPACES = np.uint64(0x2020202020202020)
+
 #: `load64(data, at)`: the little-endian word at a byte position, aligned or not.
 load64: Callable[[U8, int], np.uint64] = intrinsic(_load)
 #: `swap_bytes(word)`: the word with its bytes in reverse order.

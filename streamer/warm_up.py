@@ -14,9 +14,6 @@ from streamer.events.keys import KeyReader
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.formats.positions import Position
-from streamer.ingest.avro_kernel import warm_up_avro
-from streamer.ingest.framing import warm_up_framing
-from streamer.ingest.protobuf_kernel import warm_up_protobuf
 from streamer.ingest.record_fields import RecordFields
 from streamer.ingest.records import Records
 from streamer.join.joiner import EndOffsets, Joiner
@@ -80,6 +77,11 @@ def _toy_learner(config: Config) -> Learner:
 
 def compile_kernels() -> None:
     """Fill Numba's cache for the service and the scorer. The kernels do not depend on the configuration."""
+    # Only a service that reads these formats needs their modules, and its decoders load them.
+    from streamer.ingest.avro_kernel import warm_up_avro
+    from streamer.ingest.framing import warm_up_framing
+    from streamer.ingest.protobuf_kernel import warm_up_protobuf
+
     config = parse_config({"features": {"categorical": ["id"]}, "examples": {"drop": ["time"]}})
     metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
     ServedModel.of(EncodedSnapshot.wrap(metadata, warm_up_learn(config))).warmed_up()

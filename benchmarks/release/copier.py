@@ -10,6 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from streamer.config import Config, load_config
+from streamer.formats.examples import BLOCK_BYTES
+from streamer.join.feeder import FETCH_RECORDS
+from streamer.join.joiner import Joiner
 from streamer.join.kafka_ports import FEED_TUNING
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.column_reader import ColumnReader
@@ -17,10 +20,6 @@ from streamer.kafka.columns import Parts
 from streamer.kafka.ports import Outgoing
 from streamer.kafka.topics import create_own_topics
 from streamer.kafka.transactions import KafkaWriter
-
-_FETCH_RECORDS = 20_000
-_BLOCK_BYTES = 512 << 10
-_TRANSACTION_BYTES = 8 << 20
 
 
 def copy(config: Config, count: int) -> int:
@@ -36,12 +35,12 @@ def copy(config: Config, count: int) -> int:
     while copied < count:
         blocks: list[Outgoing] = []
         size_bytes = 0
-        while size_bytes < _TRANSACTION_BYTES and copied < count:
-            for columns in reader.read_columns(_FETCH_RECORDS, 0.1)[0].values():
+        while size_bytes < Joiner.step_bytes and copied < count:
+            for columns in reader.read_columns(FETCH_RECORDS, 0.1)[0].values():
                 data = columns.values.used
-                for start in range(0, len(data), _BLOCK_BYTES):
+                for start in range(0, len(data), BLOCK_BYTES):
                     blocks.append(
-                        Outgoing(config.topic("examples"), data[start : start + _BLOCK_BYTES].tobytes())
+                        Outgoing(config.topic("examples"), data[start : start + BLOCK_BYTES].tobytes())
                     )
                 size_bytes += len(data)
                 copied += len(columns.offsets)

@@ -6,7 +6,7 @@ An ad server may hold an id as bytes, while its table or its JSON has a UUID or 
 import numpy as np
 
 from streamer.events.hashing import hash_bytes
-from streamer.intrinsics import load64
+from streamer.intrinsics import HIGH_BITS, SPACES, load64
 from streamer.kernels import U8, helper, inline
 
 UUID_BYTES = 16
@@ -16,8 +16,6 @@ DASH_PLACES = (8, 13, 18, 23)
 MOST_HEX_BYTES = 64
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _DASH = ord("-")
-_SPACES = np.uint64(0x2020202020202020)
-_HIGH_BITS = np.uint64(0x8080808080808080)
 
 
 @inline
@@ -31,7 +29,7 @@ def is_uuid_bytes(data: U8, at: int, size: int) -> bool:
     first = load64(data, at)
     second = load64(data, at + 8)
     # Subtracting a space from a smaller byte sets its high bit.
-    return bool((first | second | (first - _SPACES) | (second - _SPACES)) & _HIGH_BITS)
+    return bool((first | second | (first - SPACES) | (second - SPACES)) & HIGH_BITS)
 
 
 @helper

@@ -11,13 +11,12 @@ from streamer.events.binary import DASH_PLACES, UUID_CHARACTERS, hash_as_hex, is
 from streamer.events.hashing import hash_bytes
 from streamer.events.values import hash_value
 from streamer.events.wire import TEXT
-from streamer.intrinsics import load64
+from streamer.intrinsics import SPACES, load64
 from streamer.kernels import U8, helper, inline
 
 _DASH, _ZERO, _NINE, _A, _F = b"-09af"
 #: Set in digits, dashes and small letters, and clear in capitals.
 _LOWER_CASE = 0x20
-_SPACES = np.uint64(0x2020202020202020)
 
 
 @inline
@@ -32,10 +31,10 @@ def hash_id(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uint64:
 
 @inline
 def _may_have_capitals(data: U8, at: int) -> bool:
-    common_bits = _SPACES
+    common_bits = SPACES
     for offset in (0, 8, 16, 24, UUID_CHARACTERS - 8):
         common_bits &= load64(data, at + offset)
-    return bool(common_bits != _SPACES)
+    return bool(common_bits != SPACES)
 
 
 @helper

@@ -20,7 +20,7 @@ from streamer.events.writing import (
     write_negative,
     write_unsigned,
 )
-from streamer.intrinsics import copy_bytes, load64, trailing_zeros
+from streamer.intrinsics import HIGH_BITS, ONES, copy_bytes, load64, trailing_zeros
 from streamer.kernels import I64, U8, U64, helper, inline
 
 GIVE_UP = -1
@@ -37,9 +37,6 @@ _LOWER = 0x20
 _FIRST_LOW_SURROGATE = 0xDC00
 
 _ONE = np.uint64(1)
-#: 1 in each byte of a word, and the highest bit of each.
-_ONES = np.uint64(0x0101010101010101)
-_HIGH_BITS = np.uint64(0x8080808080808080)
 #: One more digit after this many might not fit 64 bits.
 _MOST_DIGITS_SO_FAR = np.uint64(2**64 // 10 - 1)
 _MOST_NEGATIVE = np.uint64(2**63)
@@ -101,7 +98,7 @@ def _last_word(data: U8, at: int, end: int) -> np.uint64:
 @inline
 def _bytes_under(word: np.uint64, limit: int) -> np.uint64:
     """The high bit of the first byte that is under a limit. Those of later bytes mean nothing."""
-    return (word - _ONES * np.uint64(limit)) & ~word & _HIGH_BITS
+    return (word - ONES * np.uint64(limit)) & ~word & HIGH_BITS
 
 
 @inline
@@ -113,8 +110,8 @@ def write_string(data: U8, at: int, end: int, out: U8, to: int) -> tuple[int, in
     while True:
         word = word_at(data, at, end)
         store64(out, to, word)
-        stops = _bytes_under(word ^ (_ONES * np.uint64(QUOTE)), 1)
-        stops |= _bytes_under(word ^ (_ONES * np.uint64(_BACKSLASH)), 1)
+        stops = _bytes_under(word ^ (ONES * np.uint64(QUOTE)), 1)
+        stops |= _bytes_under(word ^ (ONES * np.uint64(_BACKSLASH)), 1)
         stops |= _bytes_under(word, ord(" "))
         seen |= word
         if not stops:
@@ -130,7 +127,7 @@ def write_string(data: U8, at: int, end: int, out: U8, to: int) -> tuple[int, in
         if at == GIVE_UP:
             return GIVE_UP, to
     # An escape gives a whole character, so it cannot mend the bytes around it.
-    if seen & _HIGH_BITS and not is_utf8(out, start, to):
+    if seen & HIGH_BITS and not is_utf8(out, start, to):
         return GIVE_UP, to
     if to - start > SHORT_TEXT_BYTES:
         step = width_step(np.uint64(to - start))

@@ -1,8 +1,6 @@
 """Checks and writes UTF-8 inside kernels, by the rules of RFC 3629, which are also Python's."""
 
-import numpy as np
-
-from streamer.intrinsics import load64
+from streamer.intrinsics import HIGH_BITS, load64
 from streamer.kernels import U8, helper
 
 FIRST_SURROGATE = 0xD800
@@ -10,13 +8,11 @@ LAST_SURROGATE = 0xDFFF
 _LAST_CHARACTER = 0x10FFFF
 #: The least character that takes 2, 3 and 4 bytes. A longer spelling of a smaller one is invalid.
 _LEAST = (0x80, 0x800, 0x10000)
-#: Of each of a word's bytes. ASCII has none.
-_HIGH_BITS = np.uint64(0x8080808080808080)
 
 
 @helper
 def is_utf8(data: U8, at: int, end: int) -> bool:
-    while at + 8 <= end and not load64(data, at) & _HIGH_BITS:
+    while at + 8 <= end and not load64(data, at) & HIGH_BITS:
         at += 8
     while at < end:
         first = data[at] + 0

@@ -26,7 +26,7 @@ from streamer.events.wire import (
     read_float,
     read_signed,
 )
-from streamer.intrinsics import trailing_zeros
+from streamer.intrinsics import HIGH_BITS, ONES, trailing_zeros
 from streamer.kernels import U8, helper, inline
 
 #: The word of a value that is absent, null or empty.
@@ -44,9 +44,7 @@ _MAX_PLACES = 15
 _MAX_MANTISSA = 10**17
 #: A larger exponent gives 0 or infinity anyway, and must not overflow.
 _MAX_EXPONENT = 1_000_000
-#: These have a byte for each of a word's eight.
-_LOW_BITS = np.uint64(0x0101010101010101)
-_HIGH_BITS = np.uint64(0x8080808080808080)
+#: A point in each of a word's bytes.
 _POINTS = np.uint64(0x2E2E2E2E2E2E2E2E)
 #: Texts as little-endian words, and the bit that turns each of their capitals into a small letter.
 _TRUE = np.uint64(int.from_bytes(b"true", "little"))
@@ -168,11 +166,11 @@ def hash_category(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.ui
         # One branch, which is seldom taken: ids end in 0 at random, but a short one has no point.
         start = little_endian(data, at, min(size, 8))
         unlike_points = start ^ _POINTS
-        has_point = (unlike_points - _LOW_BITS) & ~unlike_points & _HIGH_BITS != 0
+        has_point = (unlike_points - ONES) & ~unlike_points & HIGH_BITS != 0
         may_be_padded = (data[np.uint64(at + size - 1)] == _ZERO) & (has_point | (size > 8))
         may_be_boolean = (start | _FOUR_SMALL == _TRUE) | (start | _FIVE_SMALL == _FALSE)
         ending = little_endian(data, at + max(size - 8, 0), min(size, 8))
-        may_be_binary = ((start | ending) & _HIGH_BITS != 0) | (size >= UUID_BYTES)
+        may_be_binary = ((start | ending) & HIGH_BITS != 0) | (size >= UUID_BYTES)
         if may_be_padded | may_be_boolean | may_be_binary:
             return _hash_respelled(data, at, size, scratch)
     return hash_value(data, kind, at, size, scratch)

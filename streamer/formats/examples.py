@@ -21,7 +21,7 @@ from streamer.kernels import I32, I64, U16
 #: Format 2 adds the columns of pages. A block without them is written as format 1.
 EXAMPLES_FORMAT = 2
 #: About the size of a message: half of Kafka's default limit, which leaves room for one more large event.
-_BLOCK_BYTES = 512 * 1024
+BLOCK_BYTES = 512 * 1024
 #: What an example takes beside its event: its time, label, partition, offset, size, place and context.
 _COLUMN_BYTES = 8 + 1 + 4 + 8 + 4 + 2 + 4
 _DELAY_BYTES = 8
@@ -78,7 +78,7 @@ class Block:
         if examples.contexts is not None and examples.context_of is not None:
             opens_a_page = np.diff(examples.context_of, prepend=-1) != 0
             sizes += examples.contexts.sizes[examples.context_of] * opens_a_page
-        cuts = [0, *(np.flatnonzero(np.diff(np.cumsum(sizes) // _BLOCK_BYTES)) + 1).tolist(), len(self)]
+        cuts = [0, *(np.flatnonzero(np.diff(np.cumsum(sizes) // BLOCK_BYTES)) + 1).tolist(), len(self)]
         for start, stop in pairwise(cuts):
             yield msgspec.msgpack.encode(self._message(start, stop))
 

@@ -9,7 +9,7 @@ from streamer.join.joiner import EndOffsets, Joiner
 from streamer.join.notices import Notices
 from streamer.join.ports import JoinTopics
 
-_FETCH_RECORDS = 20_000
+FETCH_RECORDS = 20_000
 
 
 class Feeder:
@@ -51,7 +51,7 @@ class Feeder:
             if not wanted:
                 self._topics.lease(timeout_s)
             return got_clicks, 0
-        fetched = self._topics.impressions.fetch(_FETCH_RECORDS, 0 if got_clicks else timeout_s)
+        fetched = self._topics.impressions.fetch(FETCH_RECORDS, 0 if got_clicks else timeout_s)
         for number, records in fetched.records:
             problems = self._joiner.add_impressions(number, records)
             self._notices.refused(self._config.impressions, problems, self._clock())
@@ -72,7 +72,7 @@ class Feeder:
         joiner = self._joiner
         self._topics.clicks.pause_only(joiner.clicks.clocks.keys() - wanted)
         # One fetch must not overfill the half of the table that is left.
-        fetched = self._topics.clicks.fetch(min(_FETCH_RECORDS, self._config.join.max_clicks // 8), timeout_s)
+        fetched = self._topics.clicks.fetch(min(FETCH_RECORDS, self._config.join.max_clicks // 8), timeout_s)
         for number, records in fetched.records:
             problems = joiner.add_clicks(number, records)
             self._notices.refused(self._config.clicks, problems, self._clock())

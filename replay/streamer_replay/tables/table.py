@@ -64,7 +64,6 @@ class Table:
         self._config = config
         self._max_delay_ms = min(int(config.join.window), _MAX_DELAY_MS)
         self._opened_ms = now_ms()
-        self._has_repeats = False
 
         label_column = options.label and sheet.require(options.label, "--label")
         click_time_column = options.click_time and sheet.require(options.click_time, "--click-time")
@@ -94,7 +93,7 @@ class Table:
         self.real_click_times = bool(click_time_column)
         self.positives = sheet.count(f"{label} = 1")
 
-        id_parts = self._unique_ids(id_columns, time_ms)
+        id_parts, has_repeats = self._unique_ids(id_columns, time_ms)
         selected = [
             *(f"{part} AS id{i}" for i, part in enumerate(id_parts)),
             f"{time_ms} AS time_ms",
@@ -104,7 +103,7 @@ class Table:
         ]
         self._query = f"SELECT {', '.join(selected)} FROM {sheet.table}"
         # Most logs are in order already. Looking up repeated ids takes a join, which would mix the rows.
-        if self._has_repeats or (self.real_times and not sheet.is_rising(time_ms)):
+        if has_repeats or (self.real_times and not sheet.is_rising(time_ms)):
             self._query += " ORDER BY time_ms, rowid"
         self._log_times(label, time_ms, click_ms)
 
@@ -139,8 +138,8 @@ class Table:
         # A row each millisecond, and the last one early enough for its click to be in the past.
         return f"({self._opened_ms - self._max_delay_ms - self.count} + rowid)"
 
-    def _unique_ids(self, columns: list[str | None], time_ms: str) -> list[str]:
-        """SQL for each part of an id that no other row has.
+    def _unique_ids(self, columns: list[str | None], time_ms: str) -> tuple[list[str], bool]:
+        """SQL for each part of an id that no other row has, and whether it looks up repeated ones.
 
         The service would drop a row whose id repeats, and give its click to the first one.
         """
@@ -154,14 +153,13 @@ class Table:
             _log.info(
                 f"The table has no column {paths[columns.index(None)]!r}, so ids are made up. See --id."
             )
-            return filled_parts
+            return filled_parts, False
 
         compared = ", ".join(map(comparable_id, parts))
         is_whole = " AND ".join(f"{part} IS NOT NULL" for part in parts)
         distinct = f"SELECT DISTINCT {compared} FROM {sheet.table} WHERE {is_whole}"
         if sheet.database.value(f"SELECT count(*) FROM ({distinct})") == self.count:
-            return parts
-        self._has_repeats = True
+            return parts, False
         repeats = sheet.database.value(
             f"""CREATE TABLE repeats AS SELECT rowid AS position FROM {sheet.table}
                 QUALIFY row_number() OVER (PARTITION BY {compared} ORDER BY {time_ms}, rowid) > 1
@@ -185,7 +183,7 @@ class Table:
         filled_parts[suffixed] = (
             f"CASE WHEN rowid IN (FROM repeats) THEN concat({part}, '~', {made_up}) ELSE {part} END"
         )
-        return filled_parts
+        return filled_parts, True
 
     def _log_times(self, label: str, time_ms: str, click_ms: str) -> None:
         """Say which times were made up, and how many real clicks will not count. The arguments are SQL."""
