@@ -93,7 +93,9 @@ def consumer(
         "allow.auto.create.topics": False,
         **_dotted(overrides),
     }
-    return _create(Consumer, defaults, properties, required)
+    # Processes share a configuration, and members with one instance id would fence each other for good.
+    shared = {key: value for key, value in properties.items() if key != "group.instance.id"}
+    return _create(Consumer, defaults, shared, required)
 
 
 def admin(properties: Properties, complaints: Complaints) -> AdminClient:

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterable
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streamer.kafka import clients
 from streamer.kafka.clients import Properties
 from streamer.kafka.cluster import ROLE_PATIENCE_S, whole_commits
-from streamer.kafka.errors import raise_if_lasting
+from streamer.kafka.errors import BrokerError, raise_if_lasting
 from streamer.kafka.ports import Lease
 from streamer.logs import get_logger
 
@@ -38,8 +38,13 @@ class Membership:
             self._subscribed = True
             self._outside_since_s = time.monotonic()
         event = self._consumer.poll(timeout_s)
-        if event is not None and event.error():
-            raise_if_lasting(KafkaException(event.error()))
+        if event is not None and (error := event.error()):
+            # The client says this once, and then keeps its lease for ever. It cannot even be closed.
+            if error.code() == KafkaError._FATAL:
+                raise BrokerError(
+                    f"this process can no longer be in the group {self._group!r}: {error.str()}"
+                )
+            raise_if_lasting(KafkaException(error))
         if event is None and self._lease is None and time.monotonic() - self._outside_since_s > _OUTSIDE_S:
             self._start_afresh()
         return self._lease
