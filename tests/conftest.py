@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -20,12 +21,19 @@ LONGEST_FILES = {
     "test_failover.py",
     "test_managed.py",
     "test_secured.py",
+    "test_doctor.py",
+    "test_learners.py",
 }
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
-# No test's broker lives long enough to gain what optimising its code would cost.
-os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
+# No test's broker lives long enough to gain what optimising its code would cost, and its classes are Kafka's.
+os.environ.setdefault(
+    "JDK_JAVA_OPTIONS",
+    "-XX:TieredStopAtLevel=1 -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+)
+# Simulations keep every event as a dict. At the usual threshold the collector walks them again and again.
+gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)

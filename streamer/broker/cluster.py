@@ -132,6 +132,8 @@ def _shared_settings(controllers: Sequence[str]) -> dict[str, object]:
         "transaction.state.log.min.isr": in_sync,
         "share.coordinator.state.topic.replication.factor": replicas,
         "share.coordinator.state.topic.min.isr": in_sync,
+        # The controller's empty records only feed a metric, and cost an idle cluster half of its CPU.
+        "metadata.max.idle.interval.ms": 0,
         "broker.heartbeat.interval.ms": 500,
         "broker.session.timeout.ms": 6000,
     }
