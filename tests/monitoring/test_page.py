@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from streamer.broker.node import free_port
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.control import Live
 from streamer.formats.positions import Wait
@@ -35,7 +36,8 @@ def page(browser):
 
 
 def test_the_page_draws_from_its_own_address_and_follows_the_service(page):
-    service = StandIn().start().work(5)
+    # Another test's service would take a default port as soon as this one has stopped, and answer the page.
+    service = StandIn(port=free_port()).start().work(5)
     with service.monitor as monitor:
         page.goto(monitor.address)
         expect(page.locator("#answers .good")).to_have_count(5)

@@ -145,7 +145,9 @@ def test_one_topic_of_several_kinds_with_ids_in_keys_and_headers_and_bots(pipeli
     for number in range(40_000):
         time_ms = START_MS + 150 * number
         id_ = str(uuid.UUID(int=rng.getrandbits(128)))
-        shown = {"type": "impression", "ad": rng.randrange(4), "is_bot": rng.random() < 0.15}
+        # A bot's clicks are sure to be counted only if an impression before it waits for its window.
+        may_be_bot = number >= 50
+        shown = {"type": "impression", "ad": rng.randrange(4), "is_bot": rng.random() < 0.15 and may_be_bot}
         records.append((time_ms, topic, json.dumps(shown), {"key": id_}))
         is_clicked = rng.random() < (0.5 if shown["is_bot"] else RATES[shown["ad"]])
         if is_clicked:
