@@ -20,6 +20,8 @@ from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from streamer.linking import HelperCompiler
+
 U8 = NDArray[np.uint8]
 U16 = NDArray[np.uint16]
 U32 = NDArray[np.uint32]
@@ -54,12 +56,14 @@ def brief_kernel(function: _Function) -> _Function:
 
 def inline(function: _Function) -> _Function:
     """A helper that is compiled into the kernels that call it. From Python it runs as Python."""
-    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(
+        _Function, register_jitable(forceinline=True, pipeline_class=HelperCompiler, **_OPTIONS)(function)
+    )
 
 
 def helper(function: _Function) -> _Function:
     """Like `inline`, but it may stay a separate function. For code that is long, or seldom runs."""
-    return cast(_Function, register_jitable(**_OPTIONS)(function))
+    return cast(_Function, register_jitable(pipeline_class=HelperCompiler, **_OPTIONS)(function))
 
 
 def vectorised(function: _Function) -> _Function:
