@@ -122,6 +122,7 @@ def test_healthy_heavy_traffic_never_pauses_the_looks_or_drops_them(model, negat
     """Every click is looked at, and so few negatives that long runs of either come by chance."""
     per_second = 100_000
     monkeypatch.setattr(pending, "_FEATURES_PER_S", 2 * per_second * negatives)
+    monkeypatch.setattr(pending.Pending, "_rates_per_s", lambda _, times: np.full(len(times), per_second))
     random = np.random.default_rng(0)
     rates = 1 / (1 + np.exp(-random.normal(-4.1, 0.7, 200)))
     lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
@@ -134,4 +135,5 @@ def test_healthy_heavy_traffic_never_pauses_the_looks_or_drops_them(model, negat
         lookout.pending.add(records, of_columns(values[chosen], np.zeros(len(chosen))).features)
         # All news comes from something that looks like a fault.
         assert look_until(lookout.looking, now_ms) == 0
+    assert records["negatives"] == pytest.approx(negatives)
     assert lookout.clicks > 30_000
