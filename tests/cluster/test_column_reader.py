@@ -9,7 +9,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import Consumer, KafkaError, KafkaException, cimpl
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python, to_python
@@ -19,6 +19,7 @@ from streamer.kafka.cluster import Cluster
 from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.columns import Parts
 from streamer.kafka.librdkafka import Handle
+from tests.cluster.fatal import UNCLOSED, fail_for_good
 
 STAMP_MS = 1_430_000_000_000
 KEYS = [None, b"", "ключ".encode(), b"\xff" * 16, b"k" * 32, b"k" * 300, b"\xfe" * 300]
@@ -174,18 +175,11 @@ def test_tokens_are_renewed_and_a_failure_to_get_one_is_reported(open_reader, cl
     assert len(asked) >= 3
 
 
-#: Closing a client after a fatal error never ends, and would keep a core busy for all later tests.
-UNCLOSED = []
-
-
 def test_a_fatal_error_is_raised_with_its_cause(open_reader, topic, monkeypatch):
     monkeypatch.setattr(clients, "close", UNCLOSED.append)
     reader = open_reader(topic)
     reader.read_from({0: 0})
-    handle = ctypes.c_void_p(librdkafka._handle_address(reader._consumer))
-    ctypes.CDLL(cimpl.__file__).rd_kafka_test_fatal_error(
-        handle, KafkaError.FENCED_INSTANCE_ID, b"on purpose"
-    )
+    fail_for_good(reader._consumer, "on purpose")
     with pytest.raises(KafkaException, match="on purpose") as raised:
         read_to_the_end(reader, {0, 1})
     assert raised.value.args[0].code() == KafkaError._FATAL

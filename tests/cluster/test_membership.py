@@ -1,13 +1,12 @@
-import ctypes
 from contextlib import closing
 
 import pytest
-from confluent_kafka import KafkaError, cimpl
 
 from benchmarks.rig import until
 from streamer.broker.node import free_port
-from streamer.kafka import librdkafka, membership
+from streamer.kafka import membership
 from streamer.kafka.errors import BrokerError
+from tests.cluster.fatal import UNCLOSED, fail_for_good
 
 
 def test_a_client_that_never_gets_into_its_group_is_replaced(pipeline, monkeypatch, caplog):
@@ -44,17 +43,10 @@ def test_processes_with_one_instance_id_share_the_partitions(open_member):
         until(lambda: shares() == [[0], [1]], 30)
 
 
-#: Closing a client after a fatal error never ends, and would keep a core busy for all later tests.
-UNCLOSED = []
-
-
 def test_a_member_whose_client_has_failed_for_good_says_so(open_member):
     member = open_member({})
     UNCLOSED.append(member)
     until(member.poll)
-    handle = ctypes.c_void_p(librdkafka._handle_address(member._consumer))
-    ctypes.CDLL(cimpl.__file__).rd_kafka_test_fatal_error(
-        handle, KafkaError.FENCED_INSTANCE_ID, b"on purpose"
-    )
+    fail_for_good(member._consumer, "on purpose")
     with pytest.raises(BrokerError, match=r"no longer be in the group.*on purpose"):
         until(lambda: not member.poll(0.05), 10)
