@@ -56,20 +56,26 @@ def shift() -> Checks:
     rows = Rows(pa.record_batch(fields), pa.array(np.arange(count)), time_ms, labels, time_ms)
     examples = to_examples(rows, config)
     features, _ = Extractor(config.features).extract(examples.events)
-    setups = config, replace(config, **NEVER_FORGET), default, replace(default, **NEVER_FORGET)
-    runs = [Model(setup).learn(features, examples) for setup in setups]
-    before, after = (
-        [ne(run[part], labels[part])[BLEND] for run in runs] for part in (slice(at), slice(at, None))
-    )
-    cost = max(before[0] / before[1], before[2] / before[3]) - 1
-    yield f"steady months: NE {before[2]:.4f}, {cost:+.3%} against never forgetting", cost < 0.002
+
+    def before_and_after(setup: Config) -> list[float]:
+        run = Model(setup).learn(features, examples)
+        return [ne(run[part], labels[part])[BLEND] for part in (slice(at), slice(at, None))]
+
+    steady, shifted = before_and_after(config)
+    steady_kept, shifted_kept = before_and_after(replace(config, **NEVER_FORGET))
+    crossed_steady, crossed_shifted = before_and_after(default)
+    crossed_steady_kept, crossed_shifted_kept = before_and_after(replace(default, **NEVER_FORGET))
+    cost = max(steady / steady_kept, crossed_steady / crossed_steady_kept) - 1
+    yield f"steady months: NE {crossed_steady:.4f}, {cost:+.3%} against never forgetting", cost < 0.002
+    most_ne = shifted_kept * 0.995
     yield (
-        f"two months after the shift: NE {after[0]:.4f}, and {after[1]:.4f} without forgetting",
-        after[0] < after[1] * 0.995,
+        f"two months after the shift: NE {shifted:.4f}, and {shifted_kept:.4f} without forgetting",
+        shifted < most_ne,
     )
     yield (
-        f"the same with found crosses: NE {after[2]:.4f}, and {after[3]:.4f} without forgetting",
-        after[2] < after[1] * 0.995,
+        f"with found crosses: NE {crossed_shifted:.4f}, against {shifted_kept:.4f} with neither; "
+        f"found crosses alone give {crossed_shifted_kept:.4f}",
+        crossed_shifted < most_ne,
     )
 
 
