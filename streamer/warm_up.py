@@ -67,6 +67,7 @@ def warm_up_looks(config: Config) -> None:
     learner = _toy_learner(config)
     lookout = Lookout(learner.config, learner.model, learner.guard)
     lookout.follow(0, [])
+    lookout.pending.sample(_OFFSETS, _OFFSETS)
     lookout.look(0)
     Exporter(learner).snapshot(True, lookout.overlay)
 

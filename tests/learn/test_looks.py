@@ -117,12 +117,51 @@ def test_shares_come_from_the_delays_of_final_labels():
     assert looks["before"].tolist() == [0, *looks["by"][:-1]]
 
 
+def sampled(time_ms, batch=50_000, **sample):
+    """The records of those unclicked impressions that are looked at, if each has 25 features."""
+    queue = pending.Pending(new_looks(CONFIG.join), groups=25)
+    parts = np.split(START_MS + time_ms, range(batch, len(time_ms), batch))
+    return np.concatenate([queue.sample(part, np.full(len(part), NO_DELAY), **sample)[1] for part in parts])
+
+
+@pytest.mark.parametrize("per_second", [1500, 5000, 100_000, 400_000])
+@pytest.mark.parametrize("resolution_ms", [1, 1000])
+def test_the_sample_is_of_one_size_however_heavy_the_traffic(per_second, resolution_ms):
+    time_ms = np.arange(20 * per_second) * 1000 // per_second // resolution_ms * resolution_ms
+    records = sampled(time_ms)
+    records = records[records["time_ms"] >= START_MS + 10_000]
+    assert len(records) / 10 == pytest.approx(min(per_second, 2000), rel=0.15)
+    # Two million features over the 320 s until the last look.
+    assert np.count_nonzero(records["held"]) / 10 == pytest.approx(250, rel=0.15)
+
+
+def test_a_torrent_after_a_quiet_day_is_sampled_at_once():
+    torrent_ms = 86_400_000 + np.arange(1_000_000) // 1000
+    records = sampled(np.append(np.arange(0, 86_400_000, 60_000), torrent_ms))
+    assert len(records) < 110_000
+    assert np.count_nonzero(records["held"]) < 25_000
+
+
+def test_thin_traffic_with_times_rounded_to_the_minute_is_looked_at_whole():
+    time_ms = np.repeat(np.arange(10) * 60_000, 15_000)
+    assert np.count_nonzero(sampled(time_ms)["time_ms"] > START_MS) == 9 * 15_000
+
+
+def test_a_log_of_sampled_negatives_is_looked_at_as_its_whole_traffic_was():
+    records = sampled(np.arange(200_000) // 10, present=0.1, share=0.1)
+    assert records["negatives"][-1] == pytest.approx(2000 / 100_000, rel=0.02)
+
+
+def test_the_sample_does_not_depend_on_the_batches():
+    time_ms = np.random.default_rng(0).integers(0, 50, 100_000) + np.arange(100_000) // 20
+    assert sampled(time_ms, 777).tobytes() == sampled(time_ms).tobytes()
+
+
 @pytest.mark.parametrize("negatives", [0.02, 0.002])
 def test_healthy_heavy_traffic_never_pauses_the_looks_or_drops_them(model, negatives, monkeypatch):
     """Every click is looked at, and so few negatives that long runs of either come by chance."""
     per_second = 100_000
     monkeypatch.setattr(pending, "_FEATURES_PER_S", 2 * per_second * negatives)
-    monkeypatch.setattr(pending.Pending, "_rates_per_s", lambda _, times: np.full(len(times), per_second))
     random = np.random.default_rng(0)
     rates = 1 / (1 + np.exp(-random.normal(-4.1, 0.7, 200)))
     lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
@@ -135,5 +174,5 @@ def test_healthy_heavy_traffic_never_pauses_the_looks_or_drops_them(model, negat
         lookout.pending.add(records, of_columns(values[chosen], np.zeros(len(chosen))).features)
         # All news comes from something that looks like a fault.
         assert look_until(lookout.looking, now_ms) == 0
-    assert records["negatives"] == pytest.approx(negatives)
+    assert records["negatives"] == pytest.approx(negatives, rel=0.01)
     assert lookout.clicks > 30_000

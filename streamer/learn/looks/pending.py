@@ -6,13 +6,14 @@ the negatives, and only a share of those is held for the later looks.
 Invariant: whether an impression is sampled depends only on earlier traffic, and on its first look's label.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamer.features.batch import Features
-from streamer.kernels import F64, I64
+from streamer.kernels import F64, I64, kernel
 from streamer.learn.looks.schedule import Looks
 
 #: The first look takes negatives with about this many features a second: 2,000 typical impressions. The
@@ -20,8 +21,14 @@ from streamer.learn.looks.schedule import Looks
 _FEATURES_PER_S = 50_000
 #: Impressions with about this many features are held for later looks, at 14 bytes each.
 _HELD_FEATURES = 2_000_000
-#: The rate of the traffic is that of the last so many impressions.
-_RATE_IMPRESSIONS = 8192
+#: The rate of the traffic is an average over about this long. So a burst, or a log whose times are rounded to
+#: the minute, may use up that many seconds' sample at once.
+_RATE_MEMORY_S = 10.0
+#: Traffic counts as having begun this long before its first impression, so that a few are no torrent.
+_FIRST_SPAN_S = 1.0
+
+#: Impressions and the time over which they came. Both fade, so their ratio is the latest rate.
+_TRAFFIC = np.dtype([("impressions", "f8"), ("span_s", "f8"), ("newest_ms", "i8")])
 
 IMPRESSION = np.dtype(
     [
@@ -54,7 +61,7 @@ class Pending:
         self._features = Features.empty(0, 0)
         self._count = 0
         self._features_per_event = float(groups)
-        self._latest_ms = np.zeros(0, np.int64)
+        self._traffic = np.zeros(1, _TRAFFIC)
         self._random = np.random.default_rng(0)
         self.queue = Queue(self._impressions, self._features)
 
@@ -65,7 +72,8 @@ class Pending:
 
         If they are a sample already, `present` is each one's chance of being in it, and `share` the least.
         """
-        per_s = self._rates_per_s(time_ms) / share
+        per_s = np.empty(len(time_ms))
+        _measure_rates(self._traffic, time_ms, np.ones(len(time_ms)) / present, per_s)
         features_per_s = per_s * self._features_per_event
         negatives = np.minimum(_FEATURES_PER_S / features_per_s, share)
         last_age_s = self._looks["age_ms"][-1] / 1000
@@ -94,7 +102,7 @@ class Pending:
     @property
     def newest_ms(self) -> int:
         """The time of the newest impression that was offered, or 0."""
-        return int(self._latest_ms[-1]) if len(self._latest_ms) else 0
+        return int(self._traffic[0]["newest_ms"])
 
     def clear(self) -> None:
         """Give up the looks that are still to come."""
@@ -108,16 +116,6 @@ class Pending:
             for start, age_ms in self._looks[["next", "age_ms"]][1:].tolist()
         ]
         return np.concatenate([np.zeros(0, np.int64), *due])
-
-    def _rates_per_s(self, time_ms: I64) -> F64:
-        known = len(self._latest_ms)
-        clock_ms = np.maximum.accumulate(np.append(self._latest_ms, time_ms))
-        self._latest_ms = clock_ms[-_RATE_IMPRESSIONS:].copy()
-        own = np.arange(known, len(clock_ms))
-        earlier = np.maximum(own - _RATE_IMPRESSIONS, 0)
-        # The added second keeps the first few impressions from looking like a torrent.
-        rates: F64 = (own - earlier + 1) / ((clock_ms[own] - clock_ms[earlier]) / 1000 + 1)
-        return rates
 
     def _make_room(self, count: int, size: int) -> None:
         """Move what a look still needs into new arrays, with as much room again."""
@@ -144,3 +142,21 @@ class Pending:
         self._features.groups[target] = features.groups[source]
         self._features.magnitudes[target] = features.magnitudes[source]
         self.queue = Queue(self._impressions[: self._count], self._features.slice(0, self._count))
+
+
+@kernel
+def _measure_rates(state: NDArray[np.void], time_ms: I64, weights: F64, per_s: F64) -> None:
+    """The traffic's rate as each impression comes. A weight is how many impressions one stands for."""
+    traffic = state[0]
+    for i in range(len(time_ms)):
+        if traffic["span_s"] == 0:
+            traffic["span_s"] = _FIRST_SPAN_S
+            traffic["newest_ms"] = time_ms[i]
+        if time_ms[i] > traffic["newest_ms"]:
+            kept = math.exp((traffic["newest_ms"] - time_ms[i]) / 1000 / _RATE_MEMORY_S)
+            traffic["impressions"] *= kept
+            traffic["span_s"] = traffic["span_s"] * kept + _RATE_MEMORY_S * (1 - kept)
+            traffic["newest_ms"] = time_ms[i]
+        # Its own weight would tell its final label.
+        per_s[i] = (traffic["impressions"] + 1) / traffic["span_s"]
+        traffic["impressions"] += weights[i]
