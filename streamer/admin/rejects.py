@@ -119,16 +119,19 @@ def _originals(
 
 def _original(sampler: Sampler, message: Message) -> _Original:
     value = value_of(message)
-    drop = sampler.config.examples.drop
+    config = sampler.config
+    # What the join reads is shown too, since it is why the event was refused.
+    kept = config.kept_paths and (*config.kept_paths, *sampler.source.paths)
+    redactor = Redactor(config.examples.drop, kept)
     try:
         events = sampler.event_source.events([message])
     except KafkaException as error:
         return _Original(note=describe(error))
     if is_readable(problems_of(events, sampler.source))[0]:
-        return _Original(msgspec.json.decode(to_json(decoded(Redactor(drop).redact(events).event(0)))))
+        return _Original(msgspec.json.decode(to_json(decoded(redactor.redact(events).event(0)))))
     note = f"{len(value):,} bytes"
     if (actual := detect_format([value], sampler.source)) not in (None, sampler.source.format):
         note += f" of {actual}"
-    if drop and value:
-        return _Original(note=f"{note}, not shown: they may hold the fields in examples.drop")
+    if value and (config.examples.drop or kept):
+        return _Original(note=f"{note}, not shown: they may hold fields that [examples] leaves out")
     return _Original(note=f"{note}: {repr(value[:_PREVIEW_BYTES])[1:]}" if value else note)

@@ -37,3 +37,20 @@ def test_rejects_are_counted_and_shown_without_dropped_fields_or_control_charact
     deleted.result()
     notes = [row["note"] for row in read_rejects(pipeline.configure(examples={"drop": []}))["latest"]]
     assert sorted(notes) == [r"10 bytes: '\x1b]0;title\x07'", *["no longer in its topic"] * 3]
+
+
+def test_rejects_show_only_the_kept_fields_and_those_that_the_join_reads(pipeline):
+    fill(pipeline, *traffic(count=50), partitions=1)
+    config = pipeline.configure()
+    config = pipeline.configure(examples={"keep": list(config.learned_paths)})
+    impression = {config.impressions.time: 5, "email": "private@example.test"}
+    pipeline.send("impressions", [impression, b'{"email": "private@exam'])
+    pipeline.send("clicks", [{config.clicks.time: 6, "ip": "private"}])
+    Service(config, ["join"], drain=True).run()
+
+    report = read_rejects(config)
+    assert "private" not in json.dumps(report)
+    shown = sorted(
+        (row["event"] for row in report["latest"] if row["event"]), key=lambda event: [*event.values()]
+    )
+    assert shown == [{config.impressions.time: 5}, {config.clicks.time: 6}]
