@@ -6,24 +6,27 @@ gives the same model as the command would.
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet
 
 from streamer.clock import now_ms
 from streamer.config import Config, load_config, parse_config
-from streamer.errors import StreamerError
+from streamer.errors import EventError, StreamerError
 from streamer.frames import is_frame
 from streamer.frames.columns import to_arrow
 from streamer.learn import offline
+from streamer.logs import get_logger
 from streamer.serving.model import ServedModel
 from streamer.serving.scorer import Scorer
 from streamer_replay import evaluation
 from streamer_replay.evaluation import Plan, Result, tables
+from streamer_replay.evaluation.plan import reading_config
 from streamer_replay.sources import SourceOptions, open_source
 from streamer_replay.tables import TableError, TableOptions
 
@@ -33,6 +36,7 @@ AnyConfig = Mapping[str, Any] | str | os.PathLike[str] | Config
 _FRAME = "frame"
 #: The height of the report within a notebook, in pixels.
 _REPORT_HEIGHT = 900
+_log = get_logger(__name__)
 
 
 class Evaluation(dict[str, Any]):
@@ -81,7 +85,7 @@ def train(
     also stored in the configuration's `state_dir`, where the service finds it.
     """
     loaded = _config_of(config)
-    with _as_files(data, reading) as (path, options), open_source(path, loaded, options) as source:
+    with _as_files(data, reading, loaded) as (path, options), open_source(path, loaded, options) as source:
         learner, _ = offline.train(loaded, source, workers, store=warm_start)
     return Scorer(ServedModel.of(offline.snapshot_of(learner, now_ms())).warmed_up())
 
@@ -103,8 +107,9 @@ def evaluate(
         predictions=None if predictions is None else Path(predictions),
         **planned,
     )
-    with _as_files(data, options) as (path, reading):
-        return Evaluation(evaluation.evaluate(path, _config_of(config), reading, plan))
+    loaded = _config_of(config)
+    with _as_files(data, options, reading_config(loaded, plan)) as (path, reading):
+        return Evaluation(evaluation.evaluate(path, loaded, reading, plan))
 
 
 def _config_of(config: AnyConfig) -> Config:
@@ -118,7 +123,7 @@ def _names(names: str | Sequence[str]) -> tuple[str, ...]:
 
 
 @contextmanager
-def _as_files(data: Any, reading: dict[str, Any]) -> Iterator[tuple[Path, SourceOptions]]:
+def _as_files(data: Any, reading: dict[str, Any], config: Config) -> Iterator[tuple[Path, SourceOptions]]:
     clicks = reading.pop("clicks", None)
     known = TableOptions.__dataclass_fields__.keys()
     if unknown := sorted(reading.keys() - known):
@@ -129,28 +134,49 @@ def _as_files(data: Any, reading: dict[str, Any]) -> Iterator[tuple[Path, Source
         key: str(reading[key]) for key in ("label", "time", "click_time") if reading.get(key) is not None
     }
     table = TableOptions(**reading)
+    named = {table.label, table.time, table.click_time, *table.id}
+    named |= {path.partition(".")[0] for path in (*config.impressions.paths, *config.clicks.paths)}
+
+    def is_needed(column: str) -> bool:
+        return column in named or config.features.reads(column)
+
     with tempfile.TemporaryDirectory(prefix="streamer-") as folder:
-        path = _as_file(data, Path(folder, _FRAME))
-        clicks_path = None if clicks is None else _as_file(clicks, Path(folder, f"clicks {_FRAME}"))
+        path = _as_file(data, Path(folder, _FRAME), is_needed)
+        clicks_path = (
+            None if clicks is None else _as_file(clicks, Path(folder, f"clicks {_FRAME}"), is_needed)
+        )
         try:
             yield path, SourceOptions(table=table, clicks=clicks_path)
         except TableError as error:
             raise TableError(str(error).replace(f"{folder}{os.sep}", "the ")) from None
 
 
-def _as_file(data: Any, scratch: Path) -> Path:
+def _as_file(data: Any, scratch: Path, is_needed: Callable[[str], bool]) -> Path:
     if isinstance(data, str | os.PathLike):
         return Path(data)
     if not is_frame(data):
         raise StreamerError(
             f"give a pandas or Polars frame, an Arrow table or a path, not a {type(data).__name__}"
         )
-    table = to_arrow(data)
+    table = _readable_columns(data, is_needed)
     _check_letter_case(table.column_names)
     pyarrow.parquet.write_table(
         table, scratch, compression="none", coerce_timestamps="us", allow_truncated_timestamps=True
     )
     return scratch
+
+
+def _readable_columns(frame: Any, is_needed: Callable[[str], bool]) -> pa.Table:
+    """Unneeded columns stay if they can, so that an error can suggest them."""
+    unreadable: set[str] = set()
+    while True:
+        try:
+            return to_arrow(frame, lambda column: column not in unreadable)
+        except EventError as error:
+            if error.field is None or is_needed(error.field):
+                raise
+            _log.info(f"An unused column is left out: {error}")
+            unreadable.add(error.field)
 
 
 def _check_letter_case(names: list[str]) -> None:

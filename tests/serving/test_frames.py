@@ -124,6 +124,16 @@ def test_columns_that_could_be_taken_for_each_other_are_refused(two_ads):
         streamer.train(pa.table(two_ads).append_column("ad", pa.array(two_ads["ad"])), ONLY_AD, label="click")
 
 
+def test_a_column_of_arbitrary_objects_matters_only_if_it_is_used(two_ads):
+    frame = two_ads.assign(image=[object() for _ in range(len(two_ads))])
+    expected = streamer.train(two_ads, ONLY_AD, label="click").score_many(two_ads)
+    assert streamer.train(frame, ONLY_AD, label="click").score_many(frame) == expected
+    with pytest.raises(EventError, match="the column 'image', row 0"):
+        streamer.train(frame, {"features": {"categorical": ["ad", "im*"]}}, label="click")
+    with pytest.raises(EventError, match="the column 'image', row 0"):
+        streamer.evaluate(frame, ONLY_AD, label="click", slices="image")
+
+
 def test_an_export_into_a_missing_folder_names_the_folder(tmp_path):
     with pytest.raises(StreamerError, match="absent is not a folder"):
         export(tmp_path / "absent" / "ads.model")
