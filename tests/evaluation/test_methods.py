@@ -34,7 +34,7 @@ def test_naive_bayes_stays_calibrated_when_its_features_repeat_one_another():
 
 
 def run(methods, step):
-    return methods.run(*methods.run_model(step))
+    return {name: each.at_once for name, each in methods.run(*methods.run_model(step)).items()}
 
 
 def test_no_prediction_depends_on_its_own_label_or_a_later_one(rows):

@@ -19,7 +19,7 @@ from streamer.logs import get_logger
 from streamer.models import NAMES
 from streamer.threads import one_ahead
 from streamer_replay.evaluation.curves import Curves
-from streamer_replay.evaluation.methods import Methods
+from streamer_replay.evaluation.methods import Methods, Predicted, for_both_uses
 from streamer_replay.evaluation.outputs import PREDICTIONS, replacing
 from streamer_replay.evaluation.pages import PageRanks, page_field
 from streamer_replay.evaluation.plan import Plan
@@ -51,10 +51,11 @@ class Lead:
         self._curves = Curves(methods) if plan.curves else None
         self._slice_fields = sorted(set(config.features.categorical if plan.slices is None else plan.slices))
         self._slices = track_slices(self._slice_fields, plan.model, Rules.of(config))
-        field = plan.page or (page_field(config) if plan.curves else None)
-        self._pages = PageRanks(field, methods, Rules.of(config)) if field else None
+        field = page_field(config, plan)
+        self._pages = PageRanks(field, methods) if field else None
 
-    def add(self, step: Step, by_method: dict[str, F64], at_once: F64) -> None:
+    def add(self, step: Step, predicted: dict[str, Predicted], at_once: F64) -> None:
+        by_method = {name: each.at_once for name, each in predicted.items()}
         predictions = np.column_stack(list(by_method.values()))
         if self.scores:
             self.scores.add(np.hstack([predictions, at_once]), step.examples)
@@ -62,9 +63,9 @@ class Lead:
             self.compared.add(np.column_stack([by_method[name] for name in NAMES]), step.compared)
         if self._curves:
             self._curves.add(predictions, step)
-        # With its negatives sampled, a page is not whole.
-        if self._pages and step.examples.negatives == 1:
-            self._pages.add(step.examples, predictions)
+        if self._pages and step.pages is not None:
+            for_pages = np.column_stack([each.for_pages for each in predicted.values()])
+            self._pages.add(step.pages, step.examples.labels, for_pages)
         self._slices.add(step.examples, by_method[self._plan.model][:, None])
 
     def fill_in(self, result: Result, at_once: Scores) -> None:
@@ -117,31 +118,31 @@ class MainPass:
                 elif predictions:
                     # Before its first example, a model has learned nothing.
                     is_first = (np.arange(len(step.examples)) == 0) & (number == 0)
-                    predictions.add(step, np.where(is_first, np.nan, by_method["blend"]))
+                    predictions.add(step, np.where(is_first, np.nan, by_method["blend"].at_once))
                 if step.scored:
                     self._add_to_lead(step, by_method, as_served)
             self._check()
         return self._result()
 
-    def _run_at_once(self, step: Step, of_model: F64) -> dict[str, F64]:
+    def _run_at_once(self, step: Step, of_model: Predicted) -> dict[str, Predicted]:
         by_method = self._methods.run(step, of_model)
         self._learned += len(step.examples) if step.learned else 0
         self._negatives = step.examples.negatives
         if step.scored:
             if not self._scores.count:
                 self._scores = Scores(list(by_method))
-            self._scores.add(np.column_stack(list(by_method.values())), step.examples)
+            self._scores.add(np.column_stack([each.at_once for each in by_method.values()]), step.examples)
             self._arms.add(self._experiment, step.examples)
         return by_method
 
-    def _add_to_lead(self, step: Step, by_method: dict[str, F64], as_served: F64 | None) -> None:
-        at_once = np.column_stack([by_method[name] for name in NAMES])
+    def _add_to_lead(self, step: Step, by_method: dict[str, Predicted], as_served: F64 | None) -> None:
+        at_once = np.column_stack([by_method[name].at_once for name in NAMES])
         count = len(at_once)
         first = count if as_served is None else int(np.isnan(as_served[:, 0]).sum())
         is_served = first < count
         if as_served is not None and is_served:
-            by_method = by_method | dict(zip(NAMES, as_served.T, strict=True))
-            by_method = {name: column[first:] for name, column in by_method.items()}
+            by_method = by_method | dict(zip(NAMES, map(for_both_uses, as_served.T), strict=True))
+            by_method = {name: each.since(first) for name, each in by_method.items()}
             step = step.slice(first, count)
             at_once = at_once[first:]
         if self.lead is None or is_served != self.lead.is_served:

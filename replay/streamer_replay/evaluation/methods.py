@@ -1,6 +1,7 @@
 """Every method of the main table, run side by side."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamer.logs import get_logger
 from streamer.models import NAMES
 from streamer.models.model import Model
 from streamer_replay.evaluation.naive_bayes import NaiveBayes
+from streamer_replay.evaluation.pages import runs_of_pages
 from streamer_replay.evaluation.plan import Plan
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.evaluation.references import Constant, Given
@@ -18,6 +20,16 @@ if TYPE_CHECKING:
     from streamer_replay.evaluation.baselines import Baseline
 
 _log = get_logger(__name__)
+
+
+class Predicted(NamedTuple):
+    #: Each example is predicted from the labels of all before it.
+    at_once: F64
+    #: The same without the labels of its own page, where the step has pages.
+    for_pages: F64
+
+    def since(self, start: int) -> "Predicted":
+        return Predicted(self.at_once[start:], self.for_pages[start:])
 
 
 def model_at_once(config: Config, plan: Plan) -> Model:
@@ -42,22 +54,43 @@ class Methods:
                 _log.info("The random forest is left out, since it builds on a prediction. See --given.")
             self._baselines["gradient_boosting"] = Boosting(config.features)
 
-    def run_model(self, step: Step) -> tuple[Step, F64]:
+    def run_model(self, step: Step) -> tuple[Step, Predicted]:
         """The step, with the predictions of Streamer's models. It may run in a thread ahead of `run`."""
-        return step, step.run(self.model, step.features)
+        return step, _run_learner(lambda part: part.run(self.model, part.features), step)
 
-    def run(self, step: Step, of_model: F64) -> dict[str, F64]:
+    def run(self, step: Step, of_model: Predicted) -> dict[str, Predicted]:
         """Each method's predictions, the simplest first. The baselines predict only scored steps."""
-        predictions = {"constant": self._constant.run(step)}
+        predictions = {"constant": _run_learner(self._constant.run, step)}
         if self.given:
-            predictions["given"] = self.given.run(step, otherwise=predictions["constant"])
-        predictions["naive_bayes"] = self._bayes.run(step)
+            given = self.given.run(step)
+            filled = (np.where(np.isnan(given), constant, given) for constant in predictions["constant"])
+            predictions["given"] = Predicted(*filled)
+        predictions["naive_bayes"] = _run_learner(self._bayes.run, step)
         for name, baseline in self._baselines.items():
             if step.scored:
-                predictions[name] = baseline.predict(step)
+                predictions[name] = for_both_uses(baseline.predict(step))
             else:
                 baseline.collect(step)
-        predictions.update(zip(NAMES, of_model.T, strict=True))
+        for column, name in enumerate(NAMES):
+            predictions[name] = Predicted(of_model.at_once[:, column], of_model.for_pages[:, column])
         if step.true_probability is not None:
-            predictions["truth"] = np.asarray(step.true_probability)
+            predictions["truth"] = for_both_uses(np.asarray(step.true_probability))
         return predictions
+
+
+def for_both_uses(predictions: F64) -> Predicted:
+    """Those of a method that learns nothing in the course of a page."""
+    return Predicted(predictions, predictions)
+
+
+def _run_learner(run: Callable[[Step], F64], step: Step) -> Predicted:
+    """`run` predicts each example and then, if its step says so, learns it."""
+    if step.pages is None or not step.learned:
+        return for_both_uses(run(step))
+    at_once = []
+    for_pages = []
+    for start, stop in runs_of_pages(step.pages):
+        part = step.slice(start, stop)
+        for_pages.append(run(part._replace(learned=False)))
+        at_once.append(run(part))
+    return Predicted(np.concatenate(at_once), np.concatenate(for_pages))

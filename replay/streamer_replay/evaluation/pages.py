@@ -2,9 +2,13 @@
 
 Only pages that have both a click and an impression without one can tell. Ties are broken at random, or the
 log's own order would do the ranking for a method that cannot.
+
+Invariant: a page is ranked by predictions that know none of its labels. Otherwise a click would raise the
+scores of the page's later impressions, through the fields that they share, and so rank itself below them.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,36 +19,56 @@ from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
 from streamer.kernels import F64, U8, U64
 from streamer.learn.slices import whole_values
+from streamer_replay.evaluation.plan import Plan
 from streamer_replay.evaluation.results import PageMeasures, PageRanking
 
 #: The last so many impressions of a batch wait for the next, since their pages may go on there.
 _OPEN_IMPRESSIONS = 256
+#: Pages are predicted, and then learned, in runs of about so many impressions.
+_RUN_IMPRESSIONS = 256
+_NO_PAGE = 0
 
 
-def page_field(config: Config) -> str | None:
+def page_field(config: Config, plan: Plan) -> str | None:
     """The first part of a compound id is usually the page's."""
     paths = config.impressions.id_paths
-    return paths[0] if len(paths) > 1 else None
+    return plan.page or (paths[0] if plan.curves and len(paths) > 1 else None)
+
+
+class PageReader:
+    def __init__(self, field: str, rules: Rules) -> None:
+        self._extractor = Extractor(FeatureSpec(categorical=(field,)), rules)
+        self._missing = missing_hashes(self._extractor.spec)[0]
+
+    def read(self, examples: Examples) -> U64:
+        """A hash of each example's page."""
+        pages = whole_values(self._extractor, examples)[:, 0]
+        return np.where(pages == self._missing, np.uint64(_NO_PAGE), pages)
+
+
+def runs_of_pages(pages: U64) -> list[tuple[int, int]]:
+    """Where short runs of examples start and stop. Neighbours of one page are never parted."""
+    starts = 1 + np.flatnonzero((pages[1:] != pages[:-1]) | (pages[1:] == _NO_PAGE))
+    is_cut = np.diff(starts // _RUN_IMPRESSIONS, prepend=0) > 0
+    return list(pairwise([0, *starts[is_cut].tolist(), len(pages)]))
 
 
 class PageRanks:
-    def __init__(self, field: str, names: Sequence[str], rules: Rules) -> None:
+    def __init__(self, field: str, names: Sequence[str]) -> None:
         self._field = field
         self._names = names
-        self._extractor = Extractor(FeatureSpec(categorical=(field,)), rules)
-        self._missing = missing_hashes(self._extractor.spec)[0]
         self._random = np.random.default_rng(0)
         self._open = np.zeros(0, np.uint64), np.zeros(0, np.uint8), np.zeros((0, len(names)))
         self._pages = 0
         #: For each method, the sums of the three measures over the pages.
         self._sums = np.zeros((len(names), 3))
 
-    def add(self, examples: Examples, predictions: F64) -> None:
+    def add(self, pages: U64, labels: U8, predictions: F64) -> None:
         open_pages, open_labels, open_predictions = self._open
-        pages = np.concatenate([open_pages, whole_values(self._extractor, examples)[:, 0]])
-        labels = np.concatenate([open_labels, examples.labels])
+        pages = np.concatenate([open_pages, pages])
+        labels = np.concatenate([open_labels, labels])
         predictions = np.concatenate([open_predictions, predictions])
-        has_page = pages != self._missing
+        has_page = pages != _NO_PAGE
         # A page is not carried on for ever, or a field with few values would keep the whole log.
         is_open = np.isin(pages, pages[-_OPEN_IMPRESSIONS:]) & (np.arange(len(pages)) >= len(open_pages))
         self._open = pages[has_page & is_open], labels[has_page & is_open], predictions[has_page & is_open]
@@ -77,8 +101,6 @@ class PageRanks:
         ranks = np.arange(len(rows)) - np.repeat(starts, sizes)
         self._pages += len(sizes)
         predictions = predictions[rows]
-        # The constant rises with each click, so within a page it would rank the clicked impression last.
-        predictions[:, [name == "constant" for name in self._names]] = 0
         for sums, scores in zip(self._sums, predictions.T, strict=True):
             clicked = labels[rows][np.lexsort((-scores, page_of[rows]))] != 0
             first_click = np.minimum.reduceat(np.where(clicked, ranks, len(rows)), starts)

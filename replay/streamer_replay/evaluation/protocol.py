@@ -21,9 +21,11 @@ from streamer.events.labels import LabelWindow, in_window
 from streamer.events.limits import Problem
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
-from streamer.kernels import F64
+from streamer.features.rules import Rules
+from streamer.kernels import F64, U64
 from streamer.models.model import Model
 from streamer.threads import one_ahead
+from streamer_replay.evaluation.pages import PageReader, page_field
 from streamer_replay.evaluation.plan import Plan
 from streamer_replay.progress import tracked
 from streamer_replay.sources import Part, Source, log_parts
@@ -48,6 +50,8 @@ class Step(NamedTuple):
     longest: Examples | None = None
     #: As the source has them. The examples topic has them only in the events.
     ids: pa.Array | None = None
+    #: Each example's page, if the pages of this step are ranked.
+    pages: U64 | None = None
 
     @property
     def compared(self) -> Examples:
@@ -64,6 +68,7 @@ class Step(NamedTuple):
             true_probability=None if self.true_probability is None else self.true_probability[start:stop],
             longest=None if self.longest is None else self.longest.slice(start, stop),
             ids=None if self.ids is None else self.ids[start:stop],
+            pages=None if self.pages is None else self.pages[start:stop],
         )
 
     @property
@@ -93,6 +98,8 @@ class Protocol:
         self._is_contest = plan.contest
         self._compares = bool(plan.compare)
         self._extractors = [Extractor.of(each) for each in (config, *plan.compare.values())]
+        field = page_field(config, plan)
+        self._pages = PageReader(field, Rules.of(config)) if field else None
         #: The number of examples in a pass, refused ones included; None until that is known.
         self.count = source.count
         if plan.warm_up_share and self.count is None:
@@ -122,6 +129,9 @@ class Protocol:
                 learned = treatment is not _Treatment.SCORE
                 scored = treatment is not _Treatment.LEARN
                 step = Step(part.examples, features, part.true_probability, learned, scored, ids=part.ids)
+                # With its negatives sampled, a page is not whole.
+                if self._pages and scored and part.examples.negatives == 1:
+                    step = step._replace(pages=self._pages.read(part.examples))
                 if self._compares:
                     step = step._replace(
                         examples=labelled_by(part.examples, self._config.join), longest=part.examples

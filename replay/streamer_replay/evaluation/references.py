@@ -39,11 +39,12 @@ class Given:
         self.missing = 0
         self._numbers = NumberReader(name)
 
-    def run(self, step: Step, otherwise: F64) -> F64:
+    def run(self, step: Step) -> F64:
+        """NaN where an example has none."""
         values = self._numbers.read_examples(step.examples)
         if len(wrong := values[(values < 0) | (values > 1)]):
             raise StreamerError(
                 f"--given {self.name!r} holds {wrong[0]:g}, which is not a probability from 0 to 1."
             )
         self.missing += int(np.isnan(values).sum()) * step.scored
-        return np.where(np.isnan(values), otherwise, values)
+        return values

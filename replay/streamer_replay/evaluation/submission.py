@@ -23,7 +23,7 @@ def write_submission(folder: Path, config: Config, options: SourceOptions, name:
         model = Model(config)
         extractor = Extractor.of(config)
         column = NAMES.index(name)
-        for step in Protocol(source, config, Plan()).tracked("Learning for the submission"):
+        for step in Protocol(source, config, Plan(curves=False)).tracked("Learning for the submission"):
             step.run(model, step.features)
         file.write(SUBMISSION)
         for rows in test:

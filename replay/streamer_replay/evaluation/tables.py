@@ -128,16 +128,16 @@ def pages(result: Result) -> Table | None:
     ]
     note = (
         f"Over the {ranking['pages']:,} values of {plain(ranking['field'])} that have a click and an "
-        f"impression without one. Streamer's models are measured {lead(result)}."
+        "impression without one. No method has seen a label of the page that it ranks."
     )
-    if "as_served" not in result:
-        note += " That understates them: a click raises the scores of its page's later impressions."
+    if "as_served" in result:
+        note += " Streamer's models are measured as served."
     header = ["Method", "Top one clicked", "Reciprocal rank", "AUC in the page"]
     return Table(_title("Ranking within a page", result), note, header, rows)
 
 
 def lead(result: Result) -> str:
-    """How curves, slices, pages and variants were measured."""
+    """How curves, slices and variants were measured."""
     return "as served" if "as_served" in result else "with each label at once"
 
 
