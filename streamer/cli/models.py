@@ -44,7 +44,7 @@ def rollback(version: int, config_file: ConfigFile = DEFAULT_CONFIG, name: Model
 
 @models.command()
 def resume(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """End all rollbacks, and accept as real what the guard holds."""
+    """End all rollbacks, accept what the guard holds, and skip impressions held for missing clicks."""
     from streamer.admin.models import open_models
     from streamer.config import load_config
 
