@@ -115,7 +115,9 @@ class Clearance:
         clicks.oldest_added_ms = NEVER
         if len(clicks.table) and self._awaits_first_match(ripe, usual, now_ms):
             return
-        in_sight = [each.before(usual.delay_ms).until(untouched_ms) for each in watermarks]
+        # Impressions can show that clicks fail to match only where clicks flow.
+        flowing = [each.until(self._missing.quiet_since_ms) for each in watermarks]
+        in_sight = [each.before(usual.delay_ms).until(untouched_ms) for each in flowing]
         for waiting in self._waiting:
             count = waiting.count_within(ripe.until(untouched_ms))
             # Impressions that are still to be read are evidence too, as far as there is room for them.

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamer.config.schema import Join
 from streamer.formats.alarms import Alarm, Cause
+from streamer.formats.positions import NEVER
 from streamer.join import thresholds
 from streamer.join.bins import Bins
 from streamer.join.lulls import Lull, find_lulls
@@ -61,6 +62,8 @@ class MissingClicks:
         self._count_in_topic = count
         self._counts: dict[tuple[int, int], _Count] = {}
         self._now_ms = 0
+        #: Where the topic's last lull began, if it goes on. It may be too young to be a finding.
+        self.quiet_since_ms = NEVER
 
     def first_finding(
         self, bins: Bins, judged_ms: range, horizon_ms: int, usual: Usual, can_wait: bool, now_ms: int
@@ -71,6 +74,8 @@ class MissingClicks:
         """
         self._now_ms = now_ms
         lulls = find_lulls(bins, judged_ms.start, horizon_ms)
+        going_on = (lull.start_ms for lull in lulls if lull.partition is None and not lull.has_ended)
+        self.quiet_since_ms = min(going_on, default=NEVER)
         for lull in lulls:
             if lull.start_ms > judged_ms.stop:
                 return Finding(lull, Verdict.NOT_YET)

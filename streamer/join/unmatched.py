@@ -9,6 +9,7 @@ import math
 from enum import IntEnum
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamer.config.schema import Join
 from streamer.events.labels import LabelWindow, in_window
@@ -39,6 +40,8 @@ class UnmatchedRuns:
         self.alarm: Alarm | None = None
         self._join = join
         self._partition = partition
+        #: Whether the last look ahead found a run that had not ended.
+        self._sees_open_run = False
 
     @property
     def recent(self) -> tuple[float, float]:
@@ -61,6 +64,7 @@ class UnmatchedRuns:
         """
         search = Search(self.matching.search)
         was_short = search.is_short
+        self._sees_open_run = False
         doubts = (ahead.trusted_ms < (0 if was_short else self.matching.doubt_until_ms)).astype(np.uint8)
         if search.recent_clicks < thresholds.ENOUGH_CLICKS and not was_short:
             # At a first start, only these impressions themselves can show what is usual.
@@ -80,6 +84,7 @@ class UnmatchedRuns:
             if int(run_ms.max()) - since_ms > self._join.grace:
                 self._mark(doubts, ahead.trusted_ms, span, run_ms)
                 self.alarm = self._alarm(since_ms, span, run_ms, delay_ms)
+                self._sees_open_run = not span.has_ended
             elif not span.has_ended:
                 # So brief a run may be a crawler's. It costs no window unless it lasts.
                 doubts[span.start :] = np.maximum(doubts[span.start :], Doubt.NEAR_A_RUN)
@@ -104,6 +109,8 @@ class UnmatchedRuns:
             # The run's own times may be wrong, so its margin counts from the first impression after it.
             after_ms = left.trusted_ms[spans[-1].stop :][usable[spans[-1].stop :]]
             matching.doubt_until_ms = int(after_ms[0] if len(after_ms) else time_ms[-1]) + self._join.window
+        if not (search.is_short or self._sees_open_run):
+            self._end_alarm(int(time_ms[-1]))
         self._move_ceiling(search, int(time_ms[-1]))
         delays = count_delays(delay_ms[clicked & usable]) + matching.delays
         while delays.sum() > _REMEMBERED_DELAYS:
@@ -116,6 +123,11 @@ class UnmatchedRuns:
         self.matching.ceiling = 0.0
         self.matching.short_since_ms = NEVER
         self.alarm = None
+
+    def _end_alarm(self, left_ms: int) -> None:
+        """A run that was seen ahead may never come, if its clicks arrive after all."""
+        if self.alarm and self.alarm.until_ms is None and left_ms >= self.alarm.since_ms:
+            self.alarm = replace(self.alarm, until_ms=left_ms)
 
     def _search(self, search: Search, usable: Mask, clicked: Mask, suspect: float = math.inf) -> list[Span]:
         exposure = usable.astype(np.float64)

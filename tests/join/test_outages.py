@@ -2,6 +2,8 @@
 
 import pytest
 
+from streamer.formats.alarms import Cause
+from tests.simulation import faults
 from tests.simulation.world import DAY, HOUR, MINUTE, NOW, SECOND, YEAR_2015, World, traffic
 
 STOP, RESUME = NOW + HOUR, NOW + 3 * HOUR
@@ -188,3 +190,40 @@ def test_a_replay_whose_clicks_start_a_moment_late_runs_flat_out(caplog):
     assert len(world.labels()) > 17_000
     assert world.labels().items() <= world.oracle().items()
     assert "clicks have stopped" not in caplog.text
+
+
+@pytest.mark.parametrize("kept", [0, 1 / 40])
+def test_an_outage_in_heavy_traffic_is_not_taken_for_clicks_that_match_nothing(kept):
+    """So many impressions lack a click at once that they are evidence before the silence is."""
+    world = World(impressions=2, clicks=2, join={"window": "60s", "early": "1s", "grace": "15s"})
+    sent = faults.Traffic(world, NOW, 220 * SECOND, per_second=300, rate=0.15, median_delay_ms=2 * SECOND)
+    during = range(NOW + 110 * SECOND, NOW + 155 * SECOND)
+    sent.change(
+        "clicks",
+        during,
+        lambda click: click if click.event["id"] % 40 < 40 * kept else click._replace(arrival_ms=during.stop),
+    )
+    sent.send()
+    causes = set()
+    for _ in range(680):
+        world.turn(SECOND // 2)
+        causes |= {alarm.cause for position in world.positions() for alarm in position.alarms}
+    assert causes == {Cause.CLICKS_STOPPED}
+    assert world.labels() == sent.labels
+
+
+def test_the_alarm_for_unmatched_clicks_ends_if_the_right_clicks_come_after_all():
+    world = World(join={"window": "60s", "early": "1s", "grace": "3s"})
+    sent = faults.Traffic(world, NOW, 300 * SECOND, per_second=100, rate=0.15, median_delay_ms=SECOND)
+    during = range(NOW + 130 * SECOND, NOW + 180 * SECOND)
+    resent = [click._replace(arrival_ms=during.stop) for click in sent.clicks if click.arrival_ms in during]
+    faults.changed_ids(sent, during)
+    sent.clicks += resent
+    sent.send()
+    world.run(178 * SECOND, turns=178)
+    assert [(alarm.cause, alarm.until_ms) for alarm in world.positions()[0].alarms] == [
+        (Cause.CLICKS_UNMATCHED, None)
+    ]
+    world.run(150 * SECOND, turns=150)
+    assert all(alarm.until_ms for position in world.positions() for alarm in position.alarms)
+    assert not sent.wrong_labels()
