@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 from benchmarks.guard.market import SMALL_AD, START_MS, Market, bot, campaign, lose, scale, seasons
-from streamer.config import parse_config
+from streamer.config import FeatureSpec, parse_config
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.formats.alarms import Cause
 from streamer.learn import state
 from streamer.learn.changes import TOUCHED
+from streamer.learn.guard.watch import new_watch, scan
 from streamer.learn.learner import Learner
 from streamer.models.model import Model
+from tests.models.streams import of_columns
 
 
 def warm(**settings):
@@ -253,6 +255,19 @@ def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed, negatives
     learner.learn(Examples(events.take(ads[kept]), START_MS + kept, labels[kept], negatives))
     assert learner.guard.alarms == []
     assert learner.examples == len(kept)
+
+
+@pytest.mark.parametrize(("fields", "negatives"), [(15, 0.02), (50, 0.1), (100, 0.1)])
+@pytest.mark.parametrize("seed", range(4))
+def test_many_fields_of_noise_raise_nothing_at_the_start_or_when_new_ads_come(seed, fields, negatives):
+    random = np.random.default_rng(seed)
+    ads = np.append(random.integers(4, size=140_000), random.integers(6, size=160_000))
+    labels = random.random(len(ads)) < np.array([0.01, 0.02, 0.04, 0.08, 0.1, 0.005])[ads]
+    kept = np.flatnonzero(labels | (random.random(len(ads)) < negatives))
+    values = np.c_[ads[kept], random.integers(5, size=(len(kept), fields - 1))]
+    spec = FeatureSpec(categorical=tuple(f"field{number}" for number in range(fields)), bits=16)
+    stream = of_columns(values, labels[kept], START_MS + kept // 2, negatives)
+    assert scan(new_watch(spec), *stream, 0, np.empty(len(kept), np.int32)) == (len(kept), 0)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -52,6 +52,9 @@ YOUNG_EVIDENCE = 200.0
 _MAX_EVIDENCE = 1000.0
 #: Of a long list, only so many items count. A product of more weights would be mostly their noise.
 _MAX_ITEMS = 24
+#: Where more of an example's values are about equally uncertain, they learn slower in proportion. Their
+#: product would otherwise be so noisy that a few examples decide the level.
+_MOST_UNCERTAIN = 8.0
 #: Keeps products of weights finite.
 _MAX_WEIGHT = 1000.0
 
@@ -144,6 +147,17 @@ def evidence_of_silence(expected: float) -> float:
 
 
 @inline
+def close_values(values: Records, slots: I32, clicked: bool, expected: float) -> None:
+    """At a tick's end, for each of its examples in the order in which they came."""
+    overdue = evidence_of_silence(expected)
+    for k in range(len(slots)):
+        value = values[np.uint32(slots[k])]
+        value["tick_expected"] = 0
+        value["tick_clicks"] = 0
+        value["overdue"] = 0.0 if clicked else value["overdue"] + overdue
+
+
+@inline
 def learn_example(
     values: Records,
     slots: I32,
@@ -166,20 +180,21 @@ def learn_example(
     """
     appeal = 1.0
     variance = 0.0
+    squares = 0.0
     for k in range(len(slots)):
         value = values[np.uint32(slots[k])]
         appeal *= value["weight"]
-        variance += np.float32(1) / value["evidence"]
+        own_variance = np.float32(1) / value["evidence"]
+        variance += own_variance
+        squares += own_variance * own_variance
     expected = appeal * exposures[0]
-    overdue = evidence_of_silence(expected)
     # Many uncertain values would each explain the whole surprise, and together overshoot. The damping must
     # not depend on the label, or it would bias the weights.
-    damping = 1 / max(1.0, variance * max(1.0, appeal * exposures[1]))
+    uncertain_values = variance * variance / squares
+    crowding = max(1.0, uncertain_values / _MOST_UNCERTAIN)
+    damping = 1 / max(1.0, variance * max(crowding, appeal * exposures[1]))
     for k in range(len(slots)):
         value = values[np.uint32(slots[k])]
-        value["tick_expected"] = 0
-        value["tick_clicks"] = 0
-        value["overdue"] = 0.0 if clicked else value["overdue"] + overdue
         if value["score"] <= frozen_score:
             is_young = value["evidence"] < YOUNG_EVIDENCE
             share = damping if is_young else damping * trust

@@ -41,7 +41,6 @@ from streamer.learn.guard.reference import (
     find,
     find_or_admit,
     is_watched,
-    learn_example,
     new_reference,
 )
 from streamer.learn.guard.steps import (
@@ -56,6 +55,7 @@ from streamer.learn.guard.steps import (
     rate_of,
     worth_in_level,
 )
+from streamer.learn.guard.ticks import TICK_EXAMPLE, learn_tick
 
 #: A tick has, or should have had, this many clicks. In heavy traffic it lasts `_TICK_MS`, up to a limit.
 _TICK_CLICKS = 25
@@ -70,7 +70,8 @@ WARM_UP_TICKS = 8
 _FLOOD_WARM_UP_TICKS = 3
 _RECENT_TICKS = 8
 _NEGATIVES_PER_CLICK = 4
-#: The more of a tick a young value fills, the less its examples count in the level.
+#: The more of a tick a young value fills, the less its examples count in the level. An example's most
+#: doubtful value decides: a sum over many fields would leave a young model only each tick's first examples.
 _YOUNG_DISCOUNT = 16.0
 #: The usual level follows about this much event time.
 _USUAL_HOURS = 24.0
@@ -107,7 +108,6 @@ _STATE = np.dtype(
         ("reports_ticks", "?"),
     ]
 )
-_TICK_EXAMPLE = np.dtype([("slots_end", "i4"), ("clicked", "?"), ("impressions", "f4"), ("trust", "f4")])
 
 
 class News(IntFlag):
@@ -158,7 +158,7 @@ def new_watch(spec: FeatureSpec) -> Watch:
         np.zeros((HISTORY_TICKS, HOURS + 1)),
         new_dispersions(),
         np.zeros(HOURS + 1),
-        np.zeros(_TICK_EXAMPLES, _TICK_EXAMPLE),
+        np.zeros(_TICK_EXAMPLES, TICK_EXAMPLE),
         np.zeros(_TICK_SLOTS, np.int32),
         np.full(LISTED_SUSPECTS, ALL_TRAFFIC, np.int32),
     )
@@ -245,7 +245,7 @@ def _add_to_tick(watch: Watch, features: Features, i: int, sampled: Sampled) -> 
             value = reference.values[np.uint64(slot)]
             appeal *= value["weight"]
             if value["evidence"] < YOUNG_EVIDENCE:
-                doubt += max(value["tick_expected"], value["tick_clicks"]) / value["evidence"]
+                doubt = max(doubt, max(value["tick_expected"], value["tick_clicks"]) / value["evidence"])
             # The absence of a value is no good new ad.
             is_explained |= (
                 clicked and is_promising(reference.values, slot) and not _is_missing(watch, features, j)
@@ -264,6 +264,7 @@ def _add_to_tick(watch: Watch, features: Features, i: int, sampled: Sampled) -> 
     example["slots_end"] = end
     example["clicked"] = clicked
     example["impressions"] = impressions
+    example["appeal"] = appeal
     state["tick_examples"] += 1
     state["tick_slots"] = end
     state["tick_clicks"] += clicked
@@ -301,17 +302,8 @@ def _close_tick(watch: Watch, time_ms: int) -> int:
     level = watch.sums[CLICKS] / watch.sums[APPEAL]
     is_warm = state["ticks"] > WARM_UP_TICKS and level > 0
     earlier = state["recent_level"] / level if is_warm else 1.0
-    most_impressions = 1.0
-    for k in range(state["tick_examples"]):
-        most_impressions = max(most_impressions, watch.tick_examples[k]["impressions"])
-    start = 0
-    for k in range(state["tick_examples"]):
-        example = watch.tick_examples[k]
-        slots = watch.tick_slots[start : example["slots_end"]]
-        exposures = level * example["impressions"], level * most_impressions
-        values = watch.reference.values
-        learn_example(values, slots, example["clicked"], exposures, example["trust"], earlier, SUSPECT)
-        start = example["slots_end"]
+    examples = watch.tick_examples[: state["tick_examples"]]
+    learn_tick(watch.reference.values, examples, watch.tick_slots, level, earlier)
 
     ticks = state["ticks"] + 1
     watch.sums[HOURS] = time_ms / HOUR_MS
