@@ -53,9 +53,13 @@ def published(source, model):
 
 
 def score_of_new_ad(source, model):
+    return mean_score(source, model, new_ad(20))
+
+
+def mean_score(source, model, events):
     head, rows = published(source, model)
     predictor = Predictor(head)
-    features = predictor.with_crosses(new_ad(20))
+    features = predictor.with_crosses(events)
     return predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features).mean(axis=0)
 
 
@@ -109,9 +113,31 @@ def test_the_model_is_untouched_and_settling_takes_everything_out(model):
     assert (model.changed == marks).all()
 
 
-def test_shares_come_from_the_delays_of_final_labels():
+def test_a_model_that_was_trained_without_click_times_stays_calibrated():
+    """A quarter of the clicks come by the first look."""
+    random = np.random.default_rng(0)
+    model = Model(CONFIG)
+    values = random.integers(0, (200, 20), (200_000, 2))
+    history = of_columns(values, random.random(200_000) < 0.02, START_MS - np.arange(200_000)[::-1])
+    model.learn(*history)
+    lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
+    events = history.features.slice(0, 2000)
+    for now_ms in range(START_MS, START_MS + 200_000, 1000):
+        lookout.follow(START_MS - 60_000, [])
+        delay_ms = np.where(
+            random.random(2000) < 0.02, random.exponential(70_000, 2000).astype(int), NO_DELAY
+        )
+        chosen, records = lookout.pending.sample(now_ms + np.arange(2000) // 2, delay_ms)
+        lookout.pending.add(records, events.take(chosen))
+        lookout.look(now_ms)
+    assert lookout.clicks > 3000
+    assert not lookout.pause
+    assert mean_score(lookout.overlay, model, events) == pytest.approx(0.02, rel=0.1)
+
+
+def test_shares_come_from_the_delays_of_final_labels(model):
     looks = new_looks(CONFIG.join)
-    set_shares(looks, DELAYS_MS)
+    set_shares(looks, DELAYS_MS, model.learned.totals)
     assert looks["age_ms"].tolist() == [20_000, 80_000, 320_000]
     assert looks["by"] == pytest.approx([0.5, 0.75, 0.9], abs=0.005)
     assert looks["before"].tolist() == [0, *looks["by"][:-1]]

@@ -41,6 +41,7 @@ class Lookout:
     def __init__(self, config: Config, model: Model, guard: Guard) -> None:
         self._join = config.join
         self._guard = guard
+        self._totals = model.learned.totals
         self._looks = new_looks(config.join)
         self.overlay = Overlay(model)
         self.pending = Pending(self._looks, model.setup.groups)
@@ -110,7 +111,7 @@ class Lookout:
             self._copy_watch()
 
     def renew_shares(self, final_delays_ms: Sequence[int]) -> None:
-        set_shares(self._looks, final_delays_ms)
+        set_shares(self._looks, final_delays_ms, self._totals)
 
     def look(self, now_ms: int) -> None:
         """Take the looks that are due. Every click up to this event time must be in `pending`."""

@@ -1,8 +1,9 @@
 """When an impression is looked at, and what share of its window's clicks has come by then.
 
-The shares are those of the latest clicks with final labels. Until there are enough, as in a pipeline's first
-window, they come from what the looks themselves have found. That misses the clicks after the last look so
-far, so predictions are then too low by their share.
+The shares are those of the latest clicks with final labels. Until there are enough, they come from what the
+looks themselves have found. A model that was trained without click times knows how many clicks are still to
+come, by its base rate. A new one does not, so its predictions are too low by the share of clicks that come
+after the last look so far.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from streamer.config.schema import Join
 from streamer.events.examples import NO_DELAY, Examples
+from streamer.kernels import F64
+from streamer.models.state import CLICKS, NON_CLICKS
 
 #: Each look comes at this multiple of the age of the one before, within the window's first half.
 _AGE_FACTOR = 4
@@ -20,6 +23,8 @@ _KEPT_DELAYS = 2048
 ENOUGH_DELAYS = 50
 #: Before a later look has found any click, it is expected to find this share of those of the first.
 _LATER_SHARE = 0.03
+#: A base rate that rests on so many clicks tells how many the looks have yet to find.
+_BASE_RATE_CLICKS = 200
 
 LOOK = np.dtype(
     [
@@ -57,16 +62,20 @@ def with_delays_of(examples: Examples, delays_ms: list[int]) -> list[int]:
     return (delays_ms + own_ms[-_KEPT_DELAYS:].tolist())[-_KEPT_DELAYS:] if len(own_ms) else delays_ms
 
 
-def set_shares(looks: Looks, final_delays_ms: Sequence[int]) -> None:
-    """Every look gets some share, so that no click is impossible."""
+def set_shares(looks: Looks, final_delays_ms: Sequence[int], totals: F64) -> None:
+    """Every look gets some share, so that no click is impossible. `totals` are the model's."""
     if len(final_delays_ms) >= ENOUGH_DELAYS:
         clicks = np.bincount(np.searchsorted(looks["age_ms"], final_delays_ms), minlength=len(looks) + 1)
         rates = clicks + 1 / len(clicks)
     else:
-        first_rate = (looks["clicks"][0] + 1) / (looks["impressions"][0] + 1)
+        has_base_rate = totals[CLICKS] >= _BASE_RATE_CLICKS
+        base_rate = totals[CLICKS] / (totals[CLICKS] + totals[NON_CLICKS]) if has_base_rate else 1.0
+        first_rate = (looks["clicks"][0] + 1) / (looks["impressions"][0] + 1 / base_rate)
         # Relative to the first look's rate, and drawn towards the guess with the weight of one click.
         rates = (looks["clicks"] + _LATER_SHARE) / (looks["impressions"] * first_rate + 1)
         rates[0] = 1
+        if has_base_rate:
+            rates = np.append(rates, max(base_rate / first_rate - rates.sum(), 0.0))
     shares = np.cumsum(rates) / rates.sum()
     looks["by"] = shares[: len(looks)]
     looks["before"][1:] = shares[: len(looks) - 1]
