@@ -22,7 +22,6 @@ from streamer.learn.guard.floods import (
     LISTED_SUSPECTS,
     NONE,
     PLAIN_SHARE,
-    SUSPECT,
     Sampled,
     begins,
     ends,
