@@ -1,10 +1,15 @@
 """How each arm of an experiment fares, from the model's name and the probability that impressions log.
 
 An arm's sums run from its first impression. When an arm begins, the sums of all the others are noted, so
-that all can be compared over the same time. Intervals take impressions as independent.
+that all are shown for the same time. Intervals take impressions as independent.
+
+Shares change, and so does the click rate, so a plain difference would credit an arm with the hours in which
+it was large. Two arms are therefore compared within *strata* of consecutive examples. In each, an arm's
+impressions are scaled by the other arm's share of the two, as Mantel and Haenszel weight a difference.
 """
 
 import math
+from itertools import permutations
 
 import msgspec
 import numpy as np
@@ -28,17 +33,21 @@ _MOST_ARMS = 12
 _ENDED_MS = 86_400_000
 #: A stray name must not cut the comparison short, so an arm's start counts only once it is this large.
 _STRAY_IMPRESSIONS = 100
+_STRATUM_EXAMPLES = 256
 _MAX_NAME_CHARACTERS = 100
 _Z_95 = 1.96
 #: Keeps the loss of a logged 0 or 1 finite.
 _MIN_PROBABILITY = 1e-15
 
 #: An arm's sums. A kept negative has a weight for those that were sampled out, and the variances need its
-#: square. From _LOGGED on, they are of the impressions that logged a probability.
+#: square. _SCALED is _IMPRESSIONS, but grows with the square of a stratum's scale. From _LOGGED on, they
+#: are of the impressions that logged a probability.
 (
-    _IMPRESSIONS, _CLICKS, _SQUARED_WEIGHTS,
+    _IMPRESSIONS, _CLICKS, _SQUARED_WEIGHTS, _SCALED,
     _LOGGED, _LOGGED_CLICKS, _PREDICTED, _LOSS, _LOGGED_SQUARED_WEIGHTS, _SQUARED_WEIGHT_LOSS, _SQUARED_LOSS,
-) = range(10)  # fmt: skip
+) = range(11)  # fmt: skip
+#: For each sum, the power of a scale that it grows with.
+_POWERS = np.array([1, 1, 2, 2, 1, 1, 1, 1, 2, 2, 2])
 
 
 class _ArmState(msgspec.Struct):
@@ -47,12 +56,16 @@ class _ArmState(msgspec.Struct):
     sums: list[float]
     #: The sums of the other arms when this one began.
     others_before: dict[str, list[float]]
+    #: Its sums in the stratum under way, and for each other arm, its scaled sums in the earlier strata.
+    stratum: list[float]
+    beside: dict[str, list[float]] = {}
 
 
 class Experiment(msgspec.Struct):
     """By the models' names, the oldest first."""
 
     arms: dict[str, _ArmState] = {}
+    stratum_examples: int = 0
 
 
 class ArmCounter:
@@ -72,11 +85,6 @@ class ArmCounter:
         names, arm_of, firsts = self._arms_of(examples)
         terms = self._terms(examples)
         arms = experiment.arms
-        now_ms = int(np.median(examples.time_ms))
-        for name in [name for name, arm in arms.items() if now_ms - arm.last_ms > _ENDED_MS]:
-            del arms[name]
-            for arm in arms.values():
-                arm.others_before.pop(name, None)
         for index, name in enumerate(names):
             if name not in arms and len(arms) < _MOST_ARMS:
                 first = firsts[index]
@@ -85,12 +93,30 @@ class ArmCounter:
                     if other in before:
                         before[other] += terms[:first][arm_of[:first] == other_index].sum(axis=0)
                 others = {other: sums.tolist() for other, sums in before.items()}
-                arms[name] = _ArmState(int(examples.time_ms[first]), now_ms, [0.0] * terms.shape[1], others)
-        for index, name in enumerate(names):
-            if name in arms:
-                arm = arms[name]
-                arm.sums = (arm.sums + terms[arm_of == index].sum(axis=0)).tolist()
-                arm.last_ms = now_ms
+                first_ms = int(examples.time_ms[first])
+                zeros = [0.0] * len(_POWERS)
+                arms[name] = _ArmState(first_ms, first_ms, zeros, others, zeros)
+        strata = (experiment.stratum_examples + np.arange(len(examples))) // _STRATUM_EXAMPLES
+        whole_strata, experiment.stratum_examples = divmod(
+            experiment.stratum_examples + len(examples), _STRATUM_EXAMPLES
+        )
+        by_stratum = {}
+        for name, arm in arms.items():
+            is_own = np.isin(arm_of, [index for index, each in enumerate(names) if each == name])
+            sums = np.zeros((whole_strata + 1, len(_POWERS)))
+            own_strata, starts = np.unique(strata[is_own], return_index=True)
+            sums[own_strata] = np.add.reduceat(terms[is_own], starts)
+            arm.sums = (arm.sums + sums.sum(axis=0)).tolist()
+            if is_own.any():
+                arm.last_ms = int(examples.time_ms[is_own].max())
+            sums[0] += arm.stratum
+            arm.stratum = sums[-1].tolist()
+            by_stratum[name] = sums
+        for name, other in permutations(arms, 2) if whole_strata else ():
+            scaled = _scaled(by_stratum[name][:-1], by_stratum[other][:-1])
+            arms[name].beside[other] = (arms[name].beside.get(other, 0.0) + scaled).tolist()
+        # The median is safe from a few wrong times.
+        _forget_ended(experiment, int(np.median(examples.time_ms)))
 
     def _arms_of(self, examples: Examples) -> tuple[list[str], I64, list[int]]:
         """The names in order of appearance, each example's index among them, and where each first comes."""
@@ -120,10 +146,35 @@ class ArmCounter:
         p = np.where(is_logged, p, 0.5)
         logged = weights * is_logged
         loss = -logged * np.log(np.where(clicked, p, 1 - p).clip(_MIN_PROBABILITY))
-        of_all = [weights, clicked, weights**2]
+        of_all = [weights, clicked, weights**2, weights]
         return np.column_stack(
             [*of_all, logged, logged * clicked, logged * p, loss, logged**2, logged * loss, loss**2]
         )
+
+
+def _scaled(ours: F64, theirs: F64) -> F64:
+    """An arm's sums over some strata, a row for each, for a comparison with another arm's."""
+    both = ours[:, _IMPRESSIONS] + theirs[:, _IMPRESSIONS]
+    scales = theirs[:, _IMPRESSIONS] / np.maximum(both, 1)
+    sums: F64 = (ours * scales[:, None] ** _POWERS).sum(axis=0)
+    return sums
+
+
+def _sums_beside(experiment: Experiment, name: str, other: str) -> F64:
+    """The scaled sums of all strata, with the one under way."""
+    arm = experiment.arms[name]
+    under_way = _scaled(np.array([arm.stratum]), np.array([experiment.arms[other].stratum]))
+    sums: F64 = arm.beside.get(other, 0.0) + under_way
+    return sums
+
+
+def _forget_ended(experiment: Experiment, now_ms: int) -> None:
+    arms = experiment.arms
+    for name in [name for name, arm in arms.items() if now_ms - arm.last_ms > _ENDED_MS]:
+        del arms[name]
+        for arm in arms.values():
+            arm.others_before.pop(name, None)
+            arm.beside.pop(name, None)
 
 
 def summarise_arms(experiment: Experiment) -> Arms | None:
@@ -140,8 +191,11 @@ def summarise_arms(experiment: Experiment) -> Arms | None:
     )
     summaries = [_arm(name, sums[name]) for name in by_size]
     for arm in summaries[1:]:
-        arm["click_rate_change"] = _change(arm["click_rate"], summaries[0]["click_rate"])
-        arm["log_loss_change"] = _change(arm["log_loss"], summaries[0]["log_loss"])
+        ours = _sums_beside(experiment, arm["model"], by_size[0])
+        theirs = _sums_beside(experiment, by_size[0], arm["model"])
+        if ours[_IMPRESSIONS]:
+            arm["click_rate_change"] = _change(_click_rate(ours), _click_rate(theirs))
+            arm["log_loss_change"] = _change(_log_loss(ours), _log_loss(theirs))
     return Arms(since_ms=newest.first_ms, arms=summaries)
 
 
@@ -163,9 +217,10 @@ def _click_rate(sums: F64) -> Interval:
     impressions = float(sums[_IMPRESSIONS])
     clicks = float(sums[_CLICKS])
     rate = clicks / impressions
-    # A negative's weight, which is 1 without sampling.
-    weight = float(sums[_SQUARED_WEIGHTS] - clicks) / (impressions - clicks) if rate < 1 else 1.0
-    spread = _Z_95**2 * (1 - rate + rate * weight) / impressions
+    # A click's weight and a negative's. Both are 1 without scaling and sampling.
+    scale = float(sums[_SCALED]) / impressions
+    weight = float(sums[_SQUARED_WEIGHTS] - scale * clicks) / (impressions - clicks) if rate < 1 else scale
+    spread = _Z_95**2 * ((1 - rate) * scale + rate * weight) / impressions
     centre = (rate + spread / 2) / (1 + spread)
     margin = math.sqrt(max(spread * rate * (1 - rate), 0.0) + spread**2 / 4) / (1 + spread)
     return Interval(value=rate, low=max(centre - margin, 0.0), high=min(centre + margin, 1.0))
@@ -182,7 +237,7 @@ def _calibration(sums: F64) -> Interval | None:
 
 def _log_loss(sums: F64) -> Interval | None:
     # Nearly all of its variance is the clicks', so without any there is no telling.
-    if sums[_LOGGED_CLICKS] < 0.5:
+    if sums[_LOGGED_CLICKS] < 0.5 * sums[_SCALED] / sums[_IMPRESSIONS]:
         return None
     mean = float(sums[_LOSS] / sums[_LOGGED])
     squares = (
