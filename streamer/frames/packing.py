@@ -39,12 +39,13 @@ def pack(array: pa.Array) -> Batch:
         return _pack_json(array.storage)
     if pa.types.is_dictionary(kind):
         return pack(array.dictionary_decode())
+    if pa.types.is_float16(kind):
+        return pack(array.cast(pa.float32()))
     if pa.types.is_float32(kind):
         # A direct cast would turn 0.1 into 0.10000000149, which is not the 0.1 that a log would hold.
         return pack(array.cast(pa.string()).cast(pa.float64()))
-    if pa.types.is_timestamp(kind):
-        # Without its zone it is in UTC, and times that name no zone are read so.
-        return pack(array.cast(pa.timestamp("ms"), safe=False).cast(pa.string()))
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        return pack(_time_texts(array))
     if pa.types.is_map(kind):
         return Batch.of([b"" if pairs is None else from_python(dict(pairs)) for pairs in array.to_pylist()])
     if pa.types.is_struct(kind):
@@ -100,6 +101,15 @@ def text_bytes(array: pa.Array) -> Batch:
     _, offsets, data = texts.buffers()
     bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
     return Batch(np.frombuffer(data or b"", np.uint8), bounds.copy())
+
+
+def _time_texts(times: pa.Array) -> pa.Array:
+    """Spelled as DuckDB spells a table's, so that as a category a time is scored as it was learned."""
+    is_timestamp = pa.types.is_timestamp(times.type)
+    # Without its zone it is in UTC, and times that name no zone are read so.
+    texts = times.cast(pa.timestamp("us") if is_timestamp else pa.time64("us"), safe=False).cast(pa.string())
+    texts = pc.utf8_rtrim(pc.utf8_rtrim(texts, "0"), ".")
+    return pc.binary_join_element_wise(texts, "+00", "") if is_timestamp and times.type.tz else texts
 
 
 def _pack_json(texts: pa.Array) -> Batch:

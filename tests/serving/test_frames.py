@@ -90,6 +90,12 @@ def test_a_result_shows_itself_in_a_notebook_and_users_text_stays_text(rows):
 AWKWARD = {
     "bins": lambda frame: frame.assign(ad=pd.cut(frame["ad"], 2)),
     "uuids": lambda frame: frame.assign(ad=[uuid.UUID(int=ad) for ad in frame["ad"]]),
+    "timestamps": lambda frame: frame.assign(ad=pd.to_datetime(frame["ad"] * 1500, unit="ms")),
+    "zoned timestamps": lambda frame: frame.assign(
+        ad=pd.to_datetime(frame["ad"] * 1500, unit="ms", utc=True).dt.tz_convert("Asia/Kolkata")
+    ),
+    "times of day": lambda frame: frame.assign(ad=[datetime.time(10, 0, 0, ad * 250) for ad in frame["ad"]]),
+    "half floats": lambda frame: frame.assign(ad=(frame["ad"] + 0.1).astype(np.float16)),
     "empty maps": lambda frame: frame.assign(other=[{}] * len(frame), nested=[{"a": {}}] * len(frame)),
     "polars categories": lambda frame: pl.from_pandas(frame).with_columns(
         pl.col("ad").cast(pl.String).cast(pl.Categorical)
