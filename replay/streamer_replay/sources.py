@@ -22,7 +22,7 @@ from streamer_replay.avito.files import is_avito_folder, source_files
 from streamer_replay.encode import to_examples
 from streamer_replay.log import Rows
 from streamer_replay.pairs import open_pair
-from streamer_replay.tables import TableOptions, as_joined, open_table
+from streamer_replay.tables import Table, TableOptions, as_joined, open_table
 from streamer_replay.tables.folders import find_files
 
 #: Blocks of the examples topic can be tiny, so they are gathered into batches of about this size.
@@ -119,6 +119,8 @@ def open_source(path: Path | None, config: Config, options: SourceOptions | None
                 if options.clicks
                 else stack.enter_context(open_table(path, options.table, config))
             )
+            if isinstance(table, Table):
+                table.check_label_order()
             yield Source(
                 name=path.name,
                 parts=lambda: log_parts(table, config, real_click_times=table.real_click_times),

@@ -31,8 +31,6 @@ from streamer_replay.evaluation.served import Served
 from streamer_replay.evaluation.slices import has_few_values, slice_results, track_slices
 from streamer_replay.sources import Source
 
-#: With this many examples of each label, it is no accident if all of one label come first.
-_MIN_SORTED_EXAMPLES = 100
 _AT_ONCE = "{} at once"
 _log = get_logger(__name__)
 
@@ -161,12 +159,6 @@ class MainPass:
             raise StreamerError(f"{name} has no examples to score.")
         if advice := self._methods.model.fill()["advice"]:
             _log.warning(advice)
-        clicks = scores.summary()["clicks"]
-        if protocol.label_runs == 2 and min(clicks, scores.count - clicks) >= _MIN_SORTED_EXAMPLES:
-            raise StreamerError(
-                f"{name} is sorted by its label, so each example gives the next one's away and any loss "
-                "would be far too good. Put the rows in time order or shuffle them, or give --time."
-            )
         given = self._methods.given
         if given and given.missing == scores.count:
             raise StreamerError(

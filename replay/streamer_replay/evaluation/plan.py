@@ -85,6 +85,11 @@ def reading_config(config: Config, plan: Plan) -> Config:
                 f"{name} has examples.negatives = {other.examples.negatives}, not {ours}. That gives other "
                 "examples, so the losses cannot be paired. Make them equal, or evaluate it by itself."
             )
+        if _choice_of_events(other) != _choice_of_events(config):
+            raise StreamerError(
+                f"{name} has another impressions.where, unless or each. That gives other examples, so the "
+                "losses cannot be paired. Make them equal, or evaluate it by itself."
+            )
         if ours < 1 and LabelWindow.of(other.join) != LabelWindow.of(config.join):
             raise StreamerError(
                 f"{name} has another join.window or join.early, so other negatives would be sampled. "
@@ -100,6 +105,11 @@ def reading_config(config: Config, plan: Plan) -> Config:
         config.join, window=max(each.window for each in joins), early=max(each.early for each in joins)
     )
     return replace(config, join=join, features=wanted, examples=replace(config.examples, drop=()))
+
+
+def _choice_of_events(config: Config) -> object:
+    impressions = config.impressions
+    return impressions.required, impressions.excluded, impressions.each
 
 
 def variants(config: Config, plan: Plan) -> Iterator[Variant]:

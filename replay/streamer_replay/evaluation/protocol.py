@@ -107,13 +107,9 @@ class Protocol:
         self._warm_up_examples = round(plan.warm_up_share * (self.count or 0))
         #: Examples that the service would refuse too, by reason.
         self.refused = Counter[str]()
-        #: How many runs of equal labels there were. A log that is sorted by its label has two.
-        self.label_runs = 0
 
     def __iter__(self) -> Iterator[Step]:
         self.refused.clear()
-        self.label_runs = 0
-        last_label = -1
         for part, treatment in self._contest_parts() if self._is_contest else self._in_order():
             # An example that any compared configuration refuses is left out for all, to keep them paired.
             extracted = [extractor.extract_examples(part.examples) for extractor in self._extractors]
@@ -123,9 +119,7 @@ class Protocol:
                 self.refused.update(Problem(problem).reason for problem in problems[problems != 0])
                 part = part.take(np.flatnonzero(problems == 0))
                 features, _ = self._extractors[0].extract_examples(part.examples)
-            if len(labels := part.examples.labels):
-                self.label_runs += int(np.count_nonzero(np.diff(labels, prepend=last_label)))
-                last_label = int(labels[-1])
+            if len(part.examples):
                 learned = treatment is not _Treatment.SCORE
                 scored = treatment is not _Treatment.LEARN
                 step = Step(part.examples, features, part.true_probability, learned, scored, ids=part.ids)

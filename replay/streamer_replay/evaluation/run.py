@@ -61,8 +61,10 @@ def evaluate(
 
 def _check_fields(source: Source, config: Config, plan: Plan) -> None:
     """Before the long work, refuse a configuration or option for which a table has no column at all."""
-    if (columns := source.columns) is None:
+    if source.columns is None:
         return
+    # Every event has its time, where `hour` and `weekday` may read it.
+    columns = (*source.columns, config.impressions.time)
     needs = {"the configuration": config.features.fields}
     needs |= {name: other.features.fields for name, other in plan.compare.items()}
     needs |= {f"--slice {name!r}": (name,) for name in plan.slices or ()}
@@ -76,4 +78,4 @@ def _check_fields(source: Source, config: Config, plan: Plan) -> None:
         if not any(
             name == column or Expression.parse(name).reads(column) for name in names for column in columns
         ):
-            raise StreamerError(f"{what} names no column of {source.name}. It has {list(columns)}.")
+            raise StreamerError(f"{what} names no column of {source.name}. It has {list(source.columns)}.")

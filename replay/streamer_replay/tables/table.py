@@ -15,6 +15,7 @@ from streamer_replay.database import TemporaryDatabase
 from streamer_replay.log import Rows
 from streamer_replay.tables.fields import find_id_columns, impression_fields, take_ids
 from streamer_replay.tables.files import load
+from streamer_replay.tables.learnable import check_clock, check_label_order
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.rules import apply_rules
 from streamer_replay.tables.sheet import Sheet, TableError
@@ -101,11 +102,18 @@ class Table:
             f"coalesce({click_ms}, -1) AS click_ms",
             *self._fields.selected,
         ]
-        self._query = f"SELECT {', '.join(selected)} FROM {sheet.table}"
         # Most logs are in order already. Looking up repeated ids takes a join, which would mix the rows.
-        if has_repeats or (self.real_times and not sheet.is_rising(time_ms)):
-            self._query += " ORDER BY time_ms, rowid"
+        needs_sort = has_repeats or (self.real_times and not sheet.is_rising(time_ms))
+        rows = f"{sheet.table} ORDER BY {time_ms}, rowid" if needs_sort else sheet.table
+        self._query = f"SELECT {', '.join(selected)} FROM {rows}"
+        self._labels_query = f"SELECT {label} FROM {rows}"
+        if time_column:
+            check_clock(sheet, time_column, time_ms, options, config)
         self._log_times(label, time_ms, click_ms)
+
+    def check_label_order(self) -> None:
+        """Call it before a model learns the rows."""
+        check_label_order(self._sheet, self._labels_query)
 
     def __iter__(self) -> Iterator[Rows]:
         random = np.random.default_rng(self._options.seed)

@@ -1,0 +1,58 @@
+"""Checks that a model which learns a table will serve what the table shows."""
+
+import numpy as np
+
+from streamer.config import Config, Source
+from streamer.config.expressions import Expression
+from streamer.events.batch import Batch
+from streamer.events.encoding import from_python
+from streamer.events.keys import KeyReader
+from streamer.logs import get_logger
+from streamer_replay.tables.options import TableOptions
+from streamer_replay.tables.sheet import Sheet, TableError
+from streamer_replay.tables.values import value_sql
+
+#: With this many rows of each label, it is no accident if they come in long runs.
+_MIN_SORTED_ROWS = 100
+#: The label must change at least this share of the times that it would in a random order. Pages whose ads
+#: are all clicked together stay well above it.
+_LEAST_CHANGES = 0.05
+_log = get_logger(__name__)
+
+
+def check_label_order(sheet: Sheet, labels_query: str) -> None:
+    """Refuse a table that is sorted by its label, as a whole or within each day or hour."""
+    count = clicks = changes = 0
+    last = np.empty(0, np.uint8)
+    for batch in sheet.database.batches(labels_query):
+        labels = np.array(batch[0])
+        count += len(labels)
+        clicks += int(np.count_nonzero(labels))
+        changes += int(np.count_nonzero(np.diff(np.concatenate([last, labels]))))
+        last = labels[-1:]
+    by_chance = 2 * clicks * (count - clicks) / count
+    if min(clicks, count - clicks) >= _MIN_SORTED_ROWS and changes < _LEAST_CHANGES * by_chance:
+        raise TableError(
+            f"{sheet.path} is sorted by its label, as a whole or in stretches: the label changes {changes:,} "
+            f"times, where about {by_chance:,.0f} are expected. Each row would give the next one's away. "
+            "Shuffle the rows, or give exact times with --time."
+        )
+
+
+def check_clock(sheet: Sheet, column: str, time_sql: str, options: TableOptions, config: Config) -> None:
+    """`hour` and `weekday` read a time as events spell it, and tables have more spellings."""
+    expressions = map(Expression.parse, config.features.fields)
+    read = {expression.arguments[0] for expression in expressions if expression.reads_clock}
+    time = config.impressions.time
+    if not any(name == time or sheet.find(name) == column for name in read):
+        return
+    event = from_python({"time": sheet.value(value_sql(sheet, column, options), 0)})
+    keys = KeyReader(Source(topic="table"), ids=False).read(Batch.of([event]))
+    is_readable = keys.time_ms[0] == sheet.value(time_sql, 0)
+    if not is_readable and any(name != time and sheet.find(name) == column for name in read):
+        raise sheet.error(0, column, f"`hour` and `weekday` cannot read that spelling. Give them {time!r}.")
+    if time in read and not (is_readable and column == time):
+        _log.warning(
+            f"`hour` and `weekday` are learned from the column {column!r}. To score rows of this table, give "
+            f"each its time as {time!r}, in ISO 8601 or as an epoch number."
+        )
