@@ -40,14 +40,15 @@ _Z_95 = 1.96
 _MIN_PROBABILITY = 1e-15
 
 #: An arm's sums. A kept negative has a weight for those that were sampled out, and the variances need its
-#: square. _SCALED is _IMPRESSIONS, but grows with the square of a stratum's scale. From _LOGGED on, they
+#: square. _SCALED is the sum of weight times a stratum's scale squared. From _LOGGED on, they
 #: are of the impressions that logged a probability.
 (
     _IMPRESSIONS, _CLICKS, _SQUARED_WEIGHTS, _SCALED,
     _LOGGED, _LOGGED_CLICKS, _PREDICTED, _LOSS, _LOGGED_SQUARED_WEIGHTS, _SQUARED_WEIGHT_LOSS, _SQUARED_LOSS,
 ) = range(11)  # fmt: skip
 #: For each sum, the power of a scale that it grows with.
-_POWERS = np.array([1, 1, 2, 2, 1, 1, 1, 1, 2, 2, 2])
+_POWERS = np.ones(_SQUARED_LOSS + 1)
+_POWERS[[_SQUARED_WEIGHTS, _SCALED, _LOGGED_SQUARED_WEIGHTS, _SQUARED_WEIGHT_LOSS, _SQUARED_LOSS]] = 2
 
 
 class _ArmState(msgspec.Struct):
@@ -85,6 +86,8 @@ class ArmCounter:
         names, arm_of, firsts = self._arms_of(examples)
         terms = self._terms(examples)
         arms = experiment.arms
+        # The median is safe from a few wrong times.
+        now_ms = int(np.median(examples.time_ms))
         for index, name in enumerate(names):
             if name not in arms and len(arms) < _MOST_ARMS:
                 first = firsts[index]
@@ -93,9 +96,8 @@ class ArmCounter:
                     if other in before:
                         before[other] += terms[:first][arm_of[:first] == other_index].sum(axis=0)
                 others = {other: sums.tolist() for other, sums in before.items()}
-                first_ms = int(examples.time_ms[first])
                 zeros = [0.0] * len(_POWERS)
-                arms[name] = _ArmState(first_ms, first_ms, zeros, others, zeros)
+                arms[name] = _ArmState(int(examples.time_ms[first]), now_ms, zeros, others, zeros)
         strata = (experiment.stratum_examples + np.arange(len(examples))) // _STRATUM_EXAMPLES
         whole_strata, experiment.stratum_examples = divmod(
             experiment.stratum_examples + len(examples), _STRATUM_EXAMPLES
@@ -108,15 +110,14 @@ class ArmCounter:
             sums[own_strata] = np.add.reduceat(terms[is_own], starts)
             arm.sums = (arm.sums + sums.sum(axis=0)).tolist()
             if is_own.any():
-                arm.last_ms = int(examples.time_ms[is_own].max())
+                arm.last_ms = max(arm.last_ms, now_ms)
             sums[0] += arm.stratum
             arm.stratum = sums[-1].tolist()
             by_stratum[name] = sums
         for name, other in permutations(arms, 2) if whole_strata else ():
             scaled = _scaled(by_stratum[name][:-1], by_stratum[other][:-1])
             arms[name].beside[other] = (arms[name].beside.get(other, 0.0) + scaled).tolist()
-        # The median is safe from a few wrong times.
-        _forget_ended(experiment, int(np.median(examples.time_ms)))
+        _forget_ended(experiment, now_ms)
 
     def _arms_of(self, examples: Examples) -> tuple[list[str], I64, list[int]]:
         """The names in order of appearance, each example's index among them, and where each first comes."""

@@ -60,7 +60,16 @@ def test_the_hour_of_a_timestamp_is_scored_as_it_was_learned(log, zone, caplog):
     assert "give each its time" not in caplog.text
 
 
-def test_the_hour_can_be_a_slice(log):
+def test_the_hour_of_another_column_with_microseconds_is_learned(log):
+    log["ts"] = log.pop("time") + pd.Timedelta("123999us")
+    scorer = streamer.train(log, {"features": {"categorical": ["hour(ts)"]}}, label="click", time="ts")
+    scores = scorer.score_many(log)
+    assert scores[-1] > 2 * scores[0]
+
+
+def test_the_hour_can_be_a_slice_unless_times_are_made_up(log):
+    with pytest.raises(StreamerError, match="names no column"):
+        streamer.evaluate(log.drop(columns="time"), ONLY_AD, label="click", slices="hour(time)")
     rows = streamer.evaluate(log, ONLY_AD, label="click", slices="hour(time)").slices["hour(time)"]
     hours = [row for row in rows if row["value"] is not None]
     assert len(hours) > 10

@@ -13,7 +13,7 @@ from streamer.events.examples import Examples
 from streamer.formats.alarms import Cause
 from streamer.learn import state
 from streamer.learn.changes import TOUCHED
-from streamer.learn.guard.watch import new_watch, scan
+from streamer.learn.guard.watch import News, new_watch, scan
 from streamer.learn.learner import Learner
 from streamer.models.model import Model
 from tests.models.streams import of_columns
@@ -30,6 +30,11 @@ def assert_right(minutes, factor=1, within=0.15):
     ratios = np.array([minute.ratios for minute in minutes]) * factor
     assert 1 - within < ratios.min()
     assert ratios.max() < 1 + within
+
+
+def first_news(stream, fields):
+    spec = FeatureSpec(categorical=tuple(f"field{number}" for number in range(fields)), bits=16)
+    return scan(new_watch(spec), *stream, 0, np.empty(len(stream.labels), np.int32))
 
 
 def rename_ad(minute):
@@ -265,9 +270,20 @@ def test_many_fields_of_noise_raise_nothing_at_the_start_or_when_new_ads_come(se
     labels = random.random(len(ads)) < np.array([0.01, 0.02, 0.04, 0.08, 0.1, 0.005])[ads]
     kept = np.flatnonzero(labels | (random.random(len(ads)) < negatives))
     values = np.c_[ads[kept], random.integers(5, size=(len(kept), fields - 1))]
-    spec = FeatureSpec(categorical=tuple(f"field{number}" for number in range(fields)), bits=16)
     stream = of_columns(values, labels[kept], START_MS + kept // 2, negatives)
-    assert scan(new_watch(spec), *stream, 0, np.empty(len(kept), np.int32)) == (len(kept), 0)
+    assert first_news(stream, fields) == (len(kept), 0)
+
+
+@pytest.mark.parametrize("fields", [30, 50])
+@pytest.mark.parametrize("seed", range(2))
+def test_lost_clicks_are_found_among_many_fields(seed, fields):
+    random = np.random.default_rng(seed)
+    labels = random.random(240_000) < np.repeat([0.02, 0.01], [200_000, 40_000])
+    kept = np.flatnonzero(labels | (random.random(len(labels)) < 0.2))
+    values = random.integers(10, size=(len(kept), fields))
+    stop, news = first_news(of_columns(values, labels[kept], START_MS + 12 * kept, 0.2), fields)
+    assert news == News.STEP
+    assert 200_000 < kept[stop - 1] < 220_000
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -109,7 +109,8 @@ def reading_config(config: Config, plan: Plan) -> Config:
 
 def _choice_of_events(config: Config) -> object:
     impressions = config.impressions
-    return impressions.required, impressions.excluded, impressions.each
+    rules = impressions.required, impressions.excluded
+    return impressions.each, [{path: set(values) for path, values in rule.items()} for rule in rules]
 
 
 def variants(config: Config, plan: Plan) -> Iterator[Variant]:

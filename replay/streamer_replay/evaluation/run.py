@@ -63,8 +63,8 @@ def _check_fields(source: Source, config: Config, plan: Plan) -> None:
     """Before the long work, refuse a configuration or option for which a table has no column at all."""
     if source.columns is None:
         return
-    # Every event has its time, where `hour` and `weekday` may read it.
-    columns = (*source.columns, config.impressions.time)
+    # The time is written into every event, where `hour` and `weekday` may read it.
+    columns = (*source.columns, config.impressions.time) if source.real_times else source.columns
     needs = {"the configuration": config.features.fields}
     needs |= {name: other.features.fields for name, other in plan.compare.items()}
     needs |= {f"--slice {name!r}": (name,) for name in plan.slices or ()}

@@ -42,17 +42,25 @@ def check_label_order(sheet: Sheet, labels_query: str) -> None:
 def check_clock(sheet: Sheet, column: str, time_sql: str, options: TableOptions, config: Config) -> None:
     """`hour` and `weekday` read a time as events spell it, and tables have more spellings."""
     expressions = map(Expression.parse, config.features.fields)
-    read = {expression.arguments[0] for expression in expressions if expression.reads_clock}
-    time = config.impressions.time
-    if not any(name == time or sheet.find(name) == column for name in read):
+    clock_fields = {expression.arguments[0] for expression in expressions if expression.reads_clock}
+    time_field = config.impressions.time
+    reads_time_field = time_field in clock_fields
+    reads_column = column in map(sheet.find, clock_fields - {time_field})
+    if not (reads_time_field or reads_column):
         return
-    event = from_python({"time": sheet.value(value_sql(sheet, column, options), 0)})
-    keys = KeyReader(Source(topic="table"), ids=False).read(Batch.of([event]))
-    is_readable = keys.time_ms[0] == sheet.value(time_sql, 0)
-    if not is_readable and any(name != time and sheet.find(name) == column for name in read):
-        raise sheet.error(0, column, f"`hour` and `weekday` cannot read that spelling. Give them {time!r}.")
-    if time in read and not (is_readable and column == time):
+    is_readable = _is_event_time(sheet.value(value_sql(sheet, column, options), 0), sheet.value(time_sql, 0))
+    if reads_column and not is_readable:
+        raise sheet.error(
+            0, column, f"`hour` and `weekday` cannot read that spelling. Give them {time_field!r}."
+        )
+    if reads_time_field and (column != time_field or not is_readable):
         _log.warning(
             f"`hour` and `weekday` are learned from the column {column!r}. To score rows of this table, give "
-            f"each its time as {time!r}, in ISO 8601 or as an epoch number."
+            f"each its time as {time_field!r}, in ISO 8601 or as an epoch number."
         )
+
+
+def _is_event_time(cell: object, time_ms: int) -> bool:
+    """Whether an event with this cell as its time would have that time. The two readers round differently."""
+    keys = KeyReader(Source(topic="table"), ids=False).read(Batch.of([from_python({"time": cell})]))
+    return bool(abs(keys.time_ms[0] - time_ms) <= 1)

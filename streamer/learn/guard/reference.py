@@ -54,7 +54,7 @@ _MAX_EVIDENCE = 1000.0
 _MAX_ITEMS = 24
 #: Where more of an example's values are about equally uncertain, they learn slower in proportion. Their
 #: product would otherwise be so noisy that a few examples decide the level.
-_MOST_UNCERTAIN = 8.0
+_MOST_UNCERTAIN = 12.0
 #: Keeps products of weights finite.
 _MAX_WEIGHT = 1000.0
 
@@ -197,13 +197,15 @@ def learn_example(
         value = values[np.uint32(slots[k])]
         if value["score"] <= frozen_score:
             is_young = value["evidence"] < YOUNG_EVIDENCE
-            share = damping if is_young else damping * trust
+            worth = 1.0 if is_young else trust
+            share = damping * worth
             own_expected = expected * earlier if is_young else expected
-            evidence = value["evidence"] + share * clicked
-            weight = value["weight"] * evidence / (value["evidence"] + share * own_expected)
+            evidence = value["evidence"]
+            weight = value["weight"] * (evidence + share * clicked) / (evidence + share * own_expected)
             value["exposure"] += expected / value["weight"]
             value["weight"] = min(max(weight, 1 / _MAX_WEIGHT), _MAX_WEIGHT)
-            value["evidence"] = min(evidence, _MAX_EVIDENCE)
+            # Crowding does not keep a value young, since young values would absorb a step in the level.
+            value["evidence"] = min(evidence + min(share * crowding, worth) * clicked, _MAX_EVIDENCE)
 
 
 def slots_of(reference: Reference, features: Features) -> I32:
