@@ -23,6 +23,7 @@ from streamer.join.lulls import Lull
 from streamer.join.missing import CountImpressions, Finding, MissingClicks, Usual, Verdict
 from streamer.join.unmatched import Doubt
 from streamer.join.waiting import Times, Waiting
+from streamer.kernels import I64
 
 _NOTHING = Watermark(-NEVER, -NEVER)
 
@@ -209,11 +210,18 @@ class Clearance:
         impressions = sum(each_impressions for _, each_impressions in recent)
         rate = (clicks + 1) / (impressions + 1 / thresholds.ASSUMED_RATE)
         delays = np.sum([waiting.position.matching.delays for waiting in self._waiting], axis=0)
+        window_ms = int(self._join.window)
         if delays.sum() < thresholds.ENOUGH_CLICKS or not clicks:
-            return Usual(int(self._join.window), rate, is_observed=False)
-        delay_ms = delay_quantile_ms(delays, 0.5)
-        share = np.cumsum(delays)[np.searchsorted(np.cumsum(delays), delays.sum() / 2)] / delays.sum()
-        return Usual(min(delay_ms, int(self._join.window)), rate * float(share), is_observed=True)
+            return Usual(window_ms, rate, is_observed=False, long_delay_ms=window_ms, long_rate=rate)
+        delay_ms, share = _delay_and_share(delays, 0.5)
+        long_delay_ms, long_share = _delay_and_share(delays, thresholds.NEARLY_ALL_CLICKS)
+        return Usual(
+            min(delay_ms, window_ms),
+            rate * share,
+            is_observed=True,
+            long_delay_ms=min(long_delay_ms, window_ms),
+            long_rate=rate * long_share,
+        )
 
     def _inherited_finding(self, head: Times, horizon_ms: int) -> Finding | None:
         """A partition that has been silent since before the floor leaves nothing to compare with."""
@@ -255,3 +263,9 @@ def _inherited_loss(waiting: Collection[Waiting]) -> Alarm | None:
             if is_silent and alarm.since_ms < position.floor_ms:
                 return alarm
     return None
+
+
+def _delay_and_share(delays: I64, least_share: float) -> tuple[int, float]:
+    """A delay by which at least this share of the clicks have come, and their exact share."""
+    shares = np.cumsum(delays) / delays.sum()
+    return delay_quantile_ms(delays, least_share), float(shares[np.searchsorted(shares, least_share)])

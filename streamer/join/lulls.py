@@ -11,7 +11,7 @@ import numpy as np
 
 from streamer.join.bins import Bins
 from streamer.join.shortfall import Limits, Search, evidence_of
-from streamer.join.thresholds import EVIDENT, SUSPECT
+from streamer.join.thresholds import CLICK_WEIGHT, EVIDENT, RECENT_CLICKS, SUSPECT
 
 _LIMITS = Limits(EVIDENT, SUSPECT)
 
@@ -69,14 +69,16 @@ def _of_a_partition(bins: Bins, partition: int, horizon_ms: int) -> list[Lull]:
     own_clicks[bins.cell_bins[cells]] = bins.cell_clicks[cells]
     others_active = bins.clicks > own_clicks
     search = Search()
-    both_active = others_active & (own_clicks > 0)
+    # Where bins are full, a trickle would put a click in each. The usual share must not follow it down.
+    others = bins.clicks - own_clicks
+    usual_clicks = others * np.maximum.accumulate(np.cumsum(own_clicks) / (np.cumsum(others) + RECENT_CLICKS))
+    both_active = others_active & (own_clicks * CLICK_WEIGHT > usual_clicks)
     spans = search.run(others_active.astype(np.float64), both_active.astype(np.float64), _LIMITS)
     lulls = []
     for span in spans:
         # When all clicks become rarer, fewer bins are shared. Only a fall in the partition's share counts.
         before = slice(span.start)
         during = slice(span.start, span.stop)
-        others = bins.clicks - own_clicks
         rate = own_clicks[before].sum() / max(others[before].sum(), 1)
         evidence = evidence_of(others[during].sum(), own_clicks[during].sum(), rate, math.inf)
         is_evident = evidence >= EVIDENT and (span.has_ended or search.is_short)

@@ -32,6 +32,9 @@ class Usual(NamedTuple):
     rate: float
     #: False while the rate is only assumed.
     is_observed: bool
+    #: The same two for a delay by which nearly all clicks have come.
+    long_delay_ms: int
+    long_rate: float
 
 
 class Verdict(Enum):
@@ -92,8 +95,14 @@ class MissingClicks:
     def _judge_topic(self, bins: Bins, lull: Lull, usual: Usual, can_wait: bool) -> Finding:
         """Did the lull's impressions draw far fewer clicks than usual?"""
         start_ms = lull.start_ms + self._pause_ms
-        impressions = self._count(start_ms, lull.end_ms - usual.delay_ms, bins)
+        # An assumed delay is a whole window, and the impressions that have waited so long are only the ripe
+        # ones. They would leave a few at a time, and never add up to evidence.
+        delay_ms = usual.delay_ms if usual.is_observed else usual.delay_ms // 2
+        impressions = self._count(start_ms, lull.end_ms - delay_ms, bins)
         rate = usual.rate
+        if impressions and usual.long_rate > rate:
+            older = self._count(start_ms, lull.end_ms - usual.long_delay_ms, bins)
+            rate += (usual.long_rate - rate) * min(older / impressions, 1)
         if not (usual.is_observed or lull.has_ended or can_wait):
             return Finding(lull, Verdict.FINE)
         if not usual.is_observed and lull.has_ended and impressions * rate >= thresholds.EVIDENT:

@@ -35,6 +35,8 @@ WATERMARK_EVENTS = 64
 #: What one click that did come takes off the evidence. So evidence grows only while under 15% of the expected
 #: clicks come. A smaller loss could be a real change, and is left to the learner's guard.
 CLICK_WEIGHT = 6.6
+#: An impression is expected to have drawn half of its clicks after the median delay, and later this share.
+NEARLY_ALL_CLICKS = 0.9
 #: A chance of 2 in a billion.
 EVIDENT = 20.0
 #: A chance of under 1%. Impressions wait for more evidence, for up to `SUSPECT_WINDOWS` after the last click.

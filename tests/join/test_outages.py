@@ -227,3 +227,37 @@ def test_the_alarm_for_unmatched_clicks_ends_if_the_right_clicks_come_after_all(
     world.run(150 * SECOND, turns=150)
     assert all(alarm.until_ms for position in world.positions() for alarm in position.alarms)
     assert not sent.wrong_labels()
+
+
+def heavy_traffic(rate, partitions=1):
+    world = World(clicks=partitions, join={"window": "2m", "early": "5s", "grace": "8s", "late": "4m"})
+    return world, faults.Traffic(world, NOW, 9 * MINUTE, 100, rate, median_delay_ms=2 * SECOND)
+
+
+def causes_in_run(world):
+    causes = set()
+    for _ in range(420):
+        world.turn(2 * SECOND)
+        causes |= {alarm.cause for position in world.positions() for alarm in position.alarms}
+    return causes
+
+
+def test_a_first_start_waits_for_a_click_producer_that_starts_late():
+    world, sent = heavy_traffic(0.02)
+    faults.backfilled_silence(sent, range(NOW, NOW + 5 * MINUTE))
+    sent.send()
+    assert causes_in_run(world) == {Cause.CLICKS_STOPPED}
+    assert world.labels() == sent.labels
+
+
+@pytest.mark.parametrize(
+    ("rate", "kept", "partition", "cause"),
+    [(0.05, 13, None, Cause.CLICKS_STOPPED), (0.6, 30, 0, Cause.CLICK_PARTITION_SILENT)],
+)
+def test_a_trickle_is_found_in_heavy_traffic(rate, kept, partition, cause):
+    world, sent = heavy_traffic(rate, partitions=2)
+    during = range(NOW + 3 * MINUTE, NOW + 6 * MINUTE)
+    sent.change("clicks", during, lambda click: None if click.event["id"] % kept else click, partition)
+    sent.send()
+    assert causes_in_run(world) == {cause}
+    assert not sent.wrong_labels()
