@@ -95,9 +95,11 @@ class MissingClicks:
     def _judge_topic(self, bins: Bins, lull: Lull, usual: Usual, can_wait: bool) -> Finding:
         """Did the lull's impressions draw far fewer clicks than usual?"""
         start_ms = lull.start_ms + self._pause_ms
-        # An assumed delay is a whole window, and the impressions that have waited so long are only the ripe
-        # ones. They would leave a few at a time, and never add up to evidence.
-        delay_ms = usual.delay_ms if usual.is_observed else usual.delay_ms // 2
+        delay_ms = usual.delay_ms
+        if not (usual.is_observed or lull.has_ended):
+            # An assumed delay is a whole window, so only ripe impressions would count. They would leave a few
+            # at a time, and never add up to a reason to wait.
+            delay_ms //= 2
         impressions = self._count(start_ms, lull.end_ms - delay_ms, bins)
         rate = usual.rate
         if impressions and usual.long_rate > rate:
