@@ -35,6 +35,12 @@ def test_a_table_that_is_sorted_by_its_label_is_refused(log, how, learn):
         learn(SORTED[how](log), ONLY_AD, label="click")
 
 
+def test_a_pair_of_logs_in_which_only_the_last_impressions_are_clicked_is_refused(log):
+    impressions = log.drop(columns="click").assign(id=np.arange(len(log)))
+    with pytest.raises(StreamerError, match="sorted by its label"):
+        streamer.evaluate(impressions, ONLY_AD, clicks=impressions[["id", "time"]].tail(500))
+
+
 def test_exact_times_undo_the_sorting_and_pages_that_are_clicked_whole_pass(log):
     expected = streamer.train(log, ONLY_AD, label="click").score({"ad": 1})
     assert streamer.train(log.sort_values("click"), ONLY_AD, label="click").score({"ad": 1}) == expected

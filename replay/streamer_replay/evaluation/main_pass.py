@@ -159,6 +159,7 @@ class MainPass:
             raise StreamerError(f"{name} has no examples to score.")
         if advice := self._methods.model.fill()["advice"]:
             _log.warning(advice)
+        protocol.label_order.check(name)
         given = self._methods.given
         if given and given.missing == scores.count:
             raise StreamerError(

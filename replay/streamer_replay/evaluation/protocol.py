@@ -29,6 +29,7 @@ from streamer_replay.evaluation.pages import PageReader, page_field
 from streamer_replay.evaluation.plan import Plan
 from streamer_replay.progress import tracked
 from streamer_replay.sources import Part, Source, log_parts
+from streamer_replay.tables.learnable import LabelOrder
 
 
 class _Treatment(Enum):
@@ -107,9 +108,12 @@ class Protocol:
         self._warm_up_examples = round(plan.warm_up_share * (self.count or 0))
         #: Examples that the service would refuse too, by reason.
         self.refused = Counter[str]()
+        #: A table is checked when it opens. The topic and a pair of logs show their order only in a pass.
+        self.label_order = LabelOrder()
 
     def __iter__(self) -> Iterator[Step]:
         self.refused.clear()
+        self.label_order = LabelOrder()
         for part, treatment in self._contest_parts() if self._is_contest else self._in_order():
             # An example that any compared configuration refuses is left out for all, to keep them paired.
             extracted = [extractor.extract_examples(part.examples) for extractor in self._extractors]
@@ -120,6 +124,7 @@ class Protocol:
                 part = part.take(np.flatnonzero(problems == 0))
                 features, _ = self._extractors[0].extract_examples(part.examples)
             if len(part.examples):
+                self.label_order.add(part.examples.labels)
                 learned = treatment is not _Treatment.SCORE
                 scored = treatment is not _Treatment.LEARN
                 step = Step(part.examples, features, part.true_probability, learned, scored, ids=part.ids)

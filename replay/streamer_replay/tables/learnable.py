@@ -7,6 +7,7 @@ from streamer.config.expressions import Expression
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.keys import KeyReader
+from streamer.kernels import U8
 from streamer.logs import get_logger
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.sheet import Sheet, TableError
@@ -20,23 +21,32 @@ _LEAST_CHANGES = 0.05
 _log = get_logger(__name__)
 
 
-def check_label_order(sheet: Sheet, labels_query: str) -> None:
-    """Refuse a table that is sorted by its label, as a whole or within each day or hour."""
-    count = clicks = changes = 0
-    last = np.empty(0, np.uint8)
-    for batch in sheet.database.batches(labels_query):
-        labels = np.array(batch[0])
-        count += len(labels)
-        clicks += int(np.count_nonzero(labels))
-        changes += int(np.count_nonzero(np.diff(np.concatenate([last, labels]))))
-        last = labels[-1:]
-    by_chance = 2 * clicks * (count - clicks) / count
-    if min(clicks, count - clicks) >= _MIN_SORTED_ROWS and changes < _LEAST_CHANGES * by_chance:
-        raise TableError(
-            f"{sheet.path} is sorted by its label, as a whole or in stretches: the label changes {changes:,} "
-            f"times, where about {by_chance:,.0f} are expected. Each row would give the next one's away. "
-            "Shuffle the rows, or give exact times with --time."
-        )
+class LabelOrder:
+    """Finds a log that is sorted by its label, as a whole or within each day or hour."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._clicks = 0
+        self._changes = 0
+        self._last = np.empty(0, np.uint8)
+
+    def add(self, labels: U8) -> None:
+        self._count += len(labels)
+        self._clicks += int(np.count_nonzero(labels))
+        self._changes += int(np.count_nonzero(np.diff(np.concatenate([self._last, labels]))))
+        self._last = labels[-1:]
+
+    def check(self, name: str) -> None:
+        negatives = self._count - self._clicks
+        if min(self._clicks, negatives) < _MIN_SORTED_ROWS:
+            return
+        by_chance = 2 * self._clicks * negatives / self._count
+        if self._changes < _LEAST_CHANGES * by_chance:
+            raise TableError(
+                f"{name} is sorted by its label, as a whole or in stretches: the label changes "
+                f"{self._changes:,} times, where about {by_chance:,.0f} are expected. Each row would give "
+                "the next one's away. Shuffle the rows, or give exact times with --time."
+            )
 
 
 def check_clock(sheet: Sheet, column: str, time_sql: str, options: TableOptions, config: Config) -> None:

@@ -15,7 +15,7 @@ from streamer_replay.database import TemporaryDatabase
 from streamer_replay.log import Rows
 from streamer_replay.tables.fields import find_id_columns, impression_fields, take_ids
 from streamer_replay.tables.files import load
-from streamer_replay.tables.learnable import check_clock, check_label_order
+from streamer_replay.tables.learnable import LabelOrder, check_clock
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.rules import apply_rules
 from streamer_replay.tables.sheet import Sheet, TableError
@@ -113,7 +113,10 @@ class Table:
 
     def check_label_order(self) -> None:
         """Call it before a model learns the rows."""
-        check_label_order(self._sheet, self._labels_query)
+        order = LabelOrder()
+        for batch in self._sheet.database.batches(self._labels_query):
+            order.add(np.array(batch[0]))
+        order.check(str(self._sheet.path))
 
     def __iter__(self) -> Iterator[Rows]:
         random = np.random.default_rng(self._options.seed)
