@@ -121,7 +121,10 @@ class JoinLoop:
             log.warning("no impression had a click, so all are negatives", examples=totals["examples"])
 
     def _turn(self) -> None:
-        lease = self._topics.lease(0 if self._lease and self._assignment else _WAIT_S)
+        lease = self._topics.lease(0)
+        # With nothing to fetch, this is the turn's only wait. The assignment is kept outside the group too.
+        if lease is None or self._assignment is None:
+            lease = self._topics.lease(_WAIT_S)
         if self._assignment and (self._assignment.committer.has_outcome or lease is not self._lease):
             self._confirm(self._assignment)
         if lease is not None and lease is not self._lease:

@@ -205,9 +205,10 @@ class LearnLoop:
         return fetched.reached_end
 
     def _wait_s(self) -> float:
-        if self._publisher.is_sending or (self._leader and self._leader.is_sending):
+        # Only a leader's turn gets on with an upload or a look, so only it has a reason to hurry.
+        if self._leader and (self._publisher.is_sending or self._leader.is_sending):
             return 0
-        if self._first_look and self._first_look.is_reading:
+        if self._leader and self._first_look and self._first_look.is_reading:
             return _READING_WAIT_S
         quiet_ms = self._clock() - self._last_read_ms
         all_published = quiet_ms > self._config.snapshots.every + _HOUSEKEEPING_MS
