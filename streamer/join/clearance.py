@@ -19,7 +19,7 @@ from streamer.join.clicks import Clicks, Watermark
 from streamer.join.clock import State
 from streamer.join.first_match import FirstMatch, Step
 from streamer.join.floors import Floors
-from streamer.join.lulls import Lull
+from streamer.join.lulls import Lull, find_lulls
 from streamer.join.missing import CountImpressions, Finding, MissingClicks, Usual, Verdict
 from streamer.join.unmatched import Doubt
 from streamer.join.waiting import Times, Waiting
@@ -103,9 +103,9 @@ class Clearance:
         can_wait = not (clicks.complete or clicks.half_full)
         # At a first start, the impressions before a lull leave first, and show the rate to judge it by.
         last_judged_ms = newest_ripe_ms if usual.is_observed else head.next_ms
-        windows_ms = range(head.oldest_ms - join.early, last_judged_ms + join.window + self._margin_ms())
+        lulls = find_lulls(clicks.bins.until(horizon_ms), head.oldest_ms - join.early, horizon_ms)
         finding = self._inherited_finding(head, horizon_ms) or self._missing.first_finding(
-            clicks.bins.until(horizon_ms), windows_ms, horizon_ms, usual, can_wait, now_ms
+            lulls, last_judged_ms + join.window + self._margin_ms(), usual, can_wait, now_ms
         )
         untouched_ms = finding.lull.start_ms - self._margin_ms() - join.window if finding else NEVER
         if finding and finding.verdict is not Verdict.NOT_YET and head.next_ms > untouched_ms:
@@ -117,7 +117,7 @@ class Clearance:
         if len(clicks.table) and self._awaits_first_match(ripe, usual, now_ms):
             return
         # Impressions can show that clicks fail to match only where clicks flow.
-        flowing = [each.until(self._missing.quiet_since_ms) for each in watermarks]
+        flowing = [each.until(lulls.quiet_since_ms) for each in watermarks]
         in_sight = [each.before(usual.delay_ms).until(untouched_ms) for each in flowing]
         for waiting in self._waiting:
             count = waiting.count_within(ripe.until(untouched_ms))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.formats.positions import NEVER
 from streamer.join.bins import Bins
 from streamer.join.shortfall import Limits, Search, evidence_of
 from streamer.join.thresholds import CLICK_WEIGHT, EVIDENT, RECENT_CLICKS, SUSPECT
@@ -27,12 +28,28 @@ class Lull(NamedTuple):
     partition: int | None = None
 
 
-def find_lulls(bins: Bins, from_ms: int, horizon_ms: int) -> list[Lull]:
-    """The lulls between two times, earliest first. Earlier bins show what is usual."""
+class Lulls(NamedTuple):
+    """What the clicks up to a horizon show."""
+
+    bins: Bins
+    horizon_ms: int
+    #: Earliest first.
+    found: list[Lull]
+
+    @property
+    def quiet_since_ms(self) -> int:
+        """Where the topic's last lull began, if it goes on. It may be too young to be judged a loss."""
+        going_on = (lull.start_ms for lull in self.found if lull.partition is None and not lull.has_ended)
+        return min(going_on, default=NEVER)
+
+
+def find_lulls(bins: Bins, from_ms: int, horizon_ms: int) -> Lulls:
+    """The lulls between two times. Earlier bins show what is usual."""
     lulls = _of_the_topic(bins, from_ms, horizon_ms)
     for partition in np.unique(bins.cell_partitions).tolist():
         lulls += _of_a_partition(bins, partition, horizon_ms)
-    return sorted((lull for lull in lulls if lull.end_ms > from_ms), key=lambda lull: lull.start_ms)
+    found = sorted((lull for lull in lulls if lull.end_ms > from_ms), key=lambda lull: lull.start_ms)
+    return Lulls(bins, horizon_ms, found)
 
 
 def _of_the_topic(bins: Bins, from_ms: int, horizon_ms: int) -> list[Lull]:

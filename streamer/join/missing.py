@@ -14,10 +14,9 @@ import numpy as np
 
 from streamer.config.schema import Join
 from streamer.formats.alarms import Alarm, Cause
-from streamer.formats.positions import NEVER
 from streamer.join import thresholds
 from streamer.join.bins import Bins
-from streamer.join.lulls import Lull, find_lulls
+from streamer.join.lulls import Lull, Lulls
 from streamer.join.shortfall import evidence_of
 
 #: `count(start_ms, end_ms)`: about how many impressions of the whole topic lie in a stretch of event time.
@@ -65,29 +64,25 @@ class MissingClicks:
         self._count_in_topic = count
         self._counts: dict[tuple[int, int], _Count] = {}
         self._now_ms = 0
-        #: Where the topic's last lull began, if it goes on. It may be too young to be a finding.
-        self.quiet_since_ms = NEVER
 
     def first_finding(
-        self, bins: Bins, judged_ms: range, horizon_ms: int, usual: Usual, can_wait: bool, now_ms: int
+        self, lulls: Lulls, last_judged_ms: int, usual: Usual, can_wait: bool, now_ms: int
     ) -> Finding | None:
-        """The first lull that is not known to be harmless, given clicks up to the horizon.
+        """The first lull that is not known to be harmless.
 
-        Only lulls that touch `judged_ms` are judged, since that means counting impressions in their topic.
+        Lulls that start after `last_judged_ms` are not judged, since that means counting impressions.
         """
         self._now_ms = now_ms
-        lulls = find_lulls(bins, judged_ms.start, horizon_ms)
-        going_on = (lull.start_ms for lull in lulls if lull.partition is None and not lull.has_ended)
-        self.quiet_since_ms = min(going_on, default=NEVER)
-        for lull in lulls:
-            if lull.start_ms > judged_ms.stop:
+        bins, horizon_ms, found = lulls
+        for lull in found:
+            if lull.start_ms > last_judged_ms:
                 return Finding(lull, Verdict.NOT_YET)
             patience_ms = thresholds.SUSPECT_WINDOWS * self._window_ms + self._pause_ms
             may_wait = can_wait and not lull.has_ended and horizon_ms - lull.start_ms < patience_ms
             if lull.partition is None:
                 finding = self._judge_topic(bins, lull, usual, can_wait)
             else:
-                finding = self._judge_partitions(bins, lull, lulls, usual, may_wait)
+                finding = self._judge_partitions(bins, lull, found, usual, may_wait)
             if finding.verdict is Verdict.LOST or (finding.verdict is Verdict.UNSURE and may_wait):
                 return finding
         return None

@@ -21,7 +21,7 @@ from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
 from streamer.features.shown import shown_value
 from streamer.formats.quality import Arm, Arms, Interval
-from streamer.kernels import F64, I64
+from streamer.kernels import F64, I64, Mask
 from streamer.learn.slices import whole_values
 
 #: The name of the one arm if impressions log no model, and of the impressions that should but do not.
@@ -85,38 +85,18 @@ class ArmCounter:
             return
         names, arm_of, firsts = self._arms_of(examples)
         terms = self._terms(examples)
-        arms = experiment.arms
+        # Two values may be shown alike, and are then one arm.
+        is_own = {name: np.isin(arm_of, np.flatnonzero([each == name for each in names])) for name in names}
         # The median is safe from a few wrong times.
         now_ms = int(np.median(examples.time_ms))
-        for index, name in enumerate(names):
+        arms = experiment.arms
+        for name, first in zip(names, firsts, strict=True):
             if name not in arms and len(arms) < _MOST_ARMS:
-                first = firsts[index]
-                before = {other: np.array(arm.sums) for other, arm in arms.items()}
-                for other_index, other in enumerate(names[:index]):
-                    if other in before:
-                        before[other] += terms[:first][arm_of[:first] == other_index].sum(axis=0)
-                others = {other: sums.tolist() for other, sums in before.items()}
-                zeros = [0.0] * len(_POWERS)
-                arms[name] = _ArmState(int(examples.time_ms[first]), now_ms, zeros, others, zeros)
-        strata = (experiment.stratum_examples + np.arange(len(examples))) // _STRATUM_EXAMPLES
-        whole_strata, experiment.stratum_examples = divmod(
-            experiment.stratum_examples + len(examples), _STRATUM_EXAMPLES
-        )
-        by_stratum = {}
-        for name, arm in arms.items():
-            is_own = np.isin(arm_of, [index for index, each in enumerate(names) if each == name])
-            sums = np.zeros((whole_strata + 1, len(_POWERS)))
-            own_strata, starts = np.unique(strata[is_own], return_index=True)
-            sums[own_strata] = np.add.reduceat(terms[is_own], starts)
-            arm.sums = (arm.sums + sums.sum(axis=0)).tolist()
-            if is_own.any():
-                arm.last_ms = max(arm.last_ms, now_ms)
-            sums[0] += arm.stratum
-            arm.stratum = sums[-1].tolist()
-            by_stratum[name] = sums
-        for name, other in permutations(arms, 2) if whole_strata else ():
-            scaled = _scaled(by_stratum[name][:-1], by_stratum[other][:-1])
-            arms[name].beside[other] = (arms[name].beside.get(other, 0.0) + scaled).tolist()
+                earlier = {other: terms[:first][own[:first]].sum(axis=0) for other, own in is_own.items()}
+                arms[name] = _new_arm(experiment, int(examples.time_ms[first]), now_ms, earlier)
+            if name in arms:
+                arms[name].last_ms = max(arms[name].last_ms, now_ms)
+        _add_by_stratum(experiment, terms, is_own)
         _forget_ended(experiment, now_ms)
 
     def _arms_of(self, examples: Examples) -> tuple[list[str], I64, list[int]]:
@@ -151,6 +131,37 @@ class ArmCounter:
         return np.column_stack(
             [*of_all, logged, logged * clicked, logged * p, loss, logged**2, logged * loss, loss**2]
         )
+
+
+def _new_arm(experiment: Experiment, first_ms: int, now_ms: int, earlier: dict[str, F64]) -> _ArmState:
+    """`earlier` has the sums of the examples that come before its first, and are not counted yet."""
+    others = {
+        name: np.add(arm.sums, earlier.get(name, 0.0)).tolist() for name, arm in experiment.arms.items()
+    }
+    zeros = [0.0] * len(_POWERS)
+    return _ArmState(first_ms, now_ms, zeros, others, zeros)
+
+
+def _add_by_stratum(experiment: Experiment, terms: F64, is_own: dict[str, Mask]) -> None:
+    """Add each example's terms to its arm, and compare the arms in the strata that this completes."""
+    arms = experiment.arms
+    strata = (experiment.stratum_examples + np.arange(len(terms))) // _STRATUM_EXAMPLES
+    completed, experiment.stratum_examples = divmod(
+        experiment.stratum_examples + len(terms), _STRATUM_EXAMPLES
+    )
+    completed_sums = {}
+    for name, arm in arms.items():
+        sums = np.zeros((completed + 1, len(_POWERS)))
+        if name in is_own:
+            own_strata, starts = np.unique(strata[is_own[name]], return_index=True)
+            sums[own_strata] = np.add.reduceat(terms[is_own[name]], starts)
+        arm.sums = (arm.sums + sums.sum(axis=0)).tolist()
+        sums[0] += arm.stratum
+        arm.stratum = sums[-1].tolist()
+        completed_sums[name] = sums[:-1]
+    for name, other in permutations(arms, 2) if completed else ():
+        scaled = _scaled(completed_sums[name], completed_sums[other])
+        arms[name].beside[other] = (arms[name].beside.get(other, 0.0) + scaled).tolist()
 
 
 def _scaled(ours: F64, theirs: F64) -> F64:
