@@ -161,8 +161,8 @@ class UnmatchedRuns:
         delays_ms = delay_ms[span.start : span.stop]
         by_id_ms = delays_ms[(delays_ms != NEVER) & ~in_window(delays_ms, LabelWindow.of(self._join))]
         off_ms = int(abs(np.median(by_id_ms))) if len(by_id_ms) >= thresholds.ENOUGH_CLICKS else 0
-        if self.alarm and self.alarm.until_ms is None:
-            # The same run goes on, and what is still in sight of it may be too little to name its cause.
+        if self.alarm and (self.alarm.until_ms is None or since_ms < self.alarm.until_ms):
+            # It is the same run, and what is still in sight of it may be too little to name its cause.
             since_ms = min(since_ms, self.alarm.since_ms)
             off_ms = off_ms or self.alarm.span_ms
         until_ms = max(int(run_ms[-1]), since_ms) if span.has_ended else None
