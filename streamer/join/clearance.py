@@ -126,7 +126,9 @@ class Clearance:
             known_ms = -NEVER if can_read else horizon_ms if can_wait else NEVER
             waiting.clear(count, max(map(waiting.count_within, in_sight)), known_ms)
         self.waiting_for = Wait.WINDOW
-        self.alarm = finding.alarm if finding else None
+        # Impressions leave all through a lag, only late. It ends when the next ones are not overdue.
+        lag = self.alarm if self.alarm and self.alarm.cause is Cause.CLICKS_LAG else None
+        self.alarm = finding.alarm if finding and finding.alarm else lag
         self._held_since_ms = NEVER
 
     def _horizon_ms(self, watermark: Watermark, head: Times) -> int:

@@ -110,8 +110,15 @@ def test_a_producer_without_keys_that_stays_with_each_partition_for_a_while_rais
 
 def test_a_click_partition_that_lags_by_four_windows_is_waited_for():
     world, sent = dealt(faults.lagging_partition, during=range(FAULT.start, END))
-    run_until(world, FAULT.start + 80 * MINUTE)
-    assert [alarm.partitions for alarm in world.lasting_alarms().values()] == [(0,)]
+    run_until(world, FAULT.start + 65 * MINUTE)
+    seen = set()
+    while world.now < FAULT.start + 100 * MINUTE:
+        world.turn(25 * SECOND)
+        (alarm,) = world.lasting_alarms().values()
+        seen.add((alarm.cause, alarm.partitions, alarm.since_ms))
+    ((cause, partitions, since_ms),) = seen
+    assert (cause, partitions) == ("clicks_lag", (0,))
+    assert abs(since_ms - FAULT.start) < 3 * MINUTE
     assert_recovers(world, sent, 0)
 
 
