@@ -114,7 +114,7 @@ class Clearance:
         for waiting in self._waiting:
             waiting.match(clicks.table, clicks.oldest_added_ms)
         clicks.oldest_added_ms = NEVER
-        if len(clicks.table) and self._awaits_first_match(ripe, usual, now_ms):
+        if self._awaits_first_match(ripe, usual, now_ms):
             return
         # Impressions can show that clicks fail to match only where clicks flow.
         flowing = [each.until(lulls.quiet_since_ms) for each in watermarks]
@@ -122,7 +122,7 @@ class Clearance:
         for waiting in self._waiting:
             count = waiting.count_within(ripe.until(untouched_ms))
             # Impressions that are still to be read are evidence too, as far as there is room for them.
-            can_read = waiting.clock.state is State.READING and waiting.bytes < self._lookahead_bytes()
+            can_read = waiting.can_read_on(self._lookahead_bytes())
             known_ms = -NEVER if can_read else horizon_ms if can_wait else NEVER
             waiting.clear(count, max(map(waiting.count_within, in_sight)), known_ms)
         self.waiting_for = Wait.WINDOW
@@ -172,7 +172,9 @@ class Clearance:
         return has_flowed and not (was_held and clicks.oldest_arriving_ms(lull.start_ms) < lull.end_ms)
 
     def _awaits_first_match(self, ripe: Watermark, usual: Usual, now_ms: int) -> bool:
-        step = self.first_match.next_step(usual.rate, self._lookahead_bytes(), now_ms)
+        step = self.first_match.next_step(
+            len(self._clicks.table) > 0, usual.rate, self._lookahead_bytes(), now_ms
+        )
         if step is Step.LABEL:
             return False
         self._wait(Wait.IMPRESSIONS if step is Step.READ_ON else Wait.OUTAGE, now_ms, None)

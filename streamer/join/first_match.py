@@ -9,7 +9,6 @@ from enum import Enum, auto
 from streamer.config.schema import Join
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.positions import NEVER
-from streamer.join.clock import State
 from streamer.join.thresholds import EVIDENT
 from streamer.join.waiting import Waiting
 
@@ -34,16 +33,17 @@ class FirstMatch:
         self._is_settled = self.alarm is not None
         self.alarm = None
 
-    def next_step(self, assumed_rate: float, lookahead_bytes: int, now_ms: int) -> Step:
-        """For ripe impressions, when there are clicks and `Waiting.match` has run."""
+    def next_step(self, has_clicks: bool, assumed_rate: float, lookahead_bytes: int, now_ms: int) -> Step:
+        """For ripe impressions, once `Waiting.match` has run."""
         queues = self._waiting.values()
         if self._is_settled or any(waiting.has_match for waiting in queues):
             self.alarm = None
             return Step.LABEL
-        if any(
-            waiting.clock.state is State.READING and waiting.bytes < lookahead_bytes for waiting in queues
-        ):
+        # The first few may be too few to show a fault, and once they have left, no click would be expected.
+        if any(waiting.can_read_on(lookahead_bytes) for waiting in queues):
             return Step.READ_ON
+        if not has_clicks:
+            return Step.LABEL  # Whether they are missing is for `MissingClicks` to say.
         if self.alarm is None:
             if sum(map(len, queues)) * assumed_rate < EVIDENT:
                 return Step.LABEL

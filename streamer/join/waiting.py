@@ -143,6 +143,10 @@ class Waiting:
             *_times(entries.trusted_ms[:count], entries.arrival_ms, entries.problems, self.position.floor_ms)
         )
 
+    def can_read_on(self, lookahead_bytes: int) -> bool:
+        """Whether the partition has unread impressions, and there is room for them."""
+        return self.clock.state is State.READING and self.bytes < lookahead_bytes
+
     def read_past_ms(self, lookahead_bytes: int) -> int:
         """The time up to which impressions, in any partition, have enough read behind them in this one.
 

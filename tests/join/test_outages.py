@@ -101,6 +101,17 @@ def test_a_log_of_impressions_waits_for_clicks_that_are_loaded_much_later(caplog
     assert world.labels() == world.oracle()
 
 
+def test_a_first_start_does_not_judge_a_log_without_clicks_by_its_first_fetches():
+    world = World(joiners=0)
+    world.cluster.largest_fetch = 300
+    world.send("impressions", traffic(YEAR_2015, 10_000, SECOND)[0])
+    world.turn(20 * MINUTE)
+    world.start_joiner()
+    world.run(5 * MINUTE)
+    assert world.labels() == {}
+    assert list(world.lasting_alarms()) == [Cause.CLICKS_STOPPED]
+
+
 @pytest.mark.parametrize("survivors", [True, False])
 def test_impressions_whose_clicks_were_deleted_are_skipped(survivors, caplog):
     world = World()
