@@ -45,8 +45,6 @@ _RETRY_S = 0.5
 _COMPLAIN_S = 30.0
 #: A drain takes a topic as complete only if it does not grow for this long.
 _STILL_S = 1.0
-#: However far behind the learner is, the joiner takes a turn this often, to stay in its group and healthy.
-_GIVE_WAY_S = 1.0
 _START_PATIENCE_S = 60.0
 _Started = TypeVar("_Started")
 
@@ -160,11 +158,6 @@ class Service:
             with closing(self.learn), closing(membership):
                 self._drive("learn", self.learn)
 
-    def _give_way_to_learner(self) -> None:
-        """A drain ends when its learner does, so a joiner that ran further ahead would only take its core."""
-        if self._drain and self.learn:
-            self.learn.keeps_up.wait(_GIVE_WAY_S)
-
     def _drive(self, role: Role, loop: JoinLoop | LearnLoop) -> None:
         """Turn a loop until it has finished or is stopped. Kafka's passing errors only pause it."""
         pulse = self._pulses[role] = Pulse(now_ms())
@@ -176,8 +169,6 @@ class Service:
                 if stopping or loop.finished:
                     return loop.finish()
                 loop.turn()
-                if role == "join":
-                    self._give_way_to_learner()
                 pulse.failure = ""
             except KafkaException as error:
                 raise_if_lasting(error)

@@ -114,9 +114,6 @@ class LearnLoop:
         self._publish_due_ms = clock() + self._config.snapshots.every
         self._save_due_ms = clock() + _SAVE_MS
         self.report = LearnReport(moved_ms=clock())
-        #: Clear while fetches come back full, which shows that more examples wait.
-        self.keeps_up = threading.Event()
-        self.keeps_up.set()
         self.finished = False
 
     def close(self) -> None:
@@ -196,10 +193,6 @@ class LearnLoop:
         assert offset is not None
         self._read_offset = None  # If reading fails, the examples there may be gone: recover first.
         fetched = self._examples.read(offset, FETCH_BLOCKS, self._wait_s())
-        if len(fetched.records) == FETCH_BLOCKS:
-            self.keeps_up.clear()
-        else:
-            self.keeps_up.set()
         if fetched.records:
             self._control.poll()  # A resume that came during the wait may lie before these blocks.
         self._rejects += self.learner.learn_blocks(list(decode_blocks(fetched.records)), self._resumes())

@@ -1,21 +1,11 @@
-"""When the loops wait. One that never did outside its group would keep a core busy until Kafka is back."""
+"""A loop that is outside its group must wait in every turn, or it keeps a core busy until Kafka is back."""
 
 from unittest.mock import Mock
 
-from streamer.kafka.ports import Fetched
 from tests.simulation.cluster import Group
 from tests.simulation.learners import LearnerProcess
 from tests.simulation.logs import MemoryLog
 from tests.simulation.world import MINUTE, NOW, World, traffic
-
-
-def learner_with_examples(folder):
-    world = World(features={"categorical": ["ad"], "bits": 8}, state_dir=str(folder))
-    world.live(*traffic(NOW, 500, 1000))
-    world.settle()
-    group = Group(world.cluster, lambda: 1)
-    world.cluster.groups.append(group)
-    return LearnerProcess(world, group, world.config)
 
 
 def test_a_joiner_that_loses_its_lease_waits_in_every_turn():
@@ -31,15 +21,20 @@ def test_a_joiner_that_loses_its_lease_waits_in_every_turn():
 
 
 def test_a_learner_that_loses_its_lease_during_an_upload_waits_in_every_turn(tmp_path, monkeypatch):
-    process = learner_with_examples(tmp_path)
+    world = World(features={"categorical": ["ad"], "bits": 8}, state_dir=str(tmp_path))
+    world.live(*traffic(NOW, 500, 10))
+    world.settle()
+    group = Group(world.cluster, lambda: 1)
+    world.cluster.groups.append(group)
+    process = LearnerProcess(world, group, world.config)
     loop = process.loop
     # The upload never gets on, and the leader's next report fails, since the group has given up on it.
     monkeypatch.setattr(loop._publisher, "send_some", Mock())
     while not loop._publisher.is_sending:
         process.turn()
     process.member.deaf = True
-    process.group.expel(process.member)
-    process.world.cluster.now_ms += MINUTE
+    group.expel(process.member)
+    world.cluster.now_ms += MINUTE
     process.turn()
     process.member.known = None
 
@@ -52,16 +47,4 @@ def test_a_learner_that_loses_its_lease_during_an_upload_waits_in_every_turn(tmp
         waits_s.clear()
         loop.turn()
         assert sum(waits_s) >= 0.1
-    process.stop()
-
-
-def test_a_learner_keeps_up_unless_its_last_fetch_was_full(tmp_path, monkeypatch):
-    process = learner_with_examples(tmp_path)
-    blocks = list(filter(None, process.world.cluster.own.open("examples").records))
-    monkeypatch.setattr("streamer.learn.loop.FETCH_BLOCKS", 2)
-    for records, keeps_up in [(blocks[:2], False), (blocks[2:3], True)]:
-        fetched = Fetched(records, records[-1].offset + 1, False)
-        monkeypatch.setattr(process.loop._examples, "read", Mock(return_value=fetched))
-        process.loop.turn()
-        assert process.loop.keeps_up.is_set() == keeps_up
     process.stop()
