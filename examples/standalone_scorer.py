@@ -15,7 +15,8 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ CLASSES = {
     for first, last in CHARACTERS[kind]
     for code in range(first, last + 1)
 }
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 FOLDS = {code: "".join(map(chr, folded)) for code, *folded in CHARACTERS["fold"]}
 
 
@@ -86,6 +88,48 @@ def respelled(value: object) -> object:
     if isinstance(text, str) and re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", text, re.ASCII):
         text = text.rstrip("0").removesuffix(".")
         return "0" if text == "-0" else text
+    return value
+
+
+def one_text(value: object, may_be_binary: bool) -> object:
+    """From format 3 on, a time, a duration, a 32-bit float and binary each have one text."""
+    raw = value.encode() if isinstance(value, str) else value
+    amount = value if isinstance(value, float) else math.nan
+    if isinstance(value, msgpack.Timestamp):
+        amount = value.to_unix_nano() // 10**6
+    elif isinstance(raw, bytes):
+        if may_be_binary and len(raw) == 16 and not all(0x20 <= byte <= 0x7F for byte in raw):
+            return str(uuid.UUID(bytes=raw))
+        if may_be_binary and raw.decode(errors="ignore").encode() != raw:
+            return raw.hex()
+        if re.fullmatch(rb"\d\d:\d\d:\d\d\.\d+", raw):
+            return raw.rstrip(b"0").removesuffix(b".")
+        amount = amount_in(raw.decode("latin-1"))
+    return (math.isfinite(amount) and spelling(shortest_single(float(amount)))) or value
+
+
+def amount_in(text: str) -> float:
+    """The number that a decimal, a date or a duration stands for, or NaN."""
+    if re.fullmatch(r"-?((0|[1-9]\d{0,6})\.\d+|\d(\.\d+)?[eE][+-]\d+)", text, re.ASCII):
+        return float(text)
+    if re.match(r"\d{4}-\d\d-\d\d", text, re.ASCII):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(milliseconds=1)
+    part = r"(?:(\d+(?:\.\d+)?){})?".format
+    if found := re.fullmatch(f"(-?)P(?=.){part('D')}(?:T(?=.){''.join(map(part, 'HMS'))})?", text, re.ASCII):
+        sign, *counts = found.groups("0")
+        units = 86_400e6, 3600e6, 60e6, 1e6
+        seconds = sum(round(float(count) * unit) for count, unit in zip(counts, units, strict=True)) / 1e6
+        return -seconds if sign else seconds
+    return math.nan
+
+
+def shortest_single(value: float) -> float:
+    if abs(value) < 2**23 and not (single := float32(value)).is_integer():
+        decimals = (round(single * 10.0**places) / 10.0**places for places in range(1, 16))
+        if abs(single - value) <= 1e-15 * abs(value):
+            return next((each for each in decimals if float32(each) == single), value)
     return value
 
 
@@ -245,6 +289,9 @@ def value_words(value: object, kind: str, model: Map, function: str = "") -> Ite
     for key, item in (
         value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else [value])
     ):
+        is_plain_number = kind == "numeric" and not function and isinstance(item, float)
+        if model["features_format"] > 2 and function in ("", "lower") and not is_plain_number:
+            item = one_text(item, isinstance(item, bytes) or not (kind == "text" or function))
         item = apply(function, item, model) if function else item
         if kind == "text":
             pairs = [(hashed(word), None) for word in words(item)]
@@ -299,6 +346,11 @@ def features(
     first_kinds = {name: kind for kind, (name,) in reversed(groups)}
     groups += [("cross", names) for names in sorted(map(sorted, spec.get("crosses", [])))]
     events = [event] if context is None else [event, context]
+    for name, alias in model.get("aliases", []):
+        events = [
+            each if last(name, each) else each | dict(zip([name], last(alias, each), strict=False))
+            for each in events
+        ]
     for group, (kind, names) in enumerate(groups):
         fields = []
         for name in names:
@@ -404,8 +456,8 @@ def assemble(messages: Iterable[bytes]) -> Map | None:
             continue
         metadata = msgpack.unpackb(chunk["label"])
         content = msgpack.unpackb(zstandard.decompress(data))
-        if content["features_format"] > 2:
-            raise ValueError("this reader knows only features formats 1 and 2")
+        if content["features_format"] > 3:
+            raise ValueError("this reader knows only features formats 1 to 3")
         if metadata["parent"] and not (model and model["digest"] == metadata["parent"]):
             continue
         slots = itertools.accumulate((gap for (gap,) in records(content["gaps"], "<I")), initial=-1)

@@ -35,8 +35,8 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(_MODULES[name]), name)
     except ModuleNotFoundError as error:
-        if error.name not in ("duckdb", "pyarrow", "py7zr"):
+        from streamer.distribution import how_to_install
+
+        if (command := how_to_install(error.name)) is None:
             raise
-        raise ImportError(
-            f"streamer.{name} needs {error.name}. Install Streamer with its [replay] extra."
-        ) from None
+        raise ImportError(f"streamer.{name} needs {error.name}. Install it with: {command}") from None

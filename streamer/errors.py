@@ -30,12 +30,12 @@ class NewerFormatError(FormatError):
     """A later release stored it. A reader may skip damaged data, but must not skip this."""
 
 
-def check_format(what: str, found: object, supported: int) -> None:
-    """Refuse stored data whose format version this release cannot read."""
+def check_format(what: str, found: object, supported: int, oldest: int | None = None) -> None:
+    """Refuse stored data unless its format version is `supported`, or from `oldest` up to that."""
     if isinstance(found, int) and found > supported:
         raise NewerFormatError(
             f"{what} has format version {found}, but this release reads up to version {supported}. "
-            "Upgrade Streamer."
+            "Install a later release of streamer-ctr."
         )
-    if found != supported:
+    if found not in range(oldest or supported, supported + 1):
         raise FormatError(f"{what} has no valid format version")

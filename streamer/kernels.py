@@ -2,7 +2,8 @@
 
 Python moves whole batches, and *kernels*, which Numba compiles, touch the single events. Compiled code is
 cached on disk. Numba would renew it only when a kernel's own file changes, but a kernel also contains the
-helpers and constants that it imports. So the cache is keyed by all the source that a kernel can reach.
+helpers and constants that it imports. So the cache is keyed by all the source that a kernel can reach, less
+its comments and docstrings.
 
 Kernel modules must therefore import those as `from streamer.a.b import name`: only that form is followed.
 """
@@ -10,12 +11,14 @@ Kernel modules must therefore import those as `from streamer.a.b import name`: o
 import functools
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import IndexDataCacheFile
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import NDArray
@@ -38,6 +41,15 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^from streamer\.([\w.]+) import", re.MULTILINE)
+#: Texts are matched, and kept, so that a "#" within one starts no comment.
+_PROSE_OR_TEXT = re.compile(
+    rb"""
+    \n[ ]* "{3} (?:[^"]|"(?!"{2}))* "{3} (?=\n)                       # A docstring,
+    | \#[^\n]*                                                        # a comment,
+    | ( "{3}.*?"{3} | "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' )         # or a text.
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def kernel(function: _Function) -> _Function:
@@ -77,9 +89,12 @@ def vectorised(function: _Function) -> _Function:
 def _compile(function: _Function, nogil: bool) -> _Function:
     compiled = numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:
-        # Numba drops a cached kernel when this stamp differs. Its own stamp covers one file only.
-        stamp = _stamp(Path(function.__code__.co_filename))
-        compiled._cache._cache_file._source_stamp = (stamp, numba.config.BOUNDSCHECK)
+        # Numba drops a cached kernel when its stamp differs, and its own stamp covers one file only. Its
+        # own name for the cache has the kernel's line, which a comment above would move.
+        source = Path(function.__code__.co_filename)
+        name = f"{source.stem}.{function.__name__}.{sys.implementation.cache_tag}"
+        stamp = _stamp(source), numba.config.BOUNDSCHECK
+        compiled._cache._cache_file = IndexDataCacheFile(compiled._cache.cache_path, name, stamp)
         compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)
     return cast(_Function, compiled)
 
@@ -93,10 +108,16 @@ def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
 @functools.cache
 def _stamp(source: Path) -> str:
     """A digest of a source file and of every Streamer module that it imports from, at any remove."""
-    text = source.read_bytes()
+    text = without_prose(source.read_bytes())
     digest = hashlib.sha256(text)
     for name in _IMPORT.findall(text):
         imported = _PACKAGE.joinpath(*name.decode().split(".")).with_suffix(".py")
         if imported.exists():
             digest.update(_stamp(imported).encode())
     return digest.hexdigest()
+
+
+def without_prose(source: bytes) -> bytes:
+    """The code alone. Python's parser would take several times as long, at every start."""
+    code = _PROSE_OR_TEXT.sub(lambda found: found[1] or b"", b"\n" + source)
+    return b"\n".join(filter(None, map(bytes.rstrip, code.splitlines())))

@@ -16,6 +16,7 @@ from streamer.config.schema import OwnTopic
 from streamer.errors import StreamerError
 from streamer.join.kafka_ports import KafkaJoinTopics
 from streamer.join.loop import JoinLoop
+from streamer.kafka import replication
 from streamer.kafka.cluster import ROLE_PATIENCE_S, Cluster
 from streamer.kafka.errors import describe, raise_if_lasting
 from streamer.kafka.membership import Membership
@@ -101,6 +102,7 @@ class Service:
             for source in (config.impressions, config.clicks):
                 cluster.topic(source.topic)
         create_own_topics(cluster, config, {kind for role in self.roles for kind in _TOPICS[role]})
+        self._name_weak_topics(cluster)
         if self._drain and "join" not in self.roles:
             examples = cluster.topic(config.topic("examples"))
             ends_before = cluster.end_offsets(examples)
@@ -109,6 +111,15 @@ class Service:
                 raise StreamerError(GROWING)
             self._joined.set()
         return cluster
+
+    def _name_weak_topics(self, cluster: Cluster) -> None:
+        if replication.is_for_trying_out(cluster):
+            return
+        for found, names in replication.of_own_topics(cluster, self.config).items():
+            if found.weakness:
+                # In the message itself, since a detail's quotes would be escaped on a terminal.
+                fix = replication.mending(cluster, self.config, names)
+                log.warning(f"{', '.join(names)}: {found.weakness}. {fix}")
 
     def _run_roles(self, cluster: Cluster) -> None:
         work = {"join": self._run_join, "learn": self._run_learn}
@@ -146,6 +157,8 @@ class Service:
         with Store(config) as store:
             learner = Learner(config)
             store.load(learner)
+            if not learner.examples and (caveat := learner.selection.caveat):
+                log.info(caveat)
             warm_up_learn(config)
             if looks := config.join.has_first_look and not self._drain:
                 warm_up_looks(config)

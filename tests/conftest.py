@@ -2,9 +2,7 @@ import gc
 import os
 import subprocess
 import sys
-import tempfile
 import uuid
-from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
@@ -19,6 +17,7 @@ LONGEST_FILES = {
     "test_walkthroughs.py",
     "test_fuzz.py",
     "test_failover.py",
+    "test_replication.py",
     "test_managed.py",
     "test_secured.py",
     "test_doctor.py",
@@ -38,15 +37,16 @@ gc.set_threshold(50_000)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session):
-    """With several workers, start one broker for them all, and compile the kernels once."""
-    if session.config.getoption("numprocesses", None) and "STREAMER_TEST_BROKER" not in os.environ:
-        stack = ExitStack()
-        session.config.add_cleanup(stack.close)
-        broker = LocalCluster(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        stack.callback(broker.stop, abruptly=True)
-        with subprocess.Popen([sys.executable, "-m", "streamer", "compile"]):
-            broker.start()
-        os.environ["STREAMER_TEST_BROKER"] = broker.address
+    """With several workers, compile the kernels once for them all."""
+    if session.config.getoption("numprocesses", None):
+        subprocess.run([sys.executable, "-m", "streamer", "compile"], check=True)
+
+
+def pytest_itemcollected(item):
+    if "kafka" in item.fixturenames:
+        item.add_marker("broker")
+    elif "real_data" not in item.fixturenames and not item.get_closest_marker("slow"):
+        item.add_marker("quick")
 
 
 def pytest_collection_modifyitems(items):
@@ -69,7 +69,7 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    """The address of a real broker. STREAMER_TEST_BROKER names a running one, to save its start."""
+    """The address of this worker's real broker, or of the running one that STREAMER_TEST_BROKER names."""
     if address := os.environ.get("STREAMER_TEST_BROKER"):
         yield address
         return

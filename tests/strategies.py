@@ -14,6 +14,9 @@ SCALARS = st.one_of(
     st.text("aZß İé 12.-東京都ア😀́", max_size=12),
     st.binary(max_size=12),
     st.sampled_from(["True", "FALSE", "-0.0", "17.0", "017.0", "1.2.0", "HTTP://u:p@Ёж.com.:80/a@b"]),
+    st.floats(-1e6, 1e6, width=32).map(str),
+    st.sampled_from(["2027-01-04", "1969-01-04T10:00:00.25+01:00", "10:00:00.250", "1E-7", "-P1DT2H0.5S"]),
+    st.text("PT1DS.-e+0", max_size=7),
     st.text("aB:/@[].? ", max_size=10),
 )
 VALUES = st.recursive(

@@ -6,7 +6,7 @@ resources: [joiners.yaml, learners.yaml, scorers.yaml, network.yaml]
 images:
   - name: streamer
     newName: registry.example.com/streamer
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 # The map's name carries a hash, so a changed file restarts the pods.
 configMapGenerator:

@@ -86,7 +86,7 @@ def train(
     """
     loaded = _config_of(config)
     with _as_files(data, reading, loaded) as (path, options), open_source(path, loaded, options) as source:
-        learner, _ = offline.train(loaded, source, workers, store=warm_start)
+        learner, _ = offline.train(loaded, source, workers, store=warm_start, aliases=source.aliases)
     return Scorer(ServedModel.of(offline.snapshot_of(learner, now_ms())).warmed_up())
 
 

@@ -1,6 +1,7 @@
 """Separate logs of impressions and of clicks, joined offline by the service's rule."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -18,11 +19,13 @@ from streamer_replay.tables.fields import (
     take_ids,
 )
 from streamer_replay.tables.files import load
+from streamer_replay.tables.learnable import check_clock, check_label_order, find_aliases
 from streamer_replay.tables.matching import KeyedLog, check_matches
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.rules import apply_rules
 from streamer_replay.tables.sheet import Sheet, TableError
 from streamer_replay.tables.times import time_ms_sql
+from streamer_replay.tables.unfinished import Unfinished, find_unfinished
 from streamer_replay.tables.values import comparable_id, id_sql
 
 
@@ -58,7 +61,8 @@ class Pair:
 
     def __init__(self, impressions: Sheet, clicks: Sheet, options: TableOptions, config: Config) -> None:
         self._database = impressions.database
-        self._window = LabelWindow.of(config.join)
+        self._name = str(impressions.path)
+        self._join = config.join
         self.logged = impressions.count()
         if not self.logged:
             raise TableError(f"{impressions.path} has no rows.")
@@ -81,20 +85,36 @@ class Pair:
         shown = KeyedLog.of(impressions, id_columns, time_column, options)
         check_matches(shown, KeyedLog.of(clicks, click_id_columns, click_time_column, options), config.join)
         self.count = shown.count_ids()
+        check_clock(impressions, time_column, options, config)
+        self.aliases = find_aliases(impressions, time_column, options, config)
 
-    def __iter__(self) -> Iterator[Rows]:
+    def check_label_order(self) -> None:
+        """Call it before a model learns the rows."""
+        labels = f"SELECT (click_ms IS NOT NULL)::UTINYINT FROM {self._outcomes} ORDER BY time_ms, position"
+        check_label_order(self._database, labels, self._name)
+
+    def find_unfinished(self) -> Unfinished | None:
+        return find_unfinished(self._database, f"FROM {self._outcomes}", self._join, self._name)
+
+    @cached_property
+    def _outcomes(self) -> str:
+        """A table with the `position`, `time_ms` and `click_ms` of each id's first impression."""
         ids = ", ".join(f"key{i}" for i in range(len(self._id_names)))
-        counts = in_window_sql("clicked.time_ms - firsts.time_ms", self._window)
-        query = f"""
-            WITH firsts AS (
+        counts = in_window_sql("clicked.time_ms - firsts.time_ms", LabelWindow.of(self._join))
+        self._database.execute(f"""
+            CREATE TABLE outcomes AS WITH firsts AS (
                 SELECT {ids}, time_ms, position FROM ({self._impressions_sql})
                 QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY time_ms, position) = 1
-            ), labelled AS (
-                SELECT firsts.position, min(clicked.time_ms) FILTER ({counts}) AS click_ms
-                FROM firsts LEFT JOIN ({self._clicks_sql}) AS clicked USING ({ids}) GROUP BY ALL
             )
+            SELECT firsts.position, firsts.time_ms, min(clicked.time_ms) FILTER ({counts}) AS click_ms
+            FROM firsts LEFT JOIN ({self._clicks_sql}) AS clicked USING ({ids}) GROUP BY ALL""")
+        return "outcomes"
+
+    def __iter__(self) -> Iterator[Rows]:
+        query = f"""
             SELECT * REPLACE (coalesce(click_ms, -1) AS click_ms)
-            FROM ({self._impressions_sql}) JOIN labelled USING (position) ORDER BY time_ms, position"""
+            FROM ({self._impressions_sql}) JOIN {self._outcomes} USING (position, time_ms)
+            ORDER BY time_ms, position"""
         for batch in self._database.batches(query):
             click_ms = np.array(batch["click_ms"])
             yield Rows(

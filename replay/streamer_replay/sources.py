@@ -1,6 +1,6 @@
 """Any source of labelled impressions, as the examples that the service would learn from it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,18 +15,21 @@ from streamer.errors import StreamerError
 from streamer.events.examples import NO_DELAY, Examples
 from streamer.events.keys import KeyReader
 from streamer.events.labels import keeps_negative
+from streamer.events.selection import Selection
 from streamer.formats.examples import Block
 from streamer.kernels import F64, I64
+from streamer.logs import get_logger
 from streamer_replay.avito import AvitoLog, AvitoRows, load_or_write_config, open_avito, ready_config
 from streamer_replay.avito.files import is_avito_folder, source_files
 from streamer_replay.encode import to_examples
 from streamer_replay.log import Rows
-from streamer_replay.pairs import open_pair
+from streamer_replay.pairs import Pair, open_pair
 from streamer_replay.tables import Table, TableOptions, as_joined, open_table
 from streamer_replay.tables.folders import find_files
 
 #: Blocks of the examples topic can be tiny, so they are gathered into batches of about this size.
 _BATCH_EXAMPLES = 16_384
+_log = get_logger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,10 @@ class Source:
     columns: tuple[str, ...] | None = None
     real_times: bool = True
     avito: AvitoLog | None = None
+    #: How many impressions at a log's end are left out, since their clicks were still to come.
+    unfinished: int = 0
+    #: For each field that the features read and a table calls otherwise, that column.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def synthetic(self) -> bool:
@@ -119,15 +126,27 @@ def open_source(path: Path | None, config: Config, options: SourceOptions | None
                 if options.clicks
                 else stack.enter_context(open_table(path, options.table, config))
             )
-            if isinstance(table, Table):
-                table.check_label_order()
-            yield Source(
-                name=path.name,
-                parts=lambda: log_parts(table, config, real_click_times=table.real_click_times),
-                count=table.count if config.examples.negatives == 1 else None,
-                columns=table.columns,
-                real_times=table.real_times,
-            )
+            yield _table_source(path.name, table, config)
+
+
+def _table_source(name: str, table: Table | Pair, config: Config) -> Source:
+    table.check_label_order()
+    unfinished = table.find_unfinished()
+    left_out = unfinished.impressions if unfinished else 0
+
+    def parts() -> Iterator[Part]:
+        rows = unfinished.left_out_of(table) if unfinished else table
+        return log_parts(rows, config, real_click_times=table.real_click_times)
+
+    return Source(
+        name=name,
+        parts=parts,
+        count=table.count - left_out if config.examples.negatives == 1 else None,
+        columns=table.columns,
+        real_times=table.real_times,
+        unfinished=left_out,
+        aliases=table.aliases,
+    )
 
 
 def log_parts(
@@ -152,7 +171,7 @@ def log_parts(
 def _topic_parts(config: Config) -> Iterator[Part]:
     gathered: list[Examples] = []
     count = 0
-    for examples in _without_repeats(read_blocks(config)):
+    for examples in _selected(_without_repeats(read_blocks(config)), config):
         if count >= _BATCH_EXAMPLES or (gathered and examples.negatives != gathered[0].negatives):
             yield Part(Examples.concatenate(gathered))
             gathered = []
@@ -161,6 +180,22 @@ def _topic_parts(config: Config) -> Iterator[Part]:
         count += len(examples)
     if gathered:
         yield Part(Examples.concatenate(gathered))
+
+
+def _selected(stream: Iterable[Examples], config: Config) -> Iterator[Examples]:
+    selection = Selection(config)
+    if selection.caveat:
+        _log.info(selection.caveat)
+    left_out = 0
+    for examples in stream:
+        if (chosen := selection.chosen(examples)) is None:
+            yield examples
+            continue
+        left_out += len(examples) - len(chosen)
+        if len(chosen):
+            yield examples.take(chosen)
+    if left_out:
+        _log.info(f"`where` and `unless` leave out {left_out:,} examples.")
 
 
 def _without_repeats(blocks: Iterable[Block]) -> Iterator[Examples]:

@@ -37,18 +37,6 @@ app.add_typer(models, name="models")
 app.add_typer(replay, name="replay")
 app.add_typer(generate, name="generate")
 
-#: The extra that brings each optional module.
-_EXTRAS = {
-    **dict.fromkeys(("duckdb", "pyarrow", "py7zr"), "replay"),
-    **dict.fromkeys(("jgo", "rattler"), "broker"),
-    **dict.fromkeys(("uvloop", "httptools"), "serve"),
-    **dict.fromkeys(("jinja2", "plotly"), "report"),
-    **dict.fromkeys(("sklearn", "xgboost"), "baselines"),
-    "fastavro": "avro",
-    "google": "protobuf",
-    **dict.fromkeys(("attrs", "authlib", "cachetools", "httpx2"), "avro] or [protobuf"),
-}
-
 
 @app.callback()
 def _start() -> None:
@@ -91,9 +79,11 @@ def _run() -> None:
     except StreamerError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+        from streamer.distribution import how_to_install
+
+        if (command := how_to_install(error.name)) is None:
             raise
-        sys.exit(f"error: this command needs {error.name}. Install Streamer with its [{extra}] extra.")
+        sys.exit(f"error: this command needs {error.name}. Install it with: {command}")
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

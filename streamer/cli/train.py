@@ -32,9 +32,11 @@ def train(
 
     config = config_for(source, config_file)
     with open_source(source, config, reading.source_options()) as opened:
-        _, result = offline.train(config, tracked(opened, len, "Training", opened.count), workers, shards)
+        examples = tracked(opened, len, "Training", opened.count)
+        _, result = offline.train(config, examples, workers, shards, aliases=opened.aliases)
     folder = config.state_dir / config.model
     if as_json:
-        print(json.dumps({**result, "synthetic": opened.synthetic, "state": str(folder)}))
+        about = {"unfinished": opened.unfinished, "synthetic": opened.synthetic, "state": str(folder)}
+        print(json.dumps({**result, **about}))
     else:
         show_training(result, opened.synthetic, folder)

@@ -177,6 +177,12 @@ class Config(Section, frozen=True, kw_only=True):
         spelled = [name for name in self._learned_names if Expression.parse(name).paths != (name,)]
         return (*self.examples.keep, *self.impressions.id_paths, self.impressions.time, *spelled)
 
+    def stores(self, field: str) -> bool:
+        """Whether the examples topic holds this field of an impression."""
+        dotted = f"{field}."
+        is_kept = not self.kept_paths or dotted.startswith(tuple(f"{name}." for name in self.kept_paths))
+        return is_kept and not dotted.startswith(tuple(f"{name}." for name in self.examples.drop))
+
     @property
     def _learned_names(self) -> tuple[str, ...]:
         """Features and slices as they are written."""

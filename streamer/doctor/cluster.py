@@ -93,7 +93,7 @@ def _check_own_topic(config: Config, cluster: Cluster, kind: OwnTopic) -> Iterat
     try:
         lacking = _lacking_on_topic(cluster, name, *operations)
     except MissingTopic:
-        yield from _try_to_create(cluster, name, plan)
+        yield from _try_to_create(config, cluster, name, plan)
         return
     if lacking:
         yield _no_right(lacking, f"the topic {name!r}")
@@ -112,15 +112,15 @@ def _check_own_topic(config: Config, cluster: Cluster, kind: OwnTopic) -> Iterat
             )
 
 
-def _try_to_create(cluster: Cluster, name: str, plan: topics.TopicPlan) -> Iterator[Finding]:
+def _try_to_create(config: Config, cluster: Cluster, name: str, plan: topics.TopicPlan) -> Iterator[Finding]:
     """The broker validates the very request that the service would make, and creates nothing."""
     try:
-        accepted = topics.accepted_settings(cluster, name, plan)
+        refused = topics.negotiate(cluster, config, name, plan).refused
     except BrokerError as error:
         message, _, fix = str(error).rpartition(". An ")
         yield fault("topics", message, f"An {fix}")
         return
-    if refused := {key: value for key, value in plan.preferred.items() if accepted.get(key) != value}:
+    if refused:
         yield ok(
             "topics", f"{name!r} will do without {topics.spell_settings(refused)}, which is refused here"
         )

@@ -1,11 +1,12 @@
-"""Hashes bytes that are no text by the text that a log would show for them.
+"""Gives bytes that are no text the text that a log would show for them.
 
 An ad server may hold an id as bytes, while its table or its JSON has a UUID or hexadecimal digits.
 """
 
+import uuid
+
 import numpy as np
 
-from streamer.events.hashing import hash_bytes
 from streamer.intrinsics import HIGH_BITS, SPACES, load64
 from streamer.kernels import U8, helper, inline
 
@@ -33,14 +34,24 @@ def is_uuid_bytes(data: U8, at: int, size: int) -> bool:
 
 
 @helper
-def hash_as_hex(data: U8, at: int, size: int, is_uuid: bool, scratch: U8) -> np.uint64:
-    """The digits are small letters, with dashes for a UUID. `scratch` must have room for them."""
+def write_hex(data: U8, at: int, size: int, is_uuid: bool, out: U8) -> int:
+    """Write small letters and digits, with dashes for a UUID, at the start of `out`. Returns their number."""
     place = 0
     for i in range(at, at + size):
         if is_uuid and place in DASH_PLACES:
-            scratch[place] = _DASH
+            out[place] = _DASH
             place += 1
-        scratch[place] = _HEX_DIGITS[data[i] >> 4]
-        scratch[place + 1] = _HEX_DIGITS[data[i] & 15]
+        out[place] = _HEX_DIGITS[data[i] >> 4]
+        out[place + 1] = _HEX_DIGITS[data[i] & 15]
         place += 2
-    return hash_bytes(scratch, 0, place)
+    return place
+
+
+def binary_as_text(value: bytes) -> str:
+    """For callers in Python. Bytes that are UTF-8 are that text."""
+    if len(value) == UUID_BYTES and not all(0x20 <= byte <= 0x7F for byte in value):
+        return str(uuid.UUID(bytes=value))
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.hex()

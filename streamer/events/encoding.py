@@ -7,7 +7,7 @@ import json
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from types import GenericAlias
 from typing import Any, cast
 
@@ -28,12 +28,14 @@ def _plain(value: object) -> object:
     """A built-in equivalent of a value that msgspec does not know, such as a NumPy scalar."""
     if type(value).__name__ in _PANDAS_MISSING:
         return None
-    if isinstance(value, np.datetime64):
-        return value.astype("datetime64[us]").tolist()
+    if isinstance(value, np.generic | np.ndarray):
+        # In a finer unit than Python's, NumPy gives a time or a duration as a bare count.
+        is_time = value.dtype.kind in "Mm"
+        return (value.astype(f"{value.dtype.kind}8[us]") if is_time else value).tolist()
     if isinstance(value, datetime):
         return datetime.combine(value.date(), value.timetz())
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
+    if isinstance(value, timedelta):
+        return timedelta(value.days, value.seconds, value.microseconds)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, str):

@@ -7,7 +7,7 @@ click often differ in it. Any other id costs only a look at its length and a few
 
 import numpy as np
 
-from streamer.events.binary import DASH_PLACES, UUID_CHARACTERS, hash_as_hex, is_uuid_bytes
+from streamer.events.binary import DASH_PLACES, UUID_CHARACTERS, is_uuid_bytes, write_hex
 from streamer.events.hashing import hash_bytes
 from streamer.events.values import hash_value
 from streamer.events.wire import TEXT
@@ -25,7 +25,7 @@ def hash_id(data: U8, kind: int, at: int, size: int, scratch: U8) -> np.uint64:
     if kind == TEXT and size == UUID_CHARACTERS and _may_have_capitals(data, at):
         return _hash_uuid_text(data, at, scratch)
     if kind == TEXT and is_uuid_bytes(data, at, size):
-        return hash_as_hex(data, at, size, True, scratch)
+        return hash_bytes(scratch, 0, write_hex(data, at, size, True, scratch))
     return hash_value(data, kind, at, size, scratch)
 
 

@@ -61,13 +61,13 @@ def read_time_ms(data: U8, kind: int, at: int, size: int) -> int:
         negative = data[at] >= 0x80 and (kind == SIGNED or size == 8)
         time_ms = INVALID if negative else _from_epoch(np.int64(big_endian(data, at, size)).item())
     elif kind == EXTENSION:
-        time_ms = _from_extension(data, data[at], at + 1, size - 1)
+        time_ms = read_timestamp_ms(data, data[at], at + 1, size - 1)
     elif kind == BOOL:
         time_ms = INVALID
     else:
         number = read_number(data, kind, at, size)
         time_ms = (
-            _from_text(data, at, at + size) if kind == TEXT and math.isnan(number) else _from_real(number)
+            parse_date_ms(data, at, at + size) if kind == TEXT and math.isnan(number) else _from_real(number)
         )
     return time_ms if 0 <= time_ms < _YEAR_10000_MS else INVALID
 
@@ -91,7 +91,7 @@ def _from_real(count: float) -> int:
 
 
 @inline
-def _from_extension(data: U8, extension_type: int, at: int, size: int) -> int:
+def read_timestamp_ms(data: U8, extension_type: int, at: int, size: int) -> int:
     """A timestamp has three forms: 32 bits of seconds, and 30 + 34 or 32 + 64 of nanoseconds and seconds."""
     if extension_type == _EVENT_TIME_TYPE and size == _EVENT_TIME_BYTES:
         seconds = np.int64(big_endian(data, at, 4))
@@ -110,7 +110,7 @@ def _from_extension(data: U8, extension_type: int, at: int, size: int) -> int:
         nanoseconds = np.int64(big_endian(data, at, 4))
     return (
         int(seconds * 1000 + nanoseconds // 10**6)
-        if 0 <= seconds < 2**40 and nanoseconds < 10**9
+        if -(2**40) < seconds < 2**40 and nanoseconds < 10**9
         else INVALID
     )
 
@@ -166,7 +166,7 @@ def _day_of_month(data: U8, at: int, end: int) -> tuple[int, int]:
 
 
 @helper
-def _from_text(data: U8, at: int, end: int) -> int:
+def parse_date_ms(data: U8, at: int, end: int) -> int:
     """Parse a date that starts `YYYY-MM-DD`. The dashes are optional, or may be slashes."""
     year, after_year = _digits(data, at, end, 4, _SPACE)
     if year == INVALID:

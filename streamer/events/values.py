@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from streamer.events.binary import MOST_HEX_BYTES, UUID_BYTES, hash_as_hex, is_uuid_bytes
+from streamer.events.binary import MOST_HEX_BYTES, UUID_BYTES, is_uuid_bytes, write_hex
 from streamer.events.hashing import combine, hash_bytes, hash_medium, hash_short
 from streamer.events.utf8 import is_utf8
 from streamer.events.wire import (
@@ -37,9 +37,9 @@ SPELLING_END = 2 * MOST_HEX_BYTES
 
 _FALSE_TRUE = np.frombuffer(b"falsetrue", np.uint8)
 #: The powers of ten that a float holds exactly.
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 #: Every decimal of up to 15 digits survives the way to a float and back.
-_MAX_PLACES = 15
+MAX_PLACES = 15
 #: `parse_number` keeps 18 digits, which is more than a float holds and fits a 64-bit integer.
 _MAX_MANTISSA = 10**17
 #: A larger exponent gives 0 or infinity anyway, and must not overflow.
@@ -79,14 +79,14 @@ def _spell_decimal(digits: np.uint64, places: int, negative: bool, scratch: U8) 
 
 
 @helper
-def _spell_float(number: float, scratch: U8) -> int:
+def spell_float(number: float, scratch: U8) -> int:
     """Write the shortest decimal that reads back as `number`, or nothing if it needs over 15 digits."""
     size = abs(number)
     if size < 2.0**64 and size == np.floor(size):
         return _spell_decimal(np.uint64(size), 0, number < 0, scratch)
-    for places in range(1, _MAX_PLACES + 1):
-        digits = np.floor(size * _POWERS_OF_TEN[places] + 0.5)
-        if digits < _POWERS_OF_TEN[_MAX_PLACES] and digits / _POWERS_OF_TEN[places] == size:
+    for places in range(1, MAX_PLACES + 1):
+        digits = np.floor(size * POWERS_OF_TEN[places] + 0.5)
+        if digits < POWERS_OF_TEN[MAX_PLACES] and digits / POWERS_OF_TEN[places] == size:
             return _spell_decimal(np.uint64(digits), places, number < 0, scratch)
     return SPELLING_END
 
@@ -100,7 +100,7 @@ def spell(data: U8, kind: int, at: int, size: int, scratch: U8) -> int:
         number = read_signed(data, at, size)
         return _spell_decimal(np.uint64(abs(number)), 0, bool(number < 0), scratch)
     if kind == FLOAT:
-        return _spell_float(read_float(data, at, size), scratch)
+        return spell_float(read_float(data, at, size), scratch)
     if kind == BOOL:
         is_true = data[at - 1] & 1  # A boolean has no content. Its value is in its header.
         first = 5 if is_true else 0
@@ -181,7 +181,7 @@ def _hash_respelled(data: U8, at: int, size: int, scratch: U8) -> np.uint64:
     """With binary as digits, a boolean in small letters, and a decimal without the zeros that pad it."""
     is_uuid = is_uuid_bytes(data, at, size)
     if is_uuid or (size <= MOST_HEX_BYTES and not is_utf8(data, at, at + size)):
-        return hash_as_hex(data, at, size, is_uuid, scratch)
+        return hash_bytes(scratch, 0, write_hex(data, at, size, is_uuid, scratch))
     start = little_endian(data, at, min(size, 8))
     if size == 4 and start | _FOUR_SMALL == _TRUE:
         return hash_short(_TRUE, size)
@@ -189,11 +189,11 @@ def _hash_respelled(data: U8, at: int, size: int, scratch: U8) -> np.uint64:
         return hash_short(_FALSE, size)
     end = at + size
     digits_at = at + 1 if data[at] == _MINUS else at
-    point_at = _end_of_digits(data, digits_at, end)
+    point_at = end_of_digits(data, digits_at, end)
     # Leading zeros mark a code, such as "007.10", and no number.
     has_whole_part = point_at == digits_at + 1 or (point_at > digits_at and data[digits_at] != _ZERO)
     has_fraction = point_at + 1 < end and data[point_at] == _POINT
-    if has_whole_part and has_fraction and _end_of_digits(data, point_at + 1, end) == end:
+    if has_whole_part and has_fraction and end_of_digits(data, point_at + 1, end) == end:
         while data[end - 1] == _ZERO:
             end -= 1
         if end == point_at + 1:
@@ -204,7 +204,7 @@ def _hash_respelled(data: U8, at: int, size: int, scratch: U8) -> np.uint64:
 
 
 @inline
-def _end_of_digits(data: U8, at: int, end: int) -> int:
+def end_of_digits(data: U8, at: int, end: int) -> int:
     while is_digit(data, at, end):
         at += 1
     return at
@@ -257,7 +257,7 @@ def parse_number(data: U8, at: int, end: int) -> float:
         power += exponent_sign * exponent
     if at < end or not any_digit:
         return math.nan
-    scale = _POWERS_OF_TEN[abs(power)] if abs(power) < len(_POWERS_OF_TEN) else math.pow(10.0, abs(power))
+    scale = POWERS_OF_TEN[abs(power)] if abs(power) < len(POWERS_OF_TEN) else math.pow(10.0, abs(power))
     return float(sign * (digits * scale if power > 0 and digits else digits / scale))
 
 

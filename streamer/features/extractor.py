@@ -29,7 +29,7 @@ from streamer.events.limits import MAX_DEPTH, MAX_FEATURES, Problem
 from streamer.events.paths import ABSENT, locate
 from streamer.events.wire import LIST, header
 from streamer.features.batch import Features
-from streamer.features.fields import WORDS, finish_words, read_scalar
+from streamer.features.fields import WORDS, finish_words, may_respell, read_scalar
 from streamer.features.functions import DERIVED_BYTES
 from streamer.features.groups import Out, count_features, write_products, write_singles
 from streamer.features.inputs import (
@@ -42,7 +42,8 @@ from streamer.features.inputs import (
     is_in_list,
 )
 from streamer.features.matching import NAME_BYTES
-from streamer.features.plan import DOTTED, FORM, LITERAL, NODE, USE, Plan, Reading, new_plan
+from streamer.features.plan import DOTTED, FORM, LITERAL, NODE, RESPELLS, USE, Plan, Reading, new_plan
+from streamer.features.respelling import respell
 from streamer.features.rules import Rules, utc_offsets
 from streamer.features.splicing import spliced
 from streamer.features.words import SCRATCH_BYTES
@@ -141,7 +142,7 @@ class Extractor:
     def _workspace(self) -> _Workspace:
         workspace: _Workspace | None = getattr(self._per_thread, "workspace", None)
         if workspace is None:
-            _, _, _, (inputs, nodes, *_) = self._plan
+            _, _, _, (inputs, nodes, *_), _ = self._plan
             # More words than any event within MAX_FEATURES has. So filling it means too many features.
             room = MAX_FEATURES + len(inputs) + 1
             walk = (
@@ -181,7 +182,7 @@ def _read_inputs(
     data, _, found = event
     inputs, nodes, _, _, _, _ = reading
     _, starts, all_words, all_magnitudes, scratch = workspace
-    (_, _, spelling, _), _ = scratch
+    (_, _, spelling, _), derived = scratch
     words = all_words[side]
     magnitudes = all_magnitudes[side]
     out: Words = words, magnitudes
@@ -194,7 +195,10 @@ def _read_inputs(
         use = inputs[input_, USE]
         if at != ABSENT:
             kind, content, size = header(data, at, len(data))
-            if kind < LIST and use < WORDS:
+            is_plain = kind < LIST and use < WORDS
+            if is_plain and inputs[input_, RESPELLS] and may_respell(data, kind, content, size, use):
+                is_plain = not respell(data, kind, content, size, True, derived)
+            if is_plain:
                 word, magnitude = read_scalar(data, kind, content, size, use, spelling)
                 words[np.uint64(count)] = word
                 magnitudes[np.uint64(count)] = magnitude
@@ -228,7 +232,7 @@ def _extract(
 ) -> int:
     """Returns the number of features. If that is more than `out` holds, call again with a larger one."""
     context_data, context_bounds, context_of = contexts
-    edges, keys, recipes, reading = plan
+    edges, keys, recipes, reading, aliases = plan
     positions, starts, words, magnitudes, ((_, stack, spelling, _), _) = workspace
     input_count = starts.shape[1] - 1
     positions[_CONTEXT, :] = ABSENT
@@ -257,6 +261,9 @@ def _extract(
         problem = context_problem
         if problem == Problem.NONE:
             problem = locate(source, start, end, edges, keys, found, stack, spelling)
+        for pair in aliases:
+            if found[pair[0]] == ABSENT:
+                found[pair[0]] = found[pair[1]]
         word_count = 0
         if problem == Problem.NONE:
             context = context_data, context_at, positions[_CONTEXT]

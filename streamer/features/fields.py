@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 
+from streamer.config.expressions import Function
 from streamer.events.hashing import combine
 from streamer.events.values import (
     MISSING,
@@ -20,8 +21,9 @@ from streamer.events.values import (
     read_number,
     spell,
 )
-from streamer.events.wire import LIST, MAP, TEXT, header, skip
+from streamer.events.wire import EXTENSION, FLOAT, LIST, MAP, TEXT, header, skip
 from streamer.features.functions import derive
+from streamer.features.respelling import is_marked_binary, may_respell_category, respell
 from streamer.features.splicing import spliced
 from streamer.features.words import hash_words
 from streamer.kernels import F32, I32, I64, U8, U64, helper, inline
@@ -89,6 +91,14 @@ def read_scalar(data: U8, kind: int, at: int, size: int, use: int, scratch: U8) 
     return hash_value(data, kind, at, size, scratch), math.nan
 
 
+@inline
+def may_respell(data: U8, kind: int, at: int, size: int, use: int) -> bool:
+    if use == CATEGORICAL:
+        return may_respell_category(data, kind, at, size)
+    # As a number, a 32-bit float is as good as its shortest decimal.
+    return kind in (TEXT, EXTENSION) or (kind == FLOAT and use == WORDS)
+
+
 @helper
 def append_text(
     text: U8, size: int, use: int, characters: I32, scratch: U8, words: U64, magnitudes: F32, count: int
@@ -115,6 +125,7 @@ def append_values(
     key: np.uint64,
     use: int,
     function: int,
+    respells: bool,
     tools: Tools,
     words: U64,
     magnitudes: F32,
@@ -138,9 +149,16 @@ def append_values(
             key = hash_value(data, kind, content, size, scratch)
             at = content + size
         kind, content, size = header(data, at, end)
-        if function:
-            size = derive(function, data, kind, content, size, characters, utc_offsets, derived)
-            count = append_text(derived, size, use, characters, scratch, words, magnitudes, count)
+        text_size = 0
+        is_lowered = function == Function.LOWER.value
+        if respells and (is_lowered or (not function and may_respell(data, kind, content, size, use))):
+            # A text that was cut in mid-character, or is in another encoding, still has its words.
+            may_be_binary = is_marked_binary(data, at) or not (use == WORDS or is_lowered)
+            text_size = respell(data, kind, content, size, may_be_binary, derived)
+        if function and not text_size:
+            text_size = derive(function, data, kind, content, size, characters, utc_offsets, derived)
+        if function or text_size:
+            count = append_text(derived, text_size, use, characters, scratch, words, magnitudes, count)
         elif use == WORDS:
             if kind == TEXT:
                 count = hash_words(data, content, content + size, characters, scratch, words, count)

@@ -20,6 +20,7 @@ from streamer.features.plan import (
     PARENT,
     PATTERN_START,
     PATTERN_STOP,
+    RESPELLS,
     SECOND_ARGUMENT,
     USE,
     WILD,
@@ -100,6 +101,7 @@ def append_input(
     if total == len(matches):
         return len(words)
     count = first
+    respells = row[RESPELLS] != 0
     tools = characters, utc_offsets, spelling, derived
     for i in range(total):
         if i >= own and _has_name(matches, own, matches[i, NAME_HASH]):
@@ -110,7 +112,9 @@ def append_input(
         if use == VECTOR:
             count = append_vector(data, value_at, words, magnitudes, count)
         else:
-            count = append_values(data, value_at, key, use, function, tools, words, magnitudes, count)
+            count = append_values(
+                data, value_at, key, use, function, respells, tools, words, magnitudes, count
+            )
     return finish_words(words, magnitudes, first, count)
 
 

@@ -19,8 +19,9 @@ from streamer.kernels import I32, I64, U8
 #: - `NODE`: the node of the name itself. A field of that very name counts before any other meaning;
 #: - `USE`, and `FORM`;
 #: - `FUNCTION`, and the nodes of its arguments. Without a function, `ARGUMENT` is the field itself;
-#: - where in `patterns` the argument starts and stops, as `find_matches` takes it.
-NODE, USE, FORM, FUNCTION, ARGUMENT, SECOND_ARGUMENT, PATTERN_START, PATTERN_STOP = range(8)
+#: - where in `patterns` the argument starts and stops, as `find_matches` takes it;
+#: - 1 if its values pass `respell`, as they do from format 3 on.
+NODE, USE, FORM, FUNCTION, ARGUMENT, SECOND_ARGUMENT, PATTERN_START, PATTERN_STOP, RESPELLS = range(9)
 #: The forms: only the field of that name; a dotted name, which may lead through lists; a function of a
 #: field; a wildcard, with or without a function.
 LITERAL, DOTTED, CALL, WILD = range(4)
@@ -32,8 +33,9 @@ SEED, INPUT_COUNT, INPUTS = range(3)
 #: These are plain tuples, because Numba takes those fastest. In order: `inputs`, `nodes`, `patterns`, the
 #: dropped names, the character table, and the time zone's offsets.
 Reading = tuple[I64, I64, U8, U8, I32, I64]
-#: The `edges` and `keys` of `Paths`, a recipe for each group, and how to read the inputs.
-Plan = tuple[I64, U8, I64, Reading]
+#: The `edges` and `keys` of `Paths`, a recipe for each group, how to read the inputs, and for each of
+#: `Rules.aliases` the nodes of its two names.
+Plan = tuple[I64, U8, I64, Reading, I64]
 
 
 def group_seed(group: Group) -> int:
@@ -49,6 +51,7 @@ def parse(name: str, rules: Rules) -> Expression:
 def new_plan(spec: FeatureSpec, rules: Rules) -> Plan:
     expressions = {name: parse(name, rules) for name in spec.fields}
     names = [*expressions, *(argument for each in expressions.values() for argument in each.arguments)]
+    names += [name for pair in rules.aliases for name in pair]
     paths = Paths(names)
     recipes, used = _recipes(spec, rules)
 
@@ -60,7 +63,10 @@ def new_plan(spec: FeatureSpec, rules: Rules) -> Plan:
         start = len(patterns)
         patterns += (arguments[0][:-1] if form == WILD else f"{arguments[0]}.").encode()
         argument_nodes = paths.node(arguments[0]), paths.node(arguments[-1])
-        inputs.append((paths.node(name), use, form, function, *argument_nodes, start, len(patterns)))
+        respells = rules.format > 2
+        inputs.append(
+            (paths.node(name), use, form, function, *argument_nodes, start, len(patterns), respells)
+        )
 
     folds = any(each.function in (Function.LOWER, Function.HOST) for each in expressions.values())
     dropped = b"".join(f"{name}.".encode() + bytes([END_OF_NAME]) for name in rules.dropped)
@@ -72,7 +78,8 @@ def new_plan(spec: FeatureSpec, rules: Rules) -> Plan:
         character_table() if spec.text or folds else np.zeros((0, 4), np.int32),
         offsets_table(rules),
     )
-    return paths.edges, paths.keys, recipes, reading
+    aliases = np.array([[paths.node(name) for name in pair] for pair in rules.aliases], np.int64)
+    return paths.edges, paths.keys, recipes, reading, aliases.reshape(-1, 2)
 
 
 def offsets_table(rules: Rules) -> I64:

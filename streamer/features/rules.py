@@ -13,7 +13,7 @@ from streamer.config import Config
 from streamer.config.features import UTC
 
 #: Rises whenever some event would get other features. A model keeps the format that it began with.
-FEATURES_FORMAT = 2
+FEATURES_FORMAT = 3
 
 _DAY_S = 86_400
 #: The start of 2100. A zone's last offset before then holds ever after.
@@ -31,6 +31,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     dropped: tuple[str, ...] = ()
     #: The time zone, spelled out, so that a scorer's own database of zones does not matter. Empty for UTC.
     utc_offsets: tuple[UtcOffset, ...] = ()
+    #: For a model that has only learned a table: each field that the table called otherwise, and that name.
+    aliases: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(cls, config: Config) -> Self:

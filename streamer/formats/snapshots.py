@@ -39,6 +39,7 @@ class _Content(msgspec.Struct):
     each: str | None = None
     dropped: tuple[str, ...] = ()
     utc_offsets: tuple[UtcOffset, ...] = ()
+    aliases: tuple[tuple[str, str], ...] = ()
     absent: tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...] = ()
 
 
@@ -63,6 +64,7 @@ class Snapshot:
             each=self.rules.each,
             dropped=self.rules.dropped,
             utc_offsets=self.rules.utc_offsets,
+            aliases=self.rules.aliases,
             absent=self.absent,
             head=msgspec.Raw(msgspec.msgpack.encode(self.head)),
             width=self.rows.shape[1],
@@ -78,8 +80,9 @@ class Snapshot:
             if not 0 <= zstandard.frame_content_size(data) <= MAX_CONTENT_BYTES:
                 raise ValueError("its size is unstated or too large")
             content = msgspec.msgpack.decode(zstandard.decompress(data), type=_Content)
-            if content.features_format != 1:
-                check_format("the snapshot's feature definition", content.features_format, FEATURES_FORMAT)
+            check_format(
+                "the snapshot's feature definition", content.features_format, FEATURES_FORMAT, oldest=1
+            )
             features = msgspec.convert(content.features, FeatureSpec)
             count = len(content.gaps) // _GAP.itemsize
             dtype = np.dtype(content.dtype)
@@ -100,6 +103,7 @@ class Snapshot:
             each=content.each,
             dropped=content.dropped,
             utc_offsets=content.utc_offsets,
+            aliases=content.aliases,
         )
         return cls(features, Head.decode(content.head), slots, rows, rules, content.absent)
 

@@ -22,6 +22,5 @@ def decode_versioned(
     Raises FormatError for another version, and ValueError or RecursionError for damage.
     """
     found = msgspec.msgpack.decode(data, type=_Version).format
-    if not (oldest or supported) <= found <= supported:
-        check_format(what, found, supported)
+    check_format(what, found, supported, oldest)
     return msgspec.msgpack.decode(data, type=kind)

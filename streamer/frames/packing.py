@@ -5,7 +5,7 @@ A msgpack library would need a Python object for every cell, which takes several
 kernels and would be most of the cost of a replay.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 import numpy as np
@@ -28,34 +28,31 @@ from streamer.events.writing import (
     write_text_header,
     write_unsigned,
 )
+from streamer.features.rules import FEATURES_FORMAT
 from streamer.intrinsics import copy_bytes
 from streamer.kernels import I64, U8, U64, Mask, kernel
 
 
-def pack(array: pa.Array) -> Batch:
-    """Pack each value. Dates and other types that JSON lacks become text."""
+def pack(array: pa.Array, features_format: int = FEATURES_FORMAT) -> Batch:
+    """Pack each value, for a model of this format. Dates and other types that msgpack lacks become text."""
     kind = array.type
+    if (simpler := _simplified(array, features_format)) is not None:
+        return pack(simpler, features_format)
     if isinstance(kind, pa.JsonType):
         return _pack_json(array.storage)
-    if pa.types.is_dictionary(kind):
-        return pack(array.dictionary_decode())
-    if pa.types.is_float16(kind):
-        return pack(array.cast(pa.float32()))
-    if pa.types.is_float32(kind):
-        # A direct cast would turn 0.1 into 0.10000000149, which is not the 0.1 that a log would hold.
-        return pack(array.cast(pa.string()).cast(pa.float64()))
-    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-        return pack(_time_texts(array))
     if pa.types.is_map(kind):
-        return Batch.of([b"" if pairs is None else from_python(dict(pairs)) for pairs in array.to_pylist()])
+        return _pack_cells(None if pairs is None else dict(pairs) for pairs in array.to_pylist())
+    if _is_binary(kind):
+        return _pack_cells(array.to_pylist())
     if pa.types.is_struct(kind):
-        return pack_maps(dict(zip(kind.names, map(pack, array.flatten()), strict=True)), len(array))
+        members = [pack(member, features_format) for member in array.flatten()]
+        return pack_maps(dict(zip(kind.names, members, strict=True)), len(array))
 
     valid = np.array(array.is_valid())
     bounds = np.zeros(len(array) + 1, np.int64)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         counts = np.array(pc.list_value_length(array).fill_null(0), np.int64)
-        items = pack(array.flatten())
+        items = pack(array.flatten(), features_format)
         out = _room(HEADER_BYTES * len(array) + len(items) + len(items.data))
         _write_lists(counts, items.data, items.bounds, valid, out, bounds)
     elif pa.types.is_integer(kind):
@@ -95,16 +92,40 @@ def pack_maps(columns: Mapping[str, Batch], rows: int) -> Batch:
 
 def text_bytes(array: pa.Array) -> Batch:
     """Each value as UTF-8 text, without any msgpack around it."""
-    is_binary = pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)
-    is_binary |= pa.types.is_binary_view(array.type) or pa.types.is_fixed_size_binary(array.type)
-    texts = array.cast(pa.large_binary() if is_binary else pa.large_string())
+    texts = array.cast(pa.large_string())
     _, offsets, data = texts.buffers()
     bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
     return Batch(np.frombuffer(data or b"", np.uint8), bounds.copy())
 
 
+def _simplified(array: pa.Array, features_format: int) -> pa.Array | None:
+    """The same values in a type that is nearer to msgpack's, if there is one."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return array.dictionary_decode()
+    if pa.types.is_float16(kind):
+        return array.cast(pa.float32())
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        return _time_texts(array)
+    # Before format 3, a model learned a 32-bit float as it prints, and a duration in its column's unit.
+    if pa.types.is_float32(kind) and features_format < 3:
+        return array.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_duration(kind) and features_format >= 3:
+        microseconds = array.cast(pa.duration("us"), safe=False).cast(pa.int64())
+        return pc.divide(microseconds.cast(pa.float64(), safe=False), 1e6)
+    return None
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def _pack_cells(cells: Iterable[object]) -> Batch:
+    return Batch.of([b"" if cell is None else from_python(cell) for cell in cells])
+
+
 def _time_texts(times: pa.Array) -> pa.Array:
-    """Spelled as DuckDB spells a table's, so that as a category a time is scored as it was learned."""
+    """Spelled as DuckDB spells a table's, which is how a model of format 2 knows a time as a category."""
     is_timestamp = pa.types.is_timestamp(times.type)
     # Without its zone it is in UTC, and times that name no zone are read so.
     texts = times.cast(pa.timestamp("us") if is_timestamp else pa.time64("us"), safe=False).cast(pa.string())

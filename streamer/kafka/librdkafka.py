@@ -1,7 +1,8 @@
 """The C library inside confluent-kafka, and a consumer's handle in it.
 
-The library's API is public. Where the Python object keeps its handle is not, so `Handle.of` proves the handle
-before it uses it, and answers None on any build where it cannot.
+The library's API is public. Where the Python object keeps its handle is not, and the kernels read messages by
+their layout in memory. So `Handle.of` answers None for any version but those that were tested. It also proves
+the handle before it uses it, and answers None on any build where it cannot.
 
 The Python client's own callbacks abort the process unless one of its own methods is running. So a `Handle`
 puts a callback of its own in the place of the one for errors, and is refused for a consumer with any other
@@ -15,9 +16,13 @@ import weakref
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
 from typing import Any, Self
 
+import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, cimpl
 
 from streamer.kernels import I64
+
+#: Of both the Python client and librdkafka. Add one once tests/cluster/test_column_reader.py passes with it.
+TESTED_VERSIONS = {"2.15.0", "2.15.1", "2.16.0", "2.16.1", "2.16.2"}
 
 _ErrorCallback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p, c_void_p)
 #: For each function, its result and then its arguments.
@@ -67,7 +72,8 @@ class Handle:
     @classmethod
     def of(cls, consumer: Consumer) -> Self | None:
         """From then on, what the consumer's `error_cb` would have heard comes from `take_errors`."""
-        library = _library()
+        versions = {confluent_kafka.__version__, confluent_kafka.libversion()[0]}
+        library = _library() if versions <= TESTED_VERSIONS else None
         if library is None or not _has_handle(library, consumer):
             return None
         return cls(library, consumer) if _has_harmless_callbacks(library, consumer) else None

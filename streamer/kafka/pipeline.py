@@ -28,7 +28,7 @@ class KafkaPipeline:
     def open_challenger(self, model: str, create: bool = False) -> "KafkaLog | None":
         name = self._config.challenger_topic(model)
         if create:
-            create_own_topic(self._cluster, name, plan_of(self._config, "snapshots"))
+            create_own_topic(self._cluster, self._config, name, plan_of(self._config, "snapshots"))
         return (
             KafkaLog(self._config, self._cluster, name, {}) if create or self._cluster.exists(name) else None
         )

@@ -1,4 +1,4 @@
-"""Creates topics, with the cluster's own replication. An existing topic is never altered."""
+"""Creates topics. An existing topic is never altered."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from streamer.config import Config
 from streamer.config.schema import OwnTopic
 from streamer.errors import ConfigError
+from streamer.kafka import replication
 from streamer.kafka.clients import REQUEST_TIMEOUT_S
 from streamer.kafka.cluster import Cluster, Topic
 from streamer.kafka.errors import BrokerError, MissingTopic, code_of, describe, is_lasting
@@ -23,6 +24,8 @@ _SEGMENT_BYTES = 64 << 20
 _MANAGED_SEGMENT_BYTES = 50 << 20
 #: Streamer's messages stay under this. The client refuses larger ones by default.
 _MESSAGE_BYTES = 1_000_000
+#: In place of a number of replicas.
+CLUSTER_DEFAULT = -1
 _SETTING_REFUSED = {KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST}
 
 
@@ -57,51 +60,68 @@ def plan_of(config: Config, kind: OwnTopic) -> TopicPlan:
     return TopicPlan({"cleanup.policy": "delete", "retention.ms": int(config.examples.retention)}, optional)
 
 
-def accepted_settings(cluster: Cluster, name: str, plan: TopicPlan) -> dict[str, object]:
-    """The plan's settings, less the optional ones that the cluster refuses. This creates nothing."""
+class Creation(NamedTuple):
+    """What the cluster accepts of a plan."""
 
-    def accepts(settings: Settings) -> bool:
+    replicas: int
+    settings: Settings
+    #: The preferred settings that it does not.
+    refused: Settings
+
+
+def negotiate(cluster: Cluster, config: Config, name: str, plan: TopicPlan) -> Creation:
+    """Find out which replication and optional settings the cluster accepts. This creates nothing."""
+
+    def accepts(replicas: int, settings: Settings) -> bool:
         try:
-            _request_creation(cluster, name, 1, settings, validate_only=True)
+            _request_creation(cluster, name, 1, replicas, settings, validate_only=True)
         except _SettingRefused:
             return False
         return True
 
-    if accepts(plan.preferred):
-        return plan.preferred
+    wanted = replication.for_new_topics(cluster, config)
+    replicas = wanted.replicas
+    if replicas == 1 or not accepts(replicas, plan.required):
+        replicas = CLUSTER_DEFAULT
+    elif wanted.min_in_sync > 1:
+        plan = plan._replace(optional={**plan.optional, "min.insync.replicas": [wanted.min_in_sync]})
+    if accepts(replicas, plan.preferred):
+        return Creation(replicas, plan.preferred, {})
     settings = dict(plan.required)
-    _request_creation(cluster, name, 1, settings, validate_only=True)
+    _request_creation(cluster, name, 1, replicas, settings, validate_only=True)
     for key, values in plan.optional.items():
         for value in values:
-            if accepts({**settings, key: value}):
+            if accepts(replicas, {**settings, key: value}):
                 settings[key] = value
                 break
-    return settings
+    refused = {key: value for key, value in plan.preferred.items() if settings.get(key) != value}
+    return Creation(replicas, settings, refused)
 
 
 def create_topic(cluster: Cluster, name: str, partitions: int, settings: Mapping[str, object] = {}) -> Topic:
     """The topic, created if it is missing, once each of its partitions has a leader."""
     if cluster.exists(name):
         return cluster.topic(name)
-    _request_creation(cluster, name, partitions, settings)
+    _request_creation(cluster, name, partitions, CLUSTER_DEFAULT, settings)
     return _await_leaders(cluster, name)
 
 
 def create_own_topics(cluster: Cluster, config: Config, kinds: Iterable[OwnTopic]) -> None:
     def create(kind: OwnTopic) -> None:
         own_cluster = Cluster(cluster.properties, cluster.patience_s)
-        create_own_topic(own_cluster, config.topic(kind), plan_of(config, kind))
+        create_own_topic(own_cluster, config, config.topic(kind), plan_of(config, kind))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(create, kinds))
 
 
-def create_own_topic(cluster: Cluster, name: str, plan: TopicPlan) -> None:
+def create_own_topic(cluster: Cluster, config: Config, name: str, plan: TopicPlan) -> None:
     """One that exists is checked."""
     if cluster.exists(name):
         topic = cluster.topic(name)
     else:
-        _request_creation(cluster, name, 1, accepted_settings(cluster, name, plan))
+        creation = negotiate(cluster, config, name, plan)
+        _request_creation(cluster, name, 1, creation.replicas, creation.settings)
         topic = _await_leaders(cluster, name)
     if faults := faults_of_own_topic(cluster, topic, plan):
         raise ConfigError(
@@ -150,15 +170,25 @@ class _SettingRefused(BrokerError):
 
 
 def _request_creation(
-    cluster: Cluster, name: str, partitions: int, settings: Settings, validate_only: bool = False
+    cluster: Cluster,
+    name: str,
+    partitions: int,
+    replicas: int,
+    settings: Settings,
+    validate_only: bool = False,
 ) -> None:
-    # It names no number of replicas. The cluster's list of brokers leaves out those that are down, so only
-    # the cluster's own default is sure to be what its administrator meant.
-    wanted = NewTopic(name, partitions, config={key: str(value) for key, value in settings.items()})
+    wanted = NewTopic(name, partitions, replicas, config={key: str(value) for key, value in settings.items()})
 
     def question(admin: AdminClient, timeout_s: float) -> None:
         answers = admin.create_topics([wanted], validate_only=validate_only, request_timeout=timeout_s)
-        answers[name].result()
+        try:
+            answers[name].result()
+        except KafkaException as error:
+            # The same answer comes while too few brokers are up. That passes, and one replica would stay.
+            is_about_replicas = code_of(error) == KafkaError.INVALID_REPLICATION_FACTOR
+            if is_about_replicas and 0 < replicas <= len(admin.list_topics(timeout=timeout_s).brokers):
+                raise _SettingRefused(f"cannot create the topic {name!r}: {describe(error)}") from None
+            raise
 
     try:
         cluster.ask(question)

@@ -9,6 +9,7 @@ import numpy as np
 from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.events.limits import Problem
+from streamer.events.selection import Selection
 from streamer.features.absence import count_absent, missing_hashes
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
@@ -68,6 +69,8 @@ class Journal(msgspec.Struct, kw_only=True):
     absent: list[float] = []
     #: Of the latest clicks that were learned.
     delays_ms: list[int] = []
+    #: `Rules.aliases` of the table that a warm start has learned.
+    aliases: tuple[tuple[str, str], ...] = ()
     experiment: Experiment = msgspec.field(default_factory=Experiment)
 
 
@@ -95,6 +98,7 @@ class Learner:
         self.journal = Journal(present=[0] * len(groups))
         self._missing_hashes = missing_hashes(config.features)
         self.arms = ArmCounter(config)
+        self.selection = Selection(config)
 
     def use_features_format(self, features_format: int) -> None:
         """A stored model goes on in the features format that it began with."""
@@ -171,7 +175,7 @@ class Learner:
         return changed_slots(self.model.changed, bit)
 
     def _admit(self, offset: int, block: Block) -> Block | None:
-        """The examples whose impressions are new, so that a reset joiner group teaches nothing twice."""
+        """The examples that count. They must be new, so that a reset joiner group teaches nothing twice."""
         journal = self.journal
         journal.next_offset = offset + 1
         if not same_topic(block.source_id, journal.source_id):
@@ -195,6 +199,9 @@ class Learner:
         if any(start <= offset < stop for start, stop in journal.struck):
             self._pass_over("struck_out", len(block))
             return None
+        if (chosen := self.selection.chosen(block.examples)) is not None:
+            self._pass_over("left_out", len(block) - len(chosen))
+            block = block.take(chosen)
         return block
 
     def _extract(self, run: Run) -> tuple[Run, Examples, Features, U8]:

@@ -1,8 +1,10 @@
 """Work on a model's state folder while no learner runs: warm starts, and looking inside."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from streamer.config import Config
@@ -34,6 +36,7 @@ def train(
     workers: int = 1,
     shards: int | None = None,
     store: bool = True,
+    aliases: Mapping[str, str] = {},
 ) -> tuple[Learner, Training]:
     """Learn historical examples. With `store`, that makes a new state, from which the service starts warm."""
     with Store(config) if store else nullcontext() as folder:
@@ -42,6 +45,7 @@ def train(
                 f"{folder.folder} already holds a model. Choose another `model`, or move the folder away."
             )
         learner = Learner(config)
+        learner.journal.aliases = tuple(aliases.items())
         trainer = ParallelTrainer(learner.model, workers, shards, learner.extractor)
         refused = 0
         for examples in one_ahead(_batches(source)):
@@ -65,9 +69,9 @@ def snapshot_of(learner: Learner, now_ms: int) -> EncodedSnapshot:
     metadata = SnapshotMetadata(
         model=config.model, version=0, newest_version=0, created_ms=now_ms, examples=learner.examples
     )
-    return EncodedSnapshot.wrap(
-        metadata, Exporter(learner).snapshot(full=True).encode(config.snapshots.exact)
-    )
+    snapshot = Exporter(learner).snapshot(full=True)
+    rules = msgspec.structs.replace(snapshot.rules, aliases=learner.journal.aliases)
+    return EncodedSnapshot.wrap(metadata, replace(snapshot, rules=rules).encode(config.snapshots.exact))
 
 
 def load_warm_start(config: Config) -> Learner | None:

@@ -48,8 +48,7 @@ class _JournalOfFormat1(msgspec.Struct):
 
 
 def check_state_format(where: str, found: object) -> None:
-    if found != 1:
-        check_format(where, found, STATE_FORMAT)
+    check_format(where, found, STATE_FORMAT, oldest=1)
 
 
 def _guard_of_format_1(journal: _JournalOfFormat1) -> StoredGuard:
@@ -104,8 +103,7 @@ def check_owner(header: Header, learner: Learner, where: str) -> None:
 
 
 def check_definition(stored: dict[str, Any], learner: Learner, where: str) -> None:
-    if stored["features_format"] != 1:
-        check_format(where, stored["features_format"], FEATURES_FORMAT)
+    check_format(where, stored["features_format"], FEATURES_FORMAT, oldest=1)
     wanted = learner.definition | {"features_format": stored["features_format"]}
     if stored == wanted:
         return

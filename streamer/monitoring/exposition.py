@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import Metric as Family
 
+from streamer.distribution import version
 from streamer.events.limits import Problem
 from streamer.formats.alarms import Cause
 from streamer.formats.control import LOOKS_RUNNING, Status
@@ -23,7 +23,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 #: A metric, its value if it has one yet, and the values of its labels.
 Sample = tuple[Metric, float | None, *tuple[str, ...]]
 
-_VERSION = version("streamer")
+_VERSION = version()
 _PROBLEMS = [problem.reason for problem in Problem if problem]
 _SKIPS = [skip.value for skip in Skip]
 

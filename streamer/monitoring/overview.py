@@ -1,11 +1,13 @@
 """Everything that the live page shows, as data. A process shows only what its roles know."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
+from streamer.distribution import how_to_install
 from streamer.durations import spell_duration
 from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.control import Status
@@ -63,6 +65,8 @@ class Overview(TypedDict):
     roles: Sequence[str]
     answers: list[AnsweredQuestion]
     charts: list[Chart]
+    #: The command that brings the library which draws them.
+    to_install_charts: str | None
     moments: list[Moment]
     tables: list[Table]
 
@@ -79,6 +83,7 @@ def overview(reading: Reading, history: Sequence[Point]) -> Overview:
             for question, (level, headline, detail) in answers(reading, points).items()
         ],
         "charts": list(_charts(reading, shown)),
+        "to_install_charts": None if find_spec("chartkick") else how_to_install("chartkick"),
         "moments": list(_moments(points)),
         "tables": list(_tables(reading)),
     }

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from streamer.distribution import how_to_install
 from streamer.errors import EventError, StreamerError
 from streamer.events.batch import Batch
-from streamer.events.encoding import from_python, from_python_many, merged, to_python
+from streamer.events.encoding import from_python, from_python_many, merged, to_python, value_at
 from streamer.features.shown import shown_value
 from streamer.formats.chunks import EncodedSnapshot
 from streamer.formats.model_files import write_model_file
@@ -146,6 +147,7 @@ class Scoring(ABC):
         parts = posterior.contributions()[:, _column(model)].tolist()
         whole = merged(to_python(from_python(event)), to_python(from_python(context or {})))
         served.check_explainable([whole])
+        whole = {name: value_at(whole, alias) for name, alias in served.rules.aliases} | whole
         shown = {name: shown_value(whole, name, served.rules) for name in served.fields}
         contributions = []
         groups = [(group, str(group.kind)) for group in served.features.groups]
@@ -257,11 +259,12 @@ def _predict_frame(served: "ServedModel", frame: Any, context: Event | None) -> 
     try:
         from streamer.frames.events import frame_events
     except ModuleNotFoundError:
-        raise StreamerError(
-            "scoring a frame needs PyArrow. Install Streamer with its [replay] extra."
-        ) from None
+        command = how_to_install("pyarrow")
+        raise StreamerError(f"scoring a frame needs PyArrow. Install it with: {command}") from None
     parts = [np.empty((0, len(NAMES)))]
-    for events in one_ahead(frame_events(frame, served.features, must_have_a_field=context is None)):
+    for events in one_ahead(
+        frame_events(frame, served.features, served.rules, must_have_a_field=context is None)
+    ):
         try:
             parts.append(served.predict_in_bulk(events, context))
         except EventError as error:

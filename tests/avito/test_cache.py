@@ -7,6 +7,8 @@ from streamer.errors import StreamerError
 from streamer_replay.avito import build, cache, open_avito
 from tests.avito.folders import MAY_1, column, search, shown, write_folder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(tmp_path):

@@ -37,6 +37,7 @@ def test_events_equal_a_plain_join_of_the_text_files(small_folder, small_log, pa
         assert {name: event[name] for name in expected[place(event)]} == expected[place(event)]
 
 
+@pytest.mark.slow
 def test_the_number_of_parts_changes_nothing(small_folder, small_log, tmp_path, monkeypatch):
     monkeypatch.setattr(build, "SEARCHES_PER_PART", 400)
     log = open_avito(small_folder, tmp_path, batch_rows=100)
@@ -46,6 +47,7 @@ def test_the_number_of_parts_changes_nothing(small_folder, small_log, tmp_path, 
     assert events(log.part("test")) == events(small_log.part("test"))
 
 
+@pytest.mark.slow
 def test_changing_later_rows_changes_no_earlier_event(small_folder, small_log, tmp_path):
     before = events(small_log)
     # The cut falls inside a session, where a leak would be likeliest.

@@ -10,6 +10,8 @@ from streamer.errors import StreamerError
 from streamer_replay.avito import open_avito
 from tests.avito.folders import HEADERS, MAY_1, column, events, search, shown, write_folder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(tmp_path):

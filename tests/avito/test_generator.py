@@ -7,6 +7,8 @@ from streamer_replay.avito import generate, generator, open_avito
 from streamer_replay.avito.files import TABLES
 from tests.avito.folders import HEADERS, MAY_12, events, read_table, write_folder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):

@@ -23,8 +23,8 @@ PATIENCE_S = 120
 
 
 @contextmanager
-def three_brokers():
-    with open_rig(SETTINGS, nodes=3) as rig:
+def three_brokers(settings=None):
+    with open_rig(SETTINGS | (settings or {}), nodes=3) as rig:
         yield Brokers(rig)
 
 

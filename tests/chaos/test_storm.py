@@ -10,7 +10,7 @@ from tests.chaos.feeds import BacklogFeed, LiveFeed, PageFeed
 from tests.chaos.processes import Program
 from tests.chaos.storm import run_storm
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module")

@@ -321,6 +321,7 @@ def test_a_small_message_cannot_exhaust_the_stack_or_the_memory(registry, transc
     ]
 
 
+@pytest.mark.slow
 def test_a_small_schema_cannot_either(registry, transcode):
     lists = [{"type": "array", "items": empty} for empty in (record("Empty"), fixed(0), {"type": "null"})]
     messages = [registry.header(each) + stored("long", 2**50) + b"\x00" for each in lists]

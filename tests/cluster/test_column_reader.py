@@ -8,6 +8,7 @@ import uuid
 from collections import defaultdict
 from contextlib import ExitStack
 
+import confluent_kafka
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
@@ -201,6 +202,14 @@ def test_a_client_with_other_callbacks_is_read_through_python(cluster, topic, ca
         assert not reader.is_direct
         reader.read_from({0: 0})
         assert read_to_the_end(reader, {0}) == {0: RECORDS}
+
+
+@pytest.mark.parametrize(("name", "value"), [("__version__", "9.0.0"), ("libversion", lambda: ("9.0.0", 0))])
+def test_a_version_that_was_not_tested_is_read_through_python(cluster, topic, monkeypatch, name, value):
+    monkeypatch.setattr(confluent_kafka, name, value)
+    reader = ColumnReader(cluster.properties, topic, "tests", {}, Parts.KEYS)
+    assert not reader.is_direct
+    reader.close()
 
 
 def test_a_word_that_is_not_the_consumers_handle_is_refused_without_a_crash(cluster, monkeypatch):

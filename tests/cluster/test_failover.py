@@ -27,7 +27,7 @@ SETTINGS = {
 }
 NEW_IDS = 10**6
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def until(condition):

@@ -3,6 +3,8 @@ import re
 import signal
 import socket
 
+import pytest
+
 from benchmarks.rig import until
 from streamer.broker.node import free_port
 from streamer.kafka import topics
@@ -15,6 +17,7 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.mark.slow
 def test_three_nodes_outlive_the_loss_of_one_and_keep_their_data_over_a_restart(pipeline, tmp_path):
     ports = [free_port() for _ in range(3)]
     while ports[2] != ports[0] + 2:

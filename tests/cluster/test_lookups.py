@@ -117,6 +117,7 @@ def cluster(script):
         [7, TimeoutError()],
     ],
 )
+@pytest.mark.slow
 def test_offsets_are_asked_for_until_every_partition_has_one(script, cluster, look_up, partial):
     script.answers = [partial, partial, [7, 9]]
     assert look_up(cluster, TOPIC) == {0: 7, 1: 9}

@@ -28,6 +28,8 @@ LIVE = {"join": {"window": "1s", "early": "500ms", "grace": "500ms"}, "snapshots
 #: Every token starts with its encoded header.
 TOKEN_START = "eyJhbGci"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):

@@ -19,6 +19,8 @@ from tests.pipeline import Pipeline
 
 PASSWORD = "STREAMER_KAFKA_SASL_PASSWORD"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):

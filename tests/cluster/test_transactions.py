@@ -10,6 +10,7 @@ from streamer.kafka.ports import Commit, Lease
 
 
 @pytest.mark.parametrize("call", ["init_transactions", "send_offsets_to_transaction", "commit_transaction"])
+@pytest.mark.slow
 def test_a_call_that_ignores_its_timeout_is_given_up_and_counts_as_a_passing_failure(call, monkeypatch):
     released = threading.Event()
     producer = Mock(**{call: Mock(side_effect=lambda *_: released.wait())})

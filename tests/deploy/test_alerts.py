@@ -24,6 +24,7 @@ def metrics_in(path):
     return {name.removesuffix("_bucket") for name in names}
 
 
+@pytest.mark.slow
 def test_each_alert_fires_in_its_case_and_in_no_other():
     assert set(re.findall(r'alertname="(\w+)"', CASES.read_text())) == {rule["alert"] for rule in RULES}
     done = subprocess.run([program("promtool"), "test", "rules", CASES], capture_output=True, text=True)

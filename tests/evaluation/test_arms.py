@@ -30,6 +30,7 @@ def arms_of(seed, shares, rates, lift=0.0, days=1, negatives=1.0):
 
 @pytest.mark.parametrize("negatives", [1.0, 0.3])
 @pytest.mark.parametrize("shares", [(0.2, 0.2), (0.05, 0.5), (0.2, 0.0)])
+@pytest.mark.slow
 def test_equal_arms_differ_one_time_in_twenty_though_shares_and_click_rate_change(shares, negatives):
     shares = np.repeat(shares, 20_000)
     rates = np.repeat([0.04, 0.06], 20_000)

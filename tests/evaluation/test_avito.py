@@ -23,6 +23,8 @@ CONFIG = parse_config(
     }
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

@@ -9,6 +9,8 @@ from streamer import StreamerError
 
 ONLY_AD = {"features": {"categorical": ["ad"]}}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def log():

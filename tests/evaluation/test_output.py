@@ -64,6 +64,7 @@ def test_users_text_stays_text_in_the_page_and_it_refers_to_nothing_outside(host
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@pytest.mark.slow
 def test_a_browser_draws_every_chart_with_users_text_as_text(hostile, tmp_path):
     report = tmp_path / "report.html"
     write_report(hostile, report)

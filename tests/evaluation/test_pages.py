@@ -19,6 +19,7 @@ def test_the_constant_ranks_by_chance_and_a_model_does_better():
 
 
 @pytest.mark.parametrize("has_times", [False, True])
+@pytest.mark.slow
 def test_where_only_the_user_matters_every_method_ranks_by_chance(has_times):
     """Learning a click at once would raise the user's later impressions above it, for an AUC of 0.15."""
     random = np.random.default_rng(0)

@@ -6,6 +6,7 @@ import pytest
 
 from streamer.errors import StreamerError
 from streamer.formats.examples import Block
+from streamer.learn.learner import Learner
 from streamer_replay import sources
 from streamer_replay.evaluation import Plan, evaluate
 from tests.evaluation.logs import (
@@ -73,6 +74,24 @@ def test_repeats_and_changes_of_sampling_in_the_topic_are_taken_as_the_learner_t
     result = evaluate(None, configuration())
     assert {key: result[key] for key in (*SHARED, "models")} == learner.metrics.summary()
     assert result["examples"] == 2500
+
+
+@pytest.mark.parametrize(
+    ("settings", "counts"),
+    [
+        ({"impressions": {"unless": {"ad": [3, 4]}}}, lambda row: row["ad"] not in (3, 4)),
+        ({"impressions": {"where": {"position": 1}}}, lambda row: row["position"] == 1),
+        # The joiner has applied this rule, and then removed its field.
+        ({"impressions": {"where": {"type": "view"}}, "examples": {"drop": ["type"]}}, lambda row: True),
+    ],
+)
+def test_where_and_unless_hold_for_examples_that_were_joined_without_them(blocks, rows, settings, counts):
+    config = configuration(**settings)
+    expected = sum(map(counts, rows[: sum(map(len, blocks))]))
+    learner = Learner(config)
+    learner.learn_blocks(list(enumerate(blocks)))
+    assert learner.examples == evaluate(None, config)["examples"] == expected
+    assert learner.journal.passed_over.get("left_out", 0) == sum(map(len, blocks)) - expected
 
 
 def test_later_passes_ignore_new_examples_but_notice_deleted_ones(blocks, monkeypatch):

@@ -19,6 +19,8 @@ from tests.evaluation.logs import (
     write_csv,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_figures_are_the_learners_own_and_it_refuses_the_same_examples(rows, tmp_path):
     config = configuration(features={**FEATURES, "text": ["query"]})

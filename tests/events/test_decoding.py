@@ -16,6 +16,7 @@ def check(events):
 
 
 @given(st.lists(EVENTS.map(msgpack.packb), max_size=3))
+@pytest.mark.slow
 def test_any_events(events):
     check(events)
 

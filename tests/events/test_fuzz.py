@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_damaged_events_and_snapshots_never_read_out_of_bounds(request):
     # Its own cache keeps the checked kernels from pushing out the ordinary ones.
     env = os.environ | {

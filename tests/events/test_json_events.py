@@ -44,6 +44,7 @@ def count_taken(messages):
 
 
 @given(st.lists(VALUES, max_size=3), st.booleans(), st.sampled_from([None, 0, 2, "\t\r"]))
+@pytest.mark.slow
 def test_plain_json_needs_no_fallback_however_it_is_spelled(values, ensure_ascii, indent):
     messages = [json.dumps(value, ensure_ascii=ensure_ascii, indent=indent).encode() for value in values]
     assert count_taken(messages) == len(messages)

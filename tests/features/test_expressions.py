@@ -117,6 +117,7 @@ def share_learned(features, events, log_odds):
 
 
 @pytest.mark.parametrize(("dimensions", "scale", "least"), [(2, 50, 0.9), (32, 1, 0.85), (256, 0.06, 0.7)])
+@pytest.mark.slow
 def test_a_planted_direction_is_learned_from_a_vector(dimensions, scale, least):
     random = np.random.default_rng(0)
     vectors = random.normal(size=(23_000, dimensions))

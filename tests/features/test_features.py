@@ -51,7 +51,7 @@ def extract(spec, *packed, **rules):
     return extractor(spec, **rules).extract(Batch.of(packed))
 
 
-def content(spec, format=2, **rules):
+def content(spec, format=3, **rules):
     """What the reference needs of a snapshot."""
     return {"features": spec, "features_format": format, **rules}
 
@@ -62,8 +62,13 @@ def hashes(spec, event):
 
 @pytest.mark.parametrize(
     ("spec", "rules"),
-    [(SPEC, {"format": 1}), (SPEC, {}), (EXPRESSIONS, {"dropped": ["b.a", "поле"]})],
-    ids=["format 1", "format 2", "expressions"],
+    [
+        (SPEC, {"format": 1}),
+        (SPEC, {"format": 2}),
+        (SPEC, {"aliases": [["a", "c"]]}),
+        (EXPRESSIONS, {"dropped": ["b.a", "поле"]}),
+    ],
+    ids=["format 1", "format 2", "format 3", "expressions"],
 )
 @settings(max_examples=150)
 @given(st.lists(EVENTS, min_size=1, max_size=3), st.none() | EVENTS)
@@ -82,7 +87,7 @@ def test_the_kernel_gives_the_references_features(spec, rules, events, context):
     )
 
 
-@pytest.mark.parametrize("features_format", [1, 2])
+@pytest.mark.parametrize("features_format", [1, 2, 3])
 @pytest.mark.parametrize("vector", VECTORS["vectors"], ids=lambda vector: vector["about"])
 def test_hashes_are_pinned_for_msgpack_json_and_python(vector, features_format):
     spec = VECTORS["features"]
@@ -116,6 +121,7 @@ def test_every_length_of_text_and_number_hashes_as_the_reference():
     assert [hashes(spec, event)[0] for event in events[-45:-25]] == expected[-45:-25]
 
 
+@pytest.mark.slow
 def test_hashes_are_the_same_in_another_process():
     code = "from tests.features.test_features import *; print(hashes(SPEC, {'a': 'Ёж', 'c': 'x 😀'}))"
     env = os.environ | {"PYTHONHASHSEED": "123"}
@@ -176,7 +182,7 @@ def test_an_event_with_too_many_features_is_refused_and_the_rest_flow():
         (b"\xfe" * 16, "fefefefe-fefe-fefe-fefe-fefefefefefe"),
         *(
             (raw, raw.hex())
-            for size in (1, 7, 8, 9, 15, 17, 25, 64)
+            for size in (1, 7, 8, 9, 15, 17, 25, 64, 65, 300)
             for place in {0, size // 2, size - 1}
             for raw in [b"a" * place + b"\xff" + b"a" * (size - place - 1)]
         ),

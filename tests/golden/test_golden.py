@@ -121,5 +121,5 @@ def open_newer_checkpoint(_):
     ],
 )
 def test_a_newer_format_is_refused_by_name(attempt, tmp_path):
-    with pytest.raises(NewerFormatError, match=r"format version 99.*Upgrade Streamer"):
+    with pytest.raises(NewerFormatError, match=r"format version 99.*later release of streamer-ctr"):
         attempt(tmp_path)

@@ -70,6 +70,7 @@ def test_random_messages_of_random_schemas_are_covered_and_equal_the_librarys(mo
         assert not any(module.random_case(rng, 8).declined())
 
 
+@pytest.mark.slow
 def test_damaged_messages_never_reach_out_of_bounds_or_give_another_event(request):
     env = os.environ | {
         "NUMBA_BOUNDSCHECK": "1",

@@ -82,6 +82,7 @@ def test_a_dead_click_partition_is_named_and_its_time_skipped(caplog):
     assert_recovers(world, sent, len(FAULT) + 18 * MINUTE)
 
 
+@pytest.mark.slow
 def test_a_dead_click_partition_is_remembered_through_a_full_table_and_restarts():
     world, sent = dealt(faults.dead_partition, join={"max_clicks": 4000})
     while world.now < END:
@@ -90,12 +91,14 @@ def test_a_dead_click_partition_is_remembered_through_a_full_table_and_restarts(
     assert_recovers(world, sent, len(FAULT) + 30 * MINUTE)
 
 
+@pytest.mark.slow
 def test_clicks_that_move_to_other_partitions_raise_nothing(caplog):
     world, sent = dealt(faults.moved_partition, during=range(FAULT.start, END + HOUR))
     assert_recovers(world, sent, 0)
     assert (world.alarms(), caplog.text) == ({}, "")
 
 
+@pytest.mark.slow
 def test_a_producer_without_keys_that_stays_with_each_partition_for_a_while_raises_nothing():
     def sticky(sent, _):
         in_order = sorted(sent.clicks, key=lambda click: click.arrival_ms)
@@ -108,6 +111,7 @@ def test_a_producer_without_keys_that_stays_with_each_partition_for_a_while_rais
     assert world.alarms() == {}
 
 
+@pytest.mark.slow
 def test_a_click_partition_that_lags_by_four_windows_is_waited_for():
     world, sent = dealt(faults.lagging_partition, during=range(FAULT.start, END))
     run_until(world, FAULT.start + 65 * MINUTE)
@@ -130,6 +134,7 @@ def test_a_click_partition_that_lags_by_four_windows_is_waited_for():
         (faults.stopped_clock("impressions"), "impression_clock_stopped"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_clock_is_named_and_costs_no_example(fault, cause):
     world, sent = dealt(fault)
     assert_named(world, sent, cause)
@@ -137,6 +142,7 @@ def test_a_wrong_clock_is_named_and_costs_no_example(fault, cause):
     assert_recovers(world, sent, 0)
 
 
+@pytest.mark.slow
 def test_both_topics_in_one_wrong_time_zone_are_joined_by_their_own_times():
     always = range(NOW, END + HOUR)
     world, sent = dealt(
@@ -157,6 +163,7 @@ def test_local_time_in_a_backlog_gives_the_right_labels():
 @pytest.mark.parametrize(
     "fault", [faults.clock_ahead("impressions", HOUR), faults.stopped_clock("impressions")]
 )
+@pytest.mark.slow
 def test_a_wrong_clock_in_a_log_that_was_loaded_later_is_found_by_its_clicks(fault):
     def loaded_later(sent, _):
         for topic in ("impressions", "clicks"):
@@ -172,6 +179,7 @@ def test_a_wrong_clock_in_a_log_that_was_loaded_later_is_found_by_its_clicks(fau
     assert "clocks_disagree" in world.alarms()
 
 
+@pytest.mark.slow
 def test_clicks_a_year_ahead_that_fill_the_table_leave_no_trace():
     world, sent = dealt(faults.clock_ahead("clicks", 365 * DAY), join={"max_clicks": 2000})
     assert_named(world, sent, "click_clock_ahead")
@@ -180,6 +188,7 @@ def test_clicks_a_year_ahead_that_fill_the_table_leave_no_trace():
     assert_recovers(world, sent, 0)
 
 
+@pytest.mark.slow
 def test_a_floor_that_format_1_stored_a_year_ahead_is_dropped():
     world, sent = dealt(joiners=0, impressions=1)
     fields = msgpack.unpackb(zlib.decompress(base64.b64decode((FOLDER / "position").read_text())))
@@ -211,6 +220,7 @@ def test_83_lost_clicks_give_the_same_labels_with_one_joiner_and_with_six():
 @pytest.mark.parametrize(
     ("fault", "cause"), [(faults.trickle, "clicks_stopped"), (faults.changed_ids, "clicks_unmatched")]
 )
+@pytest.mark.slow
 def test_a_trickle_of_clicks_or_clicks_that_match_nothing_give_no_false_negative(fault, cause):
     world, sent = dealt(fault, joiners=2)
     assert_named(world, sent, cause)
@@ -218,6 +228,7 @@ def test_a_trickle_of_clicks_or_clicks_that_match_nothing_give_no_false_negative
 
 
 @pytest.mark.parametrize("fault", [faults.dead_partition, faults.trickle])
+@pytest.mark.slow
 def test_resume_accepts_what_the_join_takes_for_a_fault(fault):
     world, sent = dealt(fault, during=range(FAULT.start, END + HOUR))
     run_until(world, FAULT.start + 45 * MINUTE)
@@ -228,6 +239,7 @@ def test_resume_accepts_what_the_join_takes_for_a_fault(fault):
     assert max(sent.times_ms) in world.labels()
 
 
+@pytest.mark.slow
 def test_ids_that_never_matched_are_held_until_the_configuration_can_be_mended():
     world, _ = dealt(faults.changed_ids, during=range(NOW, END + HOUR))
     run_until(world, NOW + HOUR)
@@ -240,6 +252,7 @@ def test_ids_that_never_matched_are_held_until_the_configuration_can_be_mended()
     assert world.labels()
 
 
+@pytest.mark.slow
 def test_the_end_of_a_flood_and_a_real_fall_to_a_third_are_no_outage():
     def flood_then_fall(sent, during):
         flooded = [each for each in sent.impressions[::2] if each.arrival_ms in during]
@@ -253,6 +266,7 @@ def test_the_end_of_a_flood_and_a_real_fall_to_a_third_are_no_outage():
     assert len(world.labels()) == len(sent.impressions)
 
 
+@pytest.mark.slow
 def test_late_clicks_are_measured_with_a_window_that_would_hold_them():
     def a_fifth_late(sent, _):
         def later(click):
@@ -293,6 +307,7 @@ def test_an_added_impression_partition_rereads_no_more_clicks_than_a_restart():
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.slow
 def test_a_repeat_within_the_grace_counts_once_however_many_records_lie_between(restart):
     world = World(impressions=1)
     impressions, clicks = traffic(YEAR_2015, 50_000, 1)

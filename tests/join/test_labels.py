@@ -21,6 +21,7 @@ def test_a_click_counts_up_to_each_edge_of_the_window_and_not_a_millisecond_beyo
 
 
 @pytest.mark.parametrize("slow", ["impressions", "clicks"])
+@pytest.mark.slow
 def test_a_backlog_of_100_windows_takes_bounded_memory_whichever_topic_is_ahead(slow):
     world = World(join={"max_clicks": 1000, "late": "10m"})
     world.cluster.largest_fetch = 60
@@ -56,6 +57,7 @@ def test_partitions_a_day_apart_are_taken_oldest_first():
 
 
 @pytest.mark.parametrize("clicks_at_first", [0, 100])
+@pytest.mark.slow
 def test_a_click_partition_that_is_empty_or_quiet_delays_by_under_the_window_and_two_graces(clicks_at_first):
     world = World()
     impressions, clicks = traffic(NOW, 3000, SECOND, one_in=5)
@@ -122,6 +124,7 @@ def test_beyond_the_grace_a_repeat_is_recognised_for_exactly_10000_records(resta
     assert (world.ledger()["duplicates"], world.examples()[-1][0]["id"]) == (1, "i0")
 
 
+@pytest.mark.slow
 def test_partitions_may_be_added_to_both_topics_while_running():
     world = World(impressions=1, clicks=1, joiners=2)
     world.live(*traffic(NOW, 6000, SECOND, one_in=3))

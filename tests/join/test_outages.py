@@ -24,6 +24,7 @@ def world_in_an_outage(**settings):
 
 @pytest.mark.parametrize("joiners", [1, 2])
 @pytest.mark.parametrize("backfill", ["before", "alongside", "in bursts"])
+@pytest.mark.slow
 def test_the_joiner_holds_through_an_outage_and_takes_the_backfill(backfill, joiners):
     world, missing = world_in_an_outage(joiners=joiners)
     arrive = {
@@ -37,6 +38,7 @@ def test_the_joiner_holds_through_an_outage_and_takes_the_backfill(backfill, joi
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.slow
 def test_an_outage_that_is_never_backfilled_is_skipped_whole_and_learning_resumes(restart):
     world, missing = world_in_an_outage()
     for _ in range(8):
@@ -113,6 +115,7 @@ def test_a_first_start_does_not_judge_a_log_without_clicks_by_its_first_fetches(
 
 
 @pytest.mark.parametrize("survivors", [True, False])
+@pytest.mark.slow
 def test_impressions_whose_clicks_were_deleted_are_skipped(survivors, caplog):
     world = World()
     impressions, clicks = traffic(NOW, 20_000, SECOND, one_in=5)
@@ -204,6 +207,7 @@ def test_a_replay_whose_clicks_start_a_moment_late_runs_flat_out(caplog):
 
 
 @pytest.mark.parametrize("kept", [0, 1 / 40])
+@pytest.mark.slow
 def test_an_outage_in_heavy_traffic_is_not_taken_for_clicks_that_match_nothing(kept):
     """So many impressions lack a click at once that they are evidence before the silence is."""
     world = World(impressions=2, clicks=2, join={"window": "60s", "early": "1s", "grace": "15s"})
@@ -265,6 +269,7 @@ def test_a_first_start_waits_for_a_click_producer_that_starts_late():
     ("rate", "kept", "partition", "cause"),
     [(0.05, 13, None, Cause.CLICKS_STOPPED), (0.6, 30, 0, Cause.CLICK_PARTITION_SILENT)],
 )
+@pytest.mark.slow
 def test_a_trickle_is_found_in_heavy_traffic(rate, kept, partition, cause):
     world, sent = heavy_traffic(rate, partitions=2)
     during = range(NOW + 3 * MINUTE, NOW + 6 * MINUTE)

@@ -81,6 +81,7 @@ def test_only_the_kept_fields_of_items_and_contexts_reach_the_examples():
 
 
 @pytest.mark.parametrize("start_ms", [NOW, YEAR_2015])
+@pytest.mark.slow
 def test_each_item_is_labelled_once_through_crashes_that_cut_pages(start_ms):
     rng = random.Random(0)
     world = World(joiners=2, **PAGES)

@@ -2,6 +2,8 @@ import pytest
 
 from tests.simulation.world import DAY, HOUR, MINUTE, NOW, SECOND, YEAR_2015, World, traffic
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("ahead_ms", [DAY, 365 * DAY])
 @pytest.mark.parametrize("topic", ["impressions", "clicks"])

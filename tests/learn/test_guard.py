@@ -46,6 +46,7 @@ def price_as_text(minute):
 
 
 @pytest.mark.parametrize(("share", "negatives"), [(0.3, 1), (0.5, 1), (0.8, 1), (0.5, 0.1)])
+@pytest.mark.slow
 def test_lost_clicks_are_not_served_during_the_fault_or_after_it(share, negatives):
     market = warm(negatives=negatives)
     during = market.serve(40, lose(share))
@@ -57,6 +58,7 @@ def test_lost_clicks_are_not_served_during_the_fault_or_after_it(share, negative
     assert not market.learner.journal.passed_over
 
 
+@pytest.mark.slow
 def test_a_fault_that_deepens_and_is_repaired_in_two_steps_is_one_hold():
     market = warm()
     served = [market.serve(15, lose(share)) for share in (0.4, 0.8, 0.4, 0)]
@@ -65,6 +67,7 @@ def test_a_fault_that_deepens_and_is_repaired_in_two_steps_is_one_hold():
     assert len(market.learner.guard.alarms) == 1
 
 
+@pytest.mark.slow
 def test_a_producer_that_dies_with_all_clicks_of_some_sites_misprices_no_site():
     market = warm()
     during = market.serve(30, lose(1, slice(6, 8)))
@@ -87,6 +90,7 @@ def test_a_bot_on_a_small_ad_is_named_and_the_ad_stays_under_twice_its_rate():
     assert market.learner.journal.passed_over["click_flood"] < 0.015 * 60 * 5000
 
 
+@pytest.mark.slow
 def test_a_flood_on_all_ads_is_never_accepted_by_time():
     market = warm(patience="10m")
     during = market.serve(50, bot(0.3))
@@ -100,6 +104,7 @@ def test_a_flood_on_all_ads_is_never_accepted_by_time():
 
 
 @pytest.mark.parametrize("ads", [SMALL_AD, slice(None)])
+@pytest.mark.slow
 def test_a_flood_that_is_accepted_is_learned_and_its_end_is_not_held(ads):
     market = warm()
     market.learn(3, bot(0.3, ads))
@@ -112,6 +117,7 @@ def test_a_flood_that_is_accepted_is_learned_and_its_end_is_not_held(ads):
 @pytest.mark.parametrize(
     ("fault", "cause"), [(rename_ad, Cause.FIELD_VANISHED), (price_as_text, Cause.FIELD_NOT_A_NUMBER)]
 )
+@pytest.mark.slow
 def test_the_last_good_model_stays_until_a_field_returns_or_a_person_resumes(fault, cause):
     market = warm(patience="10m")
     assert all(minute.causes == {cause} for minute in market.serve(30, fault)[1:])
@@ -146,12 +152,14 @@ def test_real_changes_raise_nothing_and_leave_the_model_as_it_is_without_a_guard
 
 @pytest.mark.parametrize(("share", "appeal"), [(0.4, 4), (0.3, 10), (0.5, 0.2)])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_campaign_that_takes_over_the_traffic_raises_nothing(seed, share, appeal):
     market = warm(seed=seed)
     assert not market.learn(20, campaign(60, share, appeal)) | market.learn(10)
 
 
 @pytest.mark.parametrize(("most_items", "values"), [(20, 100), (60, 300), (300, 600)])
+@pytest.mark.slow
 def test_long_lists_raise_nothing(most_items, values):
     random = np.random.default_rng(0)
     effects = random.normal(0, 1.2 / np.sqrt(most_items), values)
@@ -164,11 +172,13 @@ def test_long_lists_raise_nothing(most_items, values):
     assert (learner.guard.alarms, learner.journal.passed_over) == ([], {})
 
 
+@pytest.mark.slow
 def test_days_with_cycles_and_campaigns_raise_nothing():
     assert not Market(per_minute=500).learn(3 * 1440, seasons)
 
 
 @pytest.mark.parametrize("way", ["resume", "event time", "wall clock"])
+@pytest.mark.slow
 def test_a_real_halving_is_accepted_and_new_ads_are_learned_meanwhile(way):
     market = warm(patience="30m")
     guard = market.learner.guard
@@ -203,6 +213,7 @@ def random_faults(random):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_a_random_mix_of_faults(seed):
     random = np.random.default_rng(seed)
     market = warm(seed=seed, negatives=random.choice([1, 0.2]))
@@ -220,6 +231,7 @@ def restarted(learner):
     return copy
 
 
+@pytest.mark.slow
 def test_batches_and_restarts_in_the_middle_of_faults_change_no_bit():
     market = Market()
     story = [
@@ -248,6 +260,7 @@ def test_batches_and_restarts_in_the_middle_of_faults_change_no_bit():
 
 @pytest.mark.parametrize("negatives", [1, 0.1, 0.02, 0.004])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed, negatives):
     """Clicks are rare, so few negatives are sampled, and most of a good ad's sampled examples are clicks."""
     random = np.random.default_rng(seed)
@@ -264,6 +277,7 @@ def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed, negatives
 
 @pytest.mark.parametrize(("fields", "negatives"), [(15, 0.02), (50, 0.1), (100, 0.1)])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_many_fields_of_noise_raise_nothing_at_the_start_or_when_new_ads_come(seed, fields, negatives):
     random = np.random.default_rng(seed)
     ads = np.append(random.integers(4, size=140_000), random.integers(6, size=160_000))
@@ -276,6 +290,7 @@ def test_many_fields_of_noise_raise_nothing_at_the_start_or_when_new_ads_come(se
 
 @pytest.mark.parametrize("fields", [30, 50])
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_lost_clicks_are_found_among_many_fields(seed, fields):
     random = np.random.default_rng(seed)
     labels = random.random(240_000) < np.repeat([0.02, 0.01], [200_000, 40_000])
@@ -287,6 +302,7 @@ def test_lost_clicks_are_found_among_many_fields(seed, fields):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_with_more_clicks_than_negatives_chance_is_no_step_but_lost_clicks_are(seed):
     market = Market(seed, per_minute=50_000, rate=0.01, negatives=0.002)
     assert not market.learn(40)
@@ -294,6 +310,7 @@ def test_with_more_clicks_than_negatives_chance_is_no_step_but_lost_clicks_are(s
 
 
 @pytest.mark.parametrize("negatives", [0.1, 0.02])
+@pytest.mark.slow
 def test_a_bot_is_found_among_few_negatives_and_held_until_it_stops(negatives):
     market = warm(per_minute=20_000, negatives=negatives)
     during = market.serve(15, bot(0.3, SMALL_AD))

@@ -49,6 +49,7 @@ def test_saving_and_loading_between_any_blocks_equals_one_run(tmp_path):
     assert resumed.journal == straight.journal
 
 
+@pytest.mark.slow
 def test_the_folder_stays_a_small_multiple_of_the_state(tmp_path):
     config = configure(tmp_path, features={**WIDE, "bits": 12})
     learner = learn_and_save(config, *(block(4000, number, 4000 * number) for number in range(40)))
@@ -104,6 +105,7 @@ def test_a_damaged_file_is_named_and_nothing_is_overwritten(tmp_path, pattern, h
     assert blobs == {each: each.read_bytes() for each in path.parent.glob("*.blob")}
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_is_named_and_the_last_checkpoint_stays(tmp_path):
     before = fingerprint(learn_and_save(configure(tmp_path), block(100)))
     code = f"from tests.learn.test_store import *; c = configure({str(tmp_path)!r}); "

@@ -18,6 +18,8 @@ from tests.manual.pages import ROOT, blocks
 
 AWAIT_KAFKA = 'until grep -q "Kafka is ready" output; do sleep 0.2; done\n'
 
+pytestmark = pytest.mark.slow
+
 
 def follow(folder, steps):
     """Returns what the commands printed."""

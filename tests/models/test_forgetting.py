@@ -20,6 +20,8 @@ ONE = {"categorical": ("ad",)}
 HOURLY = {"ftrl": Ftrl(half_life=HOUR), "adpredictor": AdPredictor(half_life=HOUR)}
 YEAR_MS = 365 * 24 * HOUR_MS
 
+pytestmark = pytest.mark.slow
+
 
 def block(ad, time_ms, rate=0.25, blocks=1):
     count = BLOCK * blocks

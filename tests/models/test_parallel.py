@@ -33,6 +33,7 @@ def train(examples, workers, shards, **setup):
 
 
 @pytest.mark.parametrize("setup", [{}, PAPERS])
+@pytest.mark.slow
 def test_eight_shards_learn_nearly_as_well_as_one(examples, setup):
     (_, alone, _), (model, together, _) = (train(examples, 2, shards, **setup) for shards in (1, 8))
     late = slice(COUNT // 2, None)

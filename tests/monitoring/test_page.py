@@ -7,7 +7,7 @@ from streamer.broker.node import free_port
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.control import Live
 from streamer.formats.positions import Wait
-from streamer.monitoring import server
+from streamer.monitoring import overview, server
 from tests.monitoring.stand_in import StandIn, part, program
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -15,6 +15,8 @@ PAINTED = """() => [...document.querySelectorAll("canvas")].map(
     (canvas) => Chart.getChart(canvas).getDatasetMeta(0).data.some((mark) => Number.isFinite(mark.y)))"""
 
 expect.set_options(timeout=30_000)
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +54,11 @@ def test_the_page_draws_from_its_own_address_and_follows_the_service(page):
 
 def test_without_the_charts_extra_the_page_gives_its_answers_and_names_the_extra(page, monkeypatch):
     monkeypatch.delitem(server._FILES, "/chart.js")
+    monkeypatch.setattr(overview, "find_spec", lambda name: None)
     with StandIn().start().work(5).monitor as monitor:
         page.goto(monitor.address)
         expect(page.locator("#answers .good")).to_have_count(5)
-        expect(page.locator("#charts")).to_contain_text("streamer[charts]")
+        expect(page.locator("#charts")).to_contain_text("streamer-ctr[charts]")
         expect(page.get_by_role("alert")).to_be_hidden()
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("command", [["evaluate"], ["train"], ["replay", "table"], ["init"]])
 def test_help_lists_the_shared_options_without_loading_numba_or_duckdb(command):

@@ -62,6 +62,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
         ("20240313080000", "20240313093000"),
     ],
 )
+@pytest.mark.slow
 def test_times_are_read_in_their_usual_spellings(tmp_path, first, second):
     assert [event["time"] for event, _ in read(tmp_path, timed(first, second))] == [FIRST_MS, SECOND_MS]
 

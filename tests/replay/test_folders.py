@@ -20,6 +20,8 @@ from tests.replay.reading import configured, decoded, read, write
 TEXT = ("ad,click\n" + "".join(f"{row},{row % 2}\n" for row in range(100))).encode()
 LABEL = TableOptions(label="click")
 
+pytestmark = pytest.mark.slow
+
 
 def zipped(content, *names):
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:

@@ -36,6 +36,8 @@ SPELLINGS = [
     "{utc:%a %b} {utc.day:2} {utc:%H:%M:%S %Y}",
 ]
 
+pytestmark = pytest.mark.slow
+
 
 def keys(ids=None, times=None):
     events = [{"id": each, "time": T} for each in ids] if ids else [{"id": 1, "time": each} for each in times]

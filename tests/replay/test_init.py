@@ -19,6 +19,8 @@ from tests.replay.reading import configured, decoded, write
 
 T = 1_700_000_000
 
+pytestmark = pytest.mark.slow
+
 
 def table(folder, rows):
     with (folder / "log.csv").open("w", newline="", encoding="utf-8") as file:

@@ -69,6 +69,7 @@ def read(path, config, options=LABELLED):
 
 
 @pytest.mark.parametrize("save", [as_json_lines, as_parquet, as_csv])
+@pytest.mark.slow
 def test_each_item_that_counts_is_an_example_and_init_finds_the_rules(save, tmp_path):
     save(log := tmp_path / "log", PAGES)
     assert read(log, configured()) == EXPECTED

@@ -18,6 +18,7 @@ def test_rows_of_one_time_keep_the_order_of_the_file(tmp_path):
 
 
 @pytest.mark.parametrize("early_row", [None, 16_384, 299_999])
+@pytest.mark.slow
 def test_a_long_table_comes_in_order_of_time(tmp_path, early_row):
     """It is long enough for several threads to scan it. One early row may begin a batch, or end the last."""
     times = [T - 1 if row == early_row else T + row // 7 for row in range(300_000)]

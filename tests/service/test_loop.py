@@ -32,6 +32,7 @@ def labels(pipeline):
 
 
 @pytest.mark.parametrize("encoding", ["msgpack", "json"])
+@pytest.mark.quick
 def test_the_commands_take_events_from_the_topics_to_scores(pipeline, encoding):
     source = {"format": encoding}
     config = pipeline.configure(

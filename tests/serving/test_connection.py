@@ -59,6 +59,7 @@ def test_requests_that_do_not_wait_for_answers_get_them_in_order(client, model):
     assert probabilities(answers) == [model.score({"ad": ad}) for ad in range(50)]
 
 
+@pytest.mark.slow
 def test_a_client_that_reads_no_answers_is_not_read_and_holds_nobody_up(client):
     with connect(client) as greedy:
         greedy.settimeout(1)

@@ -54,6 +54,7 @@ def rows():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_frame_gives_the_model_and_the_figures_of_its_file(rows, kind, tmp_path):
     path = write_csv(tmp_path / "log.csv", rows)
     config = {"features": FEATURES, "state_dir": str(tmp_path / "state")}

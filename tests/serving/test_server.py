@@ -37,6 +37,7 @@ def server(model, tmp_path):
             process.kill()
 
 
+@pytest.mark.slow
 def test_workers_share_the_port_and_the_counts_outlive_a_death_and_close_stalled_connections(server, model):
     stalled = [socket.create_connection(("127.0.0.1", server.port), 3 * STALLED_S) for _ in range(2)]
     stalled[1].sendall(b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")

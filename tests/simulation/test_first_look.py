@@ -103,6 +103,7 @@ def test_a_first_model_comes_long_before_the_first_final_label(site):
     assert RATE / 2 < site.score(3) < RATE * 1.5
 
 
+@pytest.mark.slow
 def test_a_new_ad_is_learned_within_90_seconds_and_again_after_a_crash_and_only_final_labels_are_stored(site):
     site.run(20 * MINUTE)
     assert site.score("new") == pytest.approx(RATE, rel=0.25)
@@ -124,6 +125,7 @@ def test_a_new_ad_is_learned_within_90_seconds_and_again_after_a_crash_and_only_
     assert fingerprint(site.loop.learner) == fingerprint(clean)
 
 
+@pytest.mark.slow
 def test_missing_clicks_do_not_drag_the_scores_down(site):
     site.run(25 * MINUTE)
     scores = site.run(10 * MINUTE, clicks_lost=True)
@@ -132,6 +134,7 @@ def test_missing_clicks_do_not_drag_the_scores_down(site):
     assert site.loop.report.status.first_look.startswith("paused")
 
 
+@pytest.mark.slow
 def test_a_flood_of_clicks_on_a_known_ad_is_taken_out_again(site):
     site.run(36 * MINUTE)
     scores = site.run(6 * MINUTE, (3, 1.0))

@@ -1,18 +1,16 @@
-import os
-
 import pytest
 
 from tests.simulation.story import run
+from tests.tiers import seeds
 
-SEEDS = range(int(os.environ.get("STREAMER_TEST_SEEDS", 60)))
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(quick=4, in_all=250))
 def test_any_crashes_and_commands_then_calm_give_the_oracles_labels_and_the_same_models(seed, tmp_path):
     ledger, _ = run(seed, tmp_path)
     assert ledger["examples"] > 0
 
 
+@pytest.mark.slow
 def test_the_stories_get_every_command_through(tmp_path):
     done = set()
     for seed in range(30):

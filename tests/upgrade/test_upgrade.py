@@ -38,6 +38,7 @@ def test_the_first_release_is_among_the_fixtures():
 
 
 @pytest.mark.parametrize("disk", ["old", "none"])
+@pytest.mark.slow
 def test_every_impression_is_learned_once_and_old_models_score_as_before(stopped, disk):
     expected = json.loads((stopped.folder / "expected.json").read_text())
     old_scores = pytest.approx(expected["scores"], rel=1e-9)

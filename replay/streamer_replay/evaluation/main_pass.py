@@ -184,6 +184,7 @@ class MainPass:
             learned=self._learned,
             negatives=1.0 if plan.contest else self._negatives,
             refused=dict(self._protocol.refused),
+            unfinished=self._source.unfinished,
             curves={},
         )
         if given := self._methods.given:

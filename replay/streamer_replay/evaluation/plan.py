@@ -104,7 +104,8 @@ def reading_config(config: Config, plan: Plan) -> Config:
     join = replace(
         config.join, window=max(each.window for each in joins), early=max(each.early for each in joins)
     )
-    return replace(config, join=join, features=wanted, examples=replace(config.examples, drop=()))
+    dropped = tuple(name for name in config.examples.drop if not wanted.reads(name))
+    return replace(config, join=join, features=wanted, examples=replace(config.examples, drop=dropped))
 
 
 def _choice_of_events(config: Config) -> object:

@@ -108,7 +108,7 @@ class Protocol:
         self._warm_up_examples = round(plan.warm_up_share * (self.count or 0))
         #: Examples that the service would refuse too, by reason.
         self.refused = Counter[str]()
-        #: A table is checked when it opens. The topic and a pair of logs show their order only in a pass.
+        #: Files are checked when they open. The topic shows its order only in a pass.
         self.label_order = LabelOrder()
 
     def __iter__(self) -> Iterator[Step]:

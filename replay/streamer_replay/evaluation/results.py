@@ -136,6 +136,8 @@ class Result(Quality):
     negatives: float
     #: Examples that the service would refuse too, by reason.
     refused: dict[str, int]
+    #: Impressions at the log's end that were left out, since their clicks were still to come.
+    unfinished: int
     #: By method. Empty unless there are examples of both labels.
     curves: dict[str, MethodCurves]
     given: NotRequired[GivenField]

@@ -9,8 +9,10 @@ from streamer.events.encoding import from_python
 from streamer.events.keys import KeyReader
 from streamer.kernels import U8
 from streamer.logs import get_logger
+from streamer_replay.database import Database
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.sheet import Sheet, TableError
+from streamer_replay.tables.times import time_ms_sql
 from streamer_replay.tables.values import value_sql
 
 #: With this many rows of each label, it is no accident if they come in long runs.
@@ -49,7 +51,27 @@ class LabelOrder:
             )
 
 
-def check_clock(sheet: Sheet, column: str, time_sql: str, options: TableOptions, config: Config) -> None:
+def check_label_order(database: Database, labels_query: str, name: str) -> None:
+    order = LabelOrder()
+    for batch in database.batches(labels_query):
+        order.add(np.array(batch[0]))
+    order.check(name)
+
+
+def find_aliases(
+    sheet: Sheet, time_column: str | None, options: TableOptions, config: Config
+) -> dict[str, str]:
+    """For each field that the features read and the table calls otherwise, that column."""
+    columns = {name: sheet.find(name) for name in (*config.features.fields, *config.features.paths)}
+    time_field = config.impressions.time
+    if time_field in columns:
+        columns[time_field] = (
+            time_column if time_column and _is_event_time(sheet, time_column, options) else None
+        )
+    return {name: column for name, column in columns.items() if column and column != name}
+
+
+def check_clock(sheet: Sheet, column: str, options: TableOptions, config: Config) -> None:
     """`hour` and `weekday` read a time as events spell it, and tables have more spellings."""
     expressions = map(Expression.parse, config.features.fields)
     clock_fields = {expression.arguments[0] for expression in expressions if expression.reads_clock}
@@ -58,19 +80,22 @@ def check_clock(sheet: Sheet, column: str, time_sql: str, options: TableOptions,
     reads_column = column in map(sheet.find, clock_fields - {time_field})
     if not (reads_time_field or reads_column):
         return
-    is_readable = _is_event_time(sheet.value(value_sql(sheet, column, options), 0), sheet.value(time_sql, 0))
+    is_readable = _is_event_time(sheet, column, options)
     if reads_column and not is_readable:
         raise sheet.error(
             0, column, f"`hour` and `weekday` cannot read that spelling. Give them {time_field!r}."
         )
-    if reads_time_field and (column != time_field or not is_readable):
+    is_hidden = column != time_field and time_field in sheet.columns
+    if reads_time_field and (is_hidden or not is_readable):
         _log.warning(
             f"`hour` and `weekday` are learned from the column {column!r}. To score rows of this table, give "
             f"each its time as {time_field!r}, in ISO 8601 or as an epoch number."
         )
 
 
-def _is_event_time(cell: object, time_ms: int) -> bool:
-    """Whether an event with this cell as its time would have that time. The two readers round differently."""
+def _is_event_time(sheet: Sheet, column: str, options: TableOptions) -> bool:
+    """Whether an event would read the column's first cell as the table does. The two round differently."""
+    cell = sheet.value(value_sql(sheet, column, options), 0)
+    time_ms = sheet.value(time_ms_sql(sheet, column, options.time_format), 0)
     keys = KeyReader(Source(topic="table"), ids=False).read(Batch.of([from_python({"time": cell})]))
     return bool(abs(keys.time_ms[0] - time_ms) <= 1)

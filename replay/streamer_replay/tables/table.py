@@ -15,11 +15,12 @@ from streamer_replay.database import TemporaryDatabase
 from streamer_replay.log import Rows
 from streamer_replay.tables.fields import find_id_columns, impression_fields, take_ids
 from streamer_replay.tables.files import load
-from streamer_replay.tables.learnable import LabelOrder, check_clock
+from streamer_replay.tables.learnable import check_clock, check_label_order, find_aliases
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.rules import apply_rules
 from streamer_replay.tables.sheet import Sheet, TableError
 from streamer_replay.tables.times import time_ms_sql
+from streamer_replay.tables.unfinished import Unfinished, find_unfinished
 from streamer_replay.tables.values import comparable_id, id_sql, label_sql
 
 #: Made-up clicks follow their impressions within seconds, so that even a short window holds them all.
@@ -107,16 +108,22 @@ class Table:
         rows = f"{sheet.table} ORDER BY {time_ms}, rowid" if needs_sort else sheet.table
         self._query = f"SELECT {', '.join(selected)} FROM {rows}"
         self._labels_query = f"SELECT {label} FROM {rows}"
+        counted_ms = f"CASE WHEN {label} = 1 THEN {click_ms} END"
+        self._outcomes_query = f"SELECT {time_ms} AS time_ms, {counted_ms} AS click_ms FROM {sheet.table}"
         if time_column:
-            check_clock(sheet, time_column, time_ms, options, config)
+            check_clock(sheet, time_column, options, config)
+        self.aliases = find_aliases(sheet, time_column, options, config)
         self._log_times(label, time_ms, click_ms)
 
     def check_label_order(self) -> None:
         """Call it before a model learns the rows."""
-        order = LabelOrder()
-        for batch in self._sheet.database.batches(self._labels_query):
-            order.add(np.array(batch[0]))
-        order.check(str(self._sheet.path))
+        check_label_order(self._sheet.database, self._labels_query, str(self._sheet.path))
+
+    def find_unfinished(self) -> Unfinished | None:
+        if not self.real_click_times:
+            return None
+        sheet = self._sheet
+        return find_unfinished(sheet.database, self._outcomes_query, self._config.join, str(sheet.path))
 
     def __iter__(self) -> Iterator[Rows]:
         random = np.random.default_rng(self._options.seed)

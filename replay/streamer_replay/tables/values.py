@@ -61,6 +61,10 @@ def value_sql(sheet: Sheet, name: str, options: TableOptions, *, numeric: bool =
         return f"{text}::BIGINT"
     if holds_throughout(f"lower({text}) IN ('true', 'false')"):
         return f"{text}::BOOLEAN"
+    # JSON's numbers are numbers in any spelling. Only a long integer would change as a float.
+    is_float = f"try_cast({text} AS DOUBLE) IS NOT NULL AND NOT regexp_full_match({text}, '-?[0-9]{{16,}}')"
+    if sheet.is_json and holds_throughout(is_float):
+        return f"{text}::DOUBLE"
     if numeric and sheet.separator:
         return _number_sql(sheet, name, text, options.decimal)
     spellings = [text]

@@ -112,7 +112,7 @@ function draw(live) {
   byId("tables").replaceChildren(...live.tables.map(table));
   moments = live.moments;
   if (window.Chart) live.charts.forEach(drawChart);
-  else byId("charts").textContent = "The charts need an extra: install streamer[charts].";
+  else byId("charts").textContent = `The charts need an extra. Install it, and start again: ${live.to_install_charts}`;
 }
 
 let heard = new Date();

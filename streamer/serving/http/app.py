@@ -6,12 +6,12 @@ Scoring also takes less time than a hop to a worker thread, so it runs on the ev
 
 import time
 from collections.abc import Callable, Mapping
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from streamer.distribution import version
 from streamer.events.encoding import from_python, to_json
 from streamer.logs import get_logger
 from streamer.serving.http import handlers
@@ -176,7 +176,7 @@ class App:
                 paths[path] = {"get": {"responses": {"200": {"description": get.__doc__}}, **security}}
         description = {
             "openapi": "3.1.0",
-            "info": {"title": "Streamer", "version": version("streamer")},
+            "info": {"title": "Streamer", "version": version()},
             "paths": paths,
             "security": [{}, {"token": []}],
             "components": {

@@ -1,12 +1,12 @@
-"""A pytest plugin that keeps only the quick tests, which between them use every dependency.
+"""A pytest plugin that keeps only a few tests, which between them use every dependency.
 
-Run them with `python -m pytest -p tests.quick`.
+Run them with `python -m pytest -p tests.dependencies`.
 """
 
 import pytest
 
 #: Folders, files or test functions, by name, with the libraries that each is here for.
-QUICK = {
+CHOSEN = {
     "test_the_commands_take_events_from_the_topics_to_scores": "confluent-kafka, typer, rich, structlog, jgo",
     "test_forked_workers_and_their_parent_all_go_on_following": "Numba's compiler lock",
     "test_serve_becomes_ready_with_the_first_model_and_stops_on_sigterm": "uvloop",
@@ -36,7 +36,7 @@ def _names(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if missing := QUICK.keys() - set().union(*map(_names, items)):
-        raise pytest.UsageError(f"tests/quick.py lists tests that do not exist: {sorted(missing)}")
-    config.hook.pytest_deselected(items=[item for item in items if _names(item).isdisjoint(QUICK)])
-    items[:] = [item for item in items if not _names(item).isdisjoint(QUICK)]
+    if missing := CHOSEN.keys() - set().union(*map(_names, items)):
+        raise pytest.UsageError(f"tests/dependencies.py lists tests that do not exist: {sorted(missing)}")
+    config.hook.pytest_deselected(items=[item for item in items if _names(item).isdisjoint(CHOSEN)])
+    items[:] = [item for item in items if not _names(item).isdisjoint(CHOSEN)]
