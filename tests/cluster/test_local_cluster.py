@@ -45,4 +45,6 @@ def test_three_nodes_outlive_the_loss_of_one_and_keep_their_data_over_a_restart(
 
     assert "Give --nodes 3" in pipeline.run("broker", "--port", ports[0], ok=False).stderr
     start()
+    # A leader that has restarted shows no record until its followers have caught up.
+    until(lambda: user.extent(name) == (0, 2), PATIENCE_S)
     assert [message.value() for message in user.messages(name)] == [b"before", b"after"]

@@ -119,7 +119,7 @@ def test_any_value_is_one_feature_through_every_frame_file_and_request(tmp_path_
         [7, "partner"],
         [5, dt.timedelta(hours=2)],
         [b"\xff" * 65, b"\x91"],
-        [np.float32(4.9), np.float32(123456789)],
+        [np.float32(4.9), np.float32(123456789), np.float32(2**-14)],
         [[dt.timedelta(hours=2)], []],
         [Decimal("0E-9"), Decimal("1E-7")],
     ],

@@ -136,7 +136,7 @@ def _plain_sql(value: _Value, depth: int) -> str:
         return f"CASE WHEN {is_uuid} THEN hex({sql})::UUID::VARCHAR ELSE {as_text} END"
     if kind == "float":
         # So that a replayed event has 0.1, and not 0.10000000149. Only in this range are they one feature.
-        return f"CASE WHEN abs({sql}) BETWEEN 1e-6 AND 1e6 THEN {sql}::VARCHAR::DOUBLE ELSE {sql}::DOUBLE END"
+        return f"CASE WHEN abs({sql}) BETWEEN 1e-3 AND 1e6 THEN {sql}::VARCHAR::DOUBLE ELSE {sql}::DOUBLE END"
     if kind == "decimal" and dict(value.sql_type.children)["scale"]:
         return f"{sql}::VARCHAR::DOUBLE"
     return sql if kind in _PLAIN_TYPES else f"{sql}::VARCHAR"
