@@ -89,13 +89,13 @@ def vectorised(function: _Function) -> _Function:
 def _compile(function: _Function, nogil: bool) -> _Function:
     compiled = numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:
-        # Numba drops a cached kernel when its stamp differs, and its own stamp covers one file only. Its
-        # own name for the cache has the kernel's line, which a comment above would move.
+        # Numba names a cached kernel by its line, which a comment above would move, and stamps it by its own
+        # file alone. With the stamp in the name, no index is read that names types which have since gone.
         source = Path(function.__code__.co_filename)
-        name = f"{source.stem}.{function.__name__}.{sys.implementation.cache_tag}"
-        stamp = _stamp(source), numba.config.BOUNDSCHECK
-        compiled._cache._cache_file = IndexDataCacheFile(compiled._cache.cache_path, name, stamp)
-        compiled._cache.load_overload = functools.partial(_load_cached, compiled._cache)
+        name = f"{source.stem}.{function.__name__}.{_stamp(source)[:16]}.{sys.implementation.cache_tag}"
+        cache = compiled._cache
+        cache._cache_file = IndexDataCacheFile(cache.cache_path, name, numba.config.BOUNDSCHECK)
+        cache.load_overload = functools.partial(_load_cached, cache)
     return cast(_Function, compiled)
 
 

@@ -10,7 +10,9 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.examples import Examples
 from streamer.events.json_events import json_to_events
-from streamer.events.keys import KeyReader
+from streamer.events.keys import Items, KeyReader
+from streamer.faults.mix import Shown
+from streamer.features.extractor import Extractor
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.formats.positions import Position
@@ -38,17 +40,26 @@ def _warm_up_source(config: Config, source: Source) -> None:
     fields.add(Batch.of([]), Columns.of([], fields.parts), empty_is_event=False)
 
 
+class _NoImpressions:
+    def count_impressions(self, start_ms: int, end_ms: int) -> int:
+        return 0
+
+    def sample_impressions(self, start_ms: int, end_ms: int, count: int, partition: int | None) -> Items:
+        return KeyReader(Impressions()).items(_EVENTS.slice(0, 1))
+
+
 def warm_up_join(config: Config) -> None:
     _warm_up_source(config, config.impressions)
     _warm_up_source(config, config.clicks)
     config = msgspec.structs.replace(config, impressions=Impressions(), clicks=Clicks(), join=Join())
-    joiner = Joiner(config, Start("", 1, {0: Position()}, {0: 0}, set()), lambda *_: 0, drain=True)
+    joiner = Joiner(config, Start("", 1, {0: Position()}, {0: 0}, set()), _NoImpressions(), drain=True)
     joiner.add_impressions(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
     joiner.add_clicks(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
     joiner.note_ends(EndOffsets(0, {0: len(_EVENTS)}, {0: len(_EVENTS)}))
     joiner.step(0)
     joiner.flush(0)
     joiner.clicks.oldest_arriving_ms(0)
+    Shown.of(Extractor.of(config), _NoImpressions().sample_impressions(0, 0, 0, None))
 
 
 def warm_up_learn(config: Config) -> bytes:

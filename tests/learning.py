@@ -1,11 +1,13 @@
 """Synthetic examples with known click probabilities, and models learned from them without Kafka."""
 
+from dataclasses import replace
+
 import msgpack
 import numpy as np
 
 from streamer.config import parse_config
 from streamer.events.batch import Batch
-from streamer.events.examples import Examples
+from streamer.events.examples import NO_DELAY, Examples
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.kafka.ports import Outgoing
@@ -59,6 +61,20 @@ def block(count, seed=0, first=0, clicked=None):
     made, labels = events(count, seed, first)
     labels = labels if clicked is None else np.full(count, clicked, np.uint8)
     return Block(examples(made, labels), "source", np.zeros(count, np.int32), np.arange(first, first + count))
+
+
+def scripted_block(count, first):
+    """A script clicks every impression after half a second."""
+    made = block(count, first=first, clicked=1)
+    return replace(made, examples=replace(made.examples, delay_ms=np.full(count, 500)))
+
+
+def timed_block(count, seed, first):
+    """Its clicks have people's delays."""
+    made = block(count, seed, first)
+    delay_ms = np.random.default_rng(seed).lognormal(10, 1.2, count).astype(np.int64)
+    delay_ms[made.examples.labels == 0] = NO_DELAY
+    return replace(made, examples=replace(made.examples, delay_ms=delay_ms))
 
 
 def send_blocks(pipeline, *blocks):

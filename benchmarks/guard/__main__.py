@@ -1,117 +1,140 @@
-"""What the guard lets through in a fault, and what it costs when there is none.
+"""What scorers serve in ordinary business and in faults, with the guard and without.
 
-    python -m benchmarks.guard [--faults] [--month] [--logs PATH ...]
+    python -m benchmarks.guard [--business] [--faults] [--month] [--logs PATH ...] [--only TEXT] [--seeds N]
 
-`--faults` and `--month` use synthetic traffic. A log is an Avito folder, or a table as `PATH:LABEL`.
-Exits 1 if healthy traffic raises an alarm in the month, loses an example, or costs 0.2% of NE as served.
+All but `--logs` use synthetic traffic. A log is an Avito folder, or a table as `PATH:LABEL`. The excess
+loss is the log loss as served over the least possible, less 1. Exits 1 if any line says MISS.
 """
 
 import argparse
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.guard.market import SMALL_AD, Change, Market, bot, lose, scale, seasons
+from benchmarks.guard import scenarios
+from benchmarks.guard.scenarios import DAY, Scenario
+from benchmarks.guard.serving import STRETCH, Outcome, Size, serve
 from streamer.config import Config, load_config
 from streamer.events.examples import Examples
+from streamer.faults.guard import Guard
 from streamer.features.extractor import Extractor
-from streamer.learn.guard.guard import Guard
+from streamer.learn.teaching import teach
 from streamer.models.model import Model
 from streamer_replay.avito import ready_config
+from streamer_replay.evaluation.served import Served
 from streamer_replay.init import propose, write_config
 from streamer_replay.sources import SourceOptions, open_source
 from streamer_replay.tables import TableOptions
 
-#: Each with the factor by which it changes the true rate, since ratios are to the rate without the fault.
-FAULTS: dict[str, tuple[Change, float]] = {
-    "15% lost": (lose(0.15), 1),
-    "30% lost": (lose(0.3), 1),
-    "50% lost": (lose(0.5), 1),
-    "80% lost": (lose(0.8), 1),
-    "doubled": (scale(2), 2),
-    "bot on all": (bot(0.3), 1),
-    "bot on one ad": (bot(0.3, SMALL_AD), 1),
-    "2 sites of 8 lost": (lose(1, slice(6, 8)), 1),
-}
-_SNAPSHOT_EXAMPLES = 500
-_MOST_COST = 0.002
+#: About 60, 290 and 2 clicks a minute. The last has too few for a fault to show within hours.
+SIZES = {"usual": Size(3000, 0.02), "busy": Size(5800, 0.05), "thin": Size(100, 0.02)}
+#: How far what is served may be from a model without a guard, in business, and from the truth, in a fault.
+_BUSINESS_ERROR = 0.05
+_FAULT_ERROR = 0.12
+_SCRIPT_FACTOR = 2
+_MONTH_COST = 0.001
+#: A part's ratio is of at least so many true clicks, or it would be mostly noise.
+_RATIO_CLICKS = 200
+_MONTH_SIZE = Size(1200, 0.05)
 
 
-def faults(per_minute: int) -> None:
-    print(
-        f"\n{per_minute * 0.02:.0f} clicks a minute. Served over true, in 70 minutes of a fault and 60 after"
+def _both(scenario: Scenario, size: Size) -> tuple[Outcome, Outcome]:
+    """From the event's start on."""
+    minutes = scenario.quiet + scenario.minutes + scenario.after
+    outcomes = (serve(scenario.story, minutes, size, scenario.part, guarded) for guarded in (True, False))
+    guarded, plain = (Outcome(*(column[scenario.quiet // STRETCH :] for column in each)) for each in outcomes)
+    return guarded, plain
+
+
+def _line(scenario: Scenario, size: Size, outcomes: tuple[Outcome, Outcome], text: str, passed: bool) -> str:
+    excess = " against ".join(f"{each.loss.sum() / each.least_loss.sum() - 1:6.2%}" for each in outcomes)
+    name = f"{scenario.family}: {scenario.name}"
+    run = f"{size.per_minute * size.rate:3.0f}/min seed {size.seed}"
+    return f"{name:42} {run}  {excess}  {text}{'' if passed else '  MISS'}"
+
+
+def _span(ratios: np.ndarray) -> str:
+    return f"{ratios.min():.2f}-{ratios.max():.2f}"
+
+
+def judge_business(scenario: Scenario, size: Size) -> str:
+    guarded, plain = outcomes = _both(scenario, size)
+    ratios = guarded.served[plain.served > 0] / plain.served[plain.served > 0]
+    alarms = {alarm for reported in guarded.alarms for alarm in reported}
+    passed = np.abs(ratios - 1).max() <= _BUSINESS_ERROR and not any(alarm.pages for alarm in alarms)
+    said = ", ".join(sorted({f"{alarm.cause} {alarm.subject}" for alarm in alarms}))
+    return _line(scenario, size, outcomes, f"of no guard {_span(ratios)}  {said}", passed)
+
+
+def _ratios(outcome: Outcome, first: int) -> np.ndarray:
+    """Of served to true clicks, for the part and the rest, from a stretch on."""
+    ratios = []
+    for served, true in zip(outcome.served[first:].T, outcome.true[first:].T, strict=True):
+        periods = (np.cumsum(true) // _RATIO_CLICKS).astype(int)
+        sums = np.bincount(periods, true)
+        ratios += list(np.bincount(periods, served)[sums > 0] / sums[sums > 0])
+    return np.array(ratios)
+
+
+def judge_fault(scenario: Scenario, size: Size, error: float = _FAULT_ERROR) -> str:
+    guarded, plain = outcomes = _both(scenario, size)
+    said = [{(alarm.cause, alarm.subject) for alarm in each if alarm.lasts} for each in guarded.alarms]
+    found = next((number for number, each in enumerate(said) if each), None)
+    if found is None:
+        return _line(scenario, size, outcomes, f"served {_span(_ratios(guarded, 0))}  not found", False)
+    ratios = _ratios(guarded, found + 1)
+    is_close = np.abs(ratios - 1).max() <= error
+    if scenario.family == "script" and scenario.part:
+        is_close = ratios.max() < _SCRIPT_FACTOR
+    causes, subjects = map(set, zip(*set.union(*said), strict=True))
+    text = (
+        f"served {_span(ratios)} against {_span(_ratios(plain, found + 1))}  "
+        f"named within {(found + 1) * STRETCH} min: {', '.join(sorted(subjects))[:40] or 'all'}"
     )
-    for name, (change, factor) in FAULTS.items():
-        market = Market(per_minute=per_minute)
-        market.learn(240)
-        during = market.serve(70, change)
-        after = market.serve(60)
-        found = next((number + 1 for number, minute in enumerate(during) if minute.causes), None)
-        ended = next((number + 1 for number, minute in enumerate(after) if not minute.causes), None)
-        ratios = [[minute.ratio * factor for minute in during], [minute.ratio for minute in after]]
-        spans = " then ".join(f"{min(each):.2f}-{max(each):.2f}" for each in ratios)
-        small_ad = np.nanmax([minute.ad_ratios[SMALL_AD] for minute in (*during, *after)])
-        sites = during[-1].site_ratios * factor
-        print(
-            f"{name:18} {spans}; alarm after {found} min, over after {ended}; "
-            f"small ad up to {small_ad:.2f}; sites {sites.min():.2f}-{sites.max():.2f}"
-        )
+    return _line(scenario, size, outcomes, text, is_close and causes == {scenario.cause})
 
 
-def month(per_minute: int) -> bool:
-    market = Market(per_minute=per_minute)
-    days = sum(bool(market.learn(1440, seasons)) for _ in range(30))
-    print(f"A month at {per_minute * 0.02:.0f} clicks a minute: {days} days with an alarm")
-    return not days
+def judge_month(seed: int) -> str:
+    size = _MONTH_SIZE._replace(seed=seed)
+    guarded, plain = (serve(scenarios.month(seed), 30 * DAY, size, None, each) for each in (True, False))
+    alarms = {(alarm.cause, alarm.since_ms): alarm for reported in guarded.alarms for alarm in reported}
+    pages = [alarm.verdict for alarm in alarms.values() if alarm.pages]
+    cost = guarded.loss.sum() / plain.loss.sum() - 1
+    verdict = "  MISS" if pages or cost >= _MONTH_COST else ""
+    warnings = sorted({alarm.cause.value for alarm in alarms.values() if not alarm.pages})
+    return f"a month, seed {seed}: NE {cost:+.4%}, pages {pages}, warnings {warnings}{verdict}"
 
 
-def log(name: str, config: Config, examples: Examples) -> bool:
-    """Predict each few hundred examples from the model as it would have been published before them."""
-    features, _ = Extractor(config.features).extract(examples.events)
+def judge_log(name: str, config: Config, examples: Examples) -> str:
+    alarms = set()
+    extractor = Extractor.of(config)
     plain = Model(config)
     guarded = Model(config)
-    guard = Guard(config, guarded)
-    losses = np.zeros(2)
-    alarms = set()
-    held = 0
-    withheld = 0
-    for start in range(0, len(examples), _SNAPSHOT_EXAMPLES):
-        part = examples.slice(start, min(start + _SNAPSHOT_EXAMPLES, len(examples)))
-        own = features._replace(bounds=features.bounds[start : start + len(part) + 1])
-        withheld += guard.withholds or guard.has_suspect
-        with guard.corrected():
-            served = np.array([model.predict(own)[:, -1] for model in (plain, guarded)])
-        losses -= np.log(np.where(part.labels, served, 1 - served)).sum(axis=1)
-        plain.learn(own, part)
-        held += sum(sum(each.held.values()) for each in guard.learn(own, part))
-        alarms |= {(alarm.cause.value, alarm.since_ms, alarm.subject) for alarm in guard.lasting}
-    cost = losses[1] / losses[0] - 1
-    print(
-        f"{name:22} {len(examples):8} examples, {held} held back, {withheld} snapshots delayed, "
-        f"NE {cost:+.3%}, time {_slowdown(config, examples):+.0%}, alarms {sorted(alarms)[:4]}"
-    )
-    return not held and cost < _MOST_COST
-
-
-def _slowdown(config: Config, examples: Examples) -> float:
-    """The guard's share of the CPU time of extracting and learning."""
-    extractor = Extractor(config.features)
-    plain = Model(config)
-    guard = Guard(config, Model(config))
+    guard = Guard(config)
     seconds = np.zeros(3)
-    for start in range(0, len(examples), 12_000):
-        part = examples.slice(start, min(start + 12_000, len(examples)))
-        marks = [time.thread_time()]
-        features, _ = extractor.extract(part.events)
-        marks.append(time.thread_time())
-        plain.learn(features, part)
-        marks.append(time.thread_time())
-        list(guard.learn(features, part))
-        seconds += np.diff([*marks, time.thread_time()])
-    return float((seconds[2] - seconds[1]) / (seconds[0] + seconds[1]))
+    with closing(Served(config, examples.delay_ms is not None)) as served:
+        for start in range(0, len(examples), 12_000):
+            part = examples.slice(start, min(start + 12_000, len(examples)))
+            marks = [time.thread_time()]
+            features, _ = extractor.extract_examples(part)
+            marks.append(time.thread_time())
+            plain.learn(features, part)
+            marks.append(time.thread_time())
+            teach(guarded, guard, features, part)
+            seconds += np.diff([*marks, time.thread_time()])
+            served.run(part, features)
+            alarms |= {
+                alarm.verdict for alarm in (*guard.alarms, *served.guard.alarms) if alarm.severity != "note"
+            }
+    share = (seconds[2] - seconds[1]) / (seconds[0] + seconds[1])
+    verdict = "  MISS" if alarms else ""
+    return f"{name:22} {len(examples):8} examples, time {share:+.0%}, alarms {sorted(alarms)[:3]}{verdict}"
 
 
 def read_log(argument: str) -> tuple[str, Config, Examples]:
@@ -132,15 +155,41 @@ def read_log(argument: str) -> tuple[str, Config, Examples]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", action="store_true")
-    parser.add_argument("--month", action="store_true")
+    for flag in ("--business", "--faults", "--month"):
+        parser.add_argument(flag, action="store_true")
     parser.add_argument("--logs", nargs="+", default=[])
+    parser.add_argument("--only", default="", help="the scenarios with this in their family or name")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_args()
-    for per_minute in (5000, 500) if arguments.faults else ():
-        faults(per_minute)
-    passed = [log(*read_log(argument)) for argument in arguments.logs]
-    passed += [month(per_minute) for per_minute in (200, 2000) if arguments.month]
-    sys.exit(not all(passed))
+    runs = [
+        (kind, number, SIZES[size]._replace(seed=seed))
+        for kind in _KINDS
+        if getattr(arguments, kind)
+        for number, scenario in enumerate(_KINDS[kind][0]())
+        if arguments.only in f"{scenario.family}: {scenario.name}"
+        for size in arguments.sizes
+        if (kind, size) != ("faults", "thin")
+        for seed in range(arguments.seeds)
+    ]
+    has_missed = False
+    with ProcessPoolExecutor() as pool:
+        months = pool.map(judge_month, range(arguments.seeds * arguments.month))
+        logs = (judge_log(*read_log(argument)) for argument in arguments.logs)
+        for line in chain(pool.map(_run, runs), months, logs):
+            print(line, flush=True)
+            has_missed |= line.endswith("MISS")
+    sys.exit(has_missed)
+
+
+_KINDS = {"business": (scenarios.business, judge_business), "faults": (scenarios.faults, judge_fault)}
+
+
+def _run(run: tuple[str, int, Size]) -> str:
+    """A scenario holds closures, so a worker is told its number."""
+    kind, number, size = run
+    listed, judge = _KINDS[kind]
+    return judge(list(listed())[number], size)
 
 
 if __name__ == "__main__":

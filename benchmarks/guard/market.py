@@ -1,210 +1,158 @@
-"""Synthetic traffic with known click probabilities, faults to deal it, and what a scorer then serves."""
+"""Synthetic traffic with known click probabilities, a minute at a time."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgpack
 import numpy as np
 
-from streamer.config import parse_config
 from streamer.events.batch import Batch
-from streamer.events.examples import Examples
-from streamer.formats.alarms import Cause
-from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
-from streamer.kernels import F64, I64, Mask
-from streamer.learn.exporter import Exporter
-from streamer.learn.learner import Learner
-from streamer.serving.model import ServedModel
+from streamer.events.examples import NO_DELAY, Examples
+from streamer.kernels import F64, I64
 
-FEATURES = {
-    "categorical": ["ad", "site", "user"],
-    "numeric": ["price"],
-    "crosses": [["ad", "site"]],
-    "bits": 16,
-}
-START_MS = 1_700_000_000_000
+FEATURES = {"categorical": ["ad", "site", "device", "format", "user"], "numeric": ["price"], "bits": 18}
+#: At midnight.
+START_MS = 1_700_006_400_000
 MINUTE_MS = 60_000
 ADS = 1000
+KNOWN_ADS = 50
 SITES = 8
-#: It has 1% of the impressions, and half the average rate.
-SMALL_AD = 7
-_FIELDS = ("ad", "site", "user", "price")
+USERS = 60_000
+_DEVICE_SHARES = np.array([0.55, 0.3, 0.15])
+_DEVICE_APPEALS = np.array([1.1, 0.9, 0.8])
+_SITE_APPEALS = np.geomspace(0.4, 2, SITES)
+_FORMAT_APPEALS = np.array([0.9, 1.1])
+#: The usual delay of a click is log-normal with this median and deviation. All lie within the window.
+_MEDIAN_DELAY_MS = 21_000
+_DELAY_SIGMA = 1.2
+_LONGEST_DELAY_MS = 14 * MINUTE_MS
+
+Columns = dict[str, I64]
+
+
+class Script(NamedTuple):
+    """It clicks this share of an ad's impressions, or of all."""
+
+    ad: int | None
+    share: float
+    #: Always after about this delay. Otherwise at people's delays.
+    delay_ms: int | None = None
+    #: As one of so many users. Otherwise as anybody.
+    users: int | None = None
 
 
 @dataclass
 class Minute:
-    """What a change may alter, before the minute's impressions are drawn."""
+    """What a story may alter, before the minute's impressions are drawn."""
 
     number: int
     ad_shares: F64
-    site_shares: F64
-    #: Real factors of the click rate.
-    level: float
     ad_appeals: F64
-    #: Faults: the share of each site's clicks that arrives, and of each ad's impressions that a bot clicks.
-    arriving: F64
-    bot: F64
-    #: A field that is renamed, and whether the price is sent as text.
-    renamed: str = ""
-    price_as_text: bool = False
+    site_shares: F64 = field(default_factory=lambda: np.ones(SITES))
+    site_appeals: F64 = field(default_factory=_SITE_APPEALS.copy)
+    #: Factors of the impressions, and of the true click rate.
+    traffic: float = 1.0
+    level: float = 1.0
+    #: The median delay of some ads' clicks.
+    delays_ms: dict[int, int] = field(default_factory=dict)
+    #: The share of the clicks that arrive, of all and of some values.
+    arriving: float = 1.0
+    arriving_of: dict[tuple[str, int], float] = field(default_factory=dict)
+    script: Script | None = None
+    #: Fields that the impressions lack.
+    dropped: tuple[str, ...] = ()
+
+    def launch(self, ad: int, share: float, appeal: float) -> None:
+        self.ad_shares[ad] = 0
+        self.ad_shares[ad] = self.ad_shares.sum() * share / (1 - share)
+        self.ad_appeals[ad] = appeal
 
 
-Change = Callable[[Minute], None]
+Story = Callable[[Minute], None]
 
 
-def lose(share: float, sites: slice = slice(None)) -> Change:
-    def change(minute: Minute) -> None:
-        minute.arriving[sites] *= 1 - share
-
-    return change
-
-
-def scale(factor: float) -> Change:
-    def change(minute: Minute) -> None:
-        minute.level *= factor
-
-    return change
-
-
-def bot(share: float, ads: int | slice = slice(None)) -> Change:
-    def change(minute: Minute) -> None:
-        minute.bot[ads] = share
-
-    return change
-
-
-def campaign(ad: int, share: float, appeal: float) -> Change:
-    def change(minute: Minute) -> None:
-        minute.ad_shares[ad] = minute.ad_shares.sum() * share / (1 - share)
-        minute.ad_appeals[ad] = appeal
-
-    return change
-
-
-def seasons(minute: Minute) -> None:
-    """A daily cycle of 30% either way and a weekly one of 10%. A campaign starts every 5 hours, for a day."""
-    days = minute.number / 1440
-    minute.level *= (1 + 0.3 * np.sin(2 * np.pi * days)) * (1 + 0.1 * np.sin(2 * np.pi * days / 7))
-    minute.site_shares[: SITES // 2] *= 1 + 0.8 * np.cos(2 * np.pi * days)
-    for number in range(max(minute.number - 1440, 0) // 300 + 1, minute.number // 300 + 1):
-        random = np.random.default_rng(number)
-        campaign(100 + number % 900, random.uniform(0.02, 0.3), random.lognormal(0, 0.7))(minute)
-
-
-def _pack(columns: Sequence[I64], minute: Minute) -> Batch:
-    """Events of one length, so that their values can be filled in as columns."""
-    names = [name.upper() if name == minute.renamed else name for name in _FIELDS]
-    template = msgpack.packb(dict.fromkeys(names, 0xFFFF))
-    data = np.tile(np.frombuffer(template, np.uint8), (len(columns[0]), 1))
-    for name, column in zip(names, columns, strict=True):
-        at = template.index(name.encode()) + len(name) + 1
-        data[:, at] = column >> 8
-        data[:, at + 1] = column & 0xFF
-    if minute.price_as_text:
-        data[:, -3:] = list(msgpack.packb("$5"))
-    return Batch.from_sizes(data.reshape(-1), np.full(len(data), len(template)))
-
-
-class Served(NamedTuple):
-    """One minute. Ratios are of served to true clicks, on its events as they would be without faults."""
-
-    ratios: F64
-    ad_ratios: F64
-    site_ratios: F64
-    causes: set[Cause]
-
-    @property
-    def ratio(self) -> float:
-        return float(self.ratios[-1])
+class Drawn(NamedTuple):
+    examples: Examples
+    columns: Columns
+    #: The chance that a person clicks.
+    truth: F64
 
 
 class Market:
-    """A learner that publishes once a minute, unless its guard withholds the model."""
+    """`rate` is about the mean click rate."""
 
-    def __init__(
-        self,
-        seed: int = 0,
-        per_minute: int = 5000,
-        rate: float = 0.02,
-        negatives: float = 1,
-        patience: str = "1d",
-    ) -> None:
-        self.learner = Learner(parse_config({"features": FEATURES, "gate": {"patience": patience}}))
+    def __init__(self, per_minute: int, rate: float, seed: int = 0) -> None:
         self.minutes = 0
-        self._random = np.random.default_rng(seed)
         self._per_minute = per_minute
-        self._negatives = negatives
-        self._ad_appeals = self._random.lognormal(-0.18, 0.6, ADS)
-        self._ad_appeals[SMALL_AD] = 0.5
-        self._ad_shares = np.append(self._random.uniform(0.2, 1.8, 50), np.zeros(ADS - 50))
-        self._ad_shares[SMALL_AD] = 0.5
-        self._site_rates = rate * np.geomspace(0.4, 2, SITES)
-        self._model: ServedModel | None = None
+        self._rate = rate
+        self._random = random = np.random.default_rng(seed)
+        self._ad_appeals = random.lognormal(-0.18, 0.6, ADS)
+        self._ad_shares = np.append(random.uniform(0.2, 1.8, KNOWN_ADS), np.zeros(ADS - KNOWN_ADS))
+        self._user_appeals = random.lognormal(-0.125, 0.5, USERS)
 
-    def draw(self, *changes: Change) -> tuple[Examples, Batch, list[I64], F64]:
-        """The next minute's examples; and its events without faults, their values and true probabilities."""
+    def draw(self, story: Story, minutes: int = 1) -> Drawn:
+        parts = [self._draw_minute(story) for _ in range(minutes)]
+        columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+        truth = np.concatenate([part.truth for part in parts])
+        return Drawn(Examples.concatenate([part.examples for part in parts]), columns, truth)
+
+    def _draw_minute(self, story: Story) -> Drawn:
         random = self._random
-        count = self._per_minute
-        minute = Minute(
-            self.minutes,
-            self._ad_shares.copy(),
-            np.ones(SITES),
-            1,
-            self._ad_appeals.copy(),
-            np.ones(SITES),
-            np.zeros(ADS),
-        )
-        for change in changes:
-            change(minute)
-        ads = random.choice(ADS, count, p=minute.ad_shares / minute.ad_shares.sum())
-        sites = random.choice(SITES, count, p=minute.site_shares / minute.site_shares.sum())
-        prices = random.integers(5, 200, count)
-        columns = [ads, sites, random.integers(0, 60_000, count), prices]
-        truth = minute.level * minute.ad_appeals[ads] * self._site_rates[sites] * (prices / 80) ** -0.2
-        clicked: Mask = random.random(count) < truth * minute.arriving[sites]
-        clicked |= random.random(count) < minute.bot[ads]
-        time_ms = START_MS + MINUTE_MS * self.minutes + np.arange(count) * MINUTE_MS // count
-        examples = Examples(_pack(columns, minute), time_ms, clicked.astype(np.uint8), self._negatives)
-        if self._negatives < 1:
-            examples = examples.take(np.flatnonzero(clicked | (random.random(count) < self._negatives)))
+        minute = Minute(self.minutes, self._ad_shares.copy(), self._ad_appeals.copy())
+        story(minute)
         self.minutes += 1
-        minute.renamed = ""
-        minute.price_as_text = False
-        return examples, _pack(columns, minute), columns, truth.clip(max=1)
-
-    def learn(self, minutes: int, *changes: Change) -> set[Cause]:
-        """Without serving. Returns the causes of the alarms meanwhile."""
-        causes = set()
-        for _ in range(minutes):
-            self.learner.learn(self.draw(*changes)[0])
-            causes |= {alarm.cause for alarm in self.learner.guard.lasting}
-        self._publish()
-        return causes
-
-    def serve(self, minutes: int, *changes: Change) -> list[Served]:
-        served = []
-        for _ in range(minutes):
-            examples, events, (ads, sites, *_), truth = self.draw(*changes)
-            self.learner.learn(examples)
-            self._publish()
-            assert self._model is not None
-            predictions = self._model.predict(list(events.slice(0, min(len(events), 3000))))
-            shown = slice(len(predictions))
-            with np.errstate(invalid="ignore"):
-                by_ad, by_site = (
-                    np.bincount(values[shown], predictions[:, -1], ADS)
-                    / np.bincount(values[shown], truth[shown], ADS)
-                    for values in (ads, sites)
-                )
-            causes = {alarm.cause for alarm in self.learner.guard.lasting}
-            served.append(
-                Served(predictions.sum(axis=0) / truth[shown].sum(), by_ad, by_site[:SITES], causes)
+        count = max(random.poisson(self._per_minute * minute.traffic), 1)
+        columns = {
+            "ad": self._choose(minute.ad_shares, count),
+            "site": self._choose(minute.site_shares, count),
+            "device": self._choose(_DEVICE_SHARES, count),
+            "format": random.integers(2, size=count),
+            "user": random.integers(USERS, size=count),
+            "price": random.integers(5, 200, count),
+        }
+        truth = self._rate * minute.level * minute.ad_appeals[columns["ad"]] * (columns["price"] / 80) ** -0.2
+        truth *= minute.site_appeals[columns["site"]] * _DEVICE_APPEALS[columns["device"]]
+        truth *= _FORMAT_APPEALS[columns["format"]] * self._user_appeals[columns["user"]]
+        truth = np.minimum(truth, 0.9)
+        arriving = np.full(count, minute.arriving)
+        for (name, value), share in minute.arriving_of.items():
+            arriving[columns[name] == value] *= share
+        medians_ms = np.full(count, _MEDIAN_DELAY_MS)
+        for ad, median_ms in minute.delays_ms.items():
+            medians_ms[columns["ad"] == ad] = median_ms
+        delay_ms = np.minimum(
+            medians_ms * random.lognormal(0, _DELAY_SIGMA, count), _LONGEST_DELAY_MS
+        ).astype(np.int64)
+        clicked = random.random(count) < truth * arriving
+        if script := minute.script:
+            scripted = (random.random(count) < script.share) & (
+                script.ad is None or columns["ad"] == script.ad
             )
-        return served
+            clicked |= scripted
+            if script.delay_ms:
+                delay_ms[scripted] = script.delay_ms * random.uniform(0.98, 1.02, scripted.sum())
+            if script.users:
+                columns["user"][scripted] = USERS + random.integers(script.users, size=scripted.sum())
+        time_ms = START_MS + MINUTE_MS * minute.number + np.arange(count) * MINUTE_MS // count
+        labels = clicked.astype(np.uint8)
+        events = _pack(columns, minute.dropped)
+        return Drawn(
+            Examples(events, time_ms, labels, delay_ms=np.where(clicked, delay_ms, NO_DELAY)), columns, truth
+        )
 
-    def _publish(self) -> None:
-        if self._model is None or not (self.learner.guard.withholds or self.learner.guard.has_suspect):
-            metadata = SnapshotMetadata(model="", version=1, newest_version=1, created_ms=0, examples=0)
-            data = Exporter(self.learner).snapshot(full=True).encode(exact=False)
-            self._model = ServedModel.of(EncodedSnapshot.wrap(metadata, data))
+    def _choose(self, shares: F64, count: int) -> I64:
+        ends = np.cumsum(shares)
+        return ends.searchsorted(self._random.random(count) * ends[-1], "right")
+
+
+def _pack(columns: Columns, dropped: tuple[str, ...]) -> Batch:
+    """Events of one length, so that their values can be filled in as columns."""
+    kept = {name: column for name, column in columns.items() if name not in dropped}
+    template = msgpack.packb(dict.fromkeys(kept, 0xFFFF))
+    data = np.tile(np.frombuffer(template, np.uint8), (len(columns["ad"]), 1))
+    for name, column in kept.items():
+        at = template.index(msgpack.packb(name)) + len(name) + 2
+        data[:, at] = column >> 8
+        data[:, at + 1] = column & 0xFF
+    return Batch.from_sizes(data.reshape(-1), np.full(len(data), len(template)))

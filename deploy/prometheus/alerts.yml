@@ -154,19 +154,33 @@ groups:
   - name: streamer-model
     rules:
       - alert: StreamerGuardAlarm
-        expr: max by (pipeline, cause) (streamer_alarm{cause=~"click_rate_.+|click_flood|value_.+|field_.+|held_before_upgrade"}) == 1
+        expr: |
+          group by (pipeline, model, cause, part) (
+            streamer_alarm_start_timestamp_seconds{cause=~"click_rate_fell|field_.+", severity="critical"}
+          )
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.pipeline }}: the guard keeps a change in the data from the scorers: {{ $labels.cause }}"
+          summary: '{{ $labels.pipeline }}, model {{ $labels.model }}: {{ $labels.cause }}, for {{ or $labels.part "all traffic" }}'
           runbook: docs/runbook.md#streamerguardalarm
+
+      - alert: StreamerGuardWarning
+        expr: |
+          group by (pipeline, model, cause) (
+            streamer_alarm_start_timestamp_seconds{cause=~".+_scripted|field_.+", severity="warning"}
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }}, model {{ $labels.model }}: {{ $labels.cause }}; streamer status has the details"
+          runbook: docs/runbook.md#streamerguardwarning
 
       - alert: StreamerGateClosed
         expr: max by (pipeline, model) (streamer_gate_closed) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} is held back"
+          summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} cannot be published"
           runbook: docs/runbook.md#streamergateclosed
 
       - alert: StreamerModelStale
@@ -196,7 +210,6 @@ groups:
           summary: "{{ $labels.pipeline }}: a rollback still keeps scorers on an old model"
           runbook: docs/runbook.md#streamerstillrolledback
 
-      # Off by a tenth, and by three times what chance does to that many clicks.
       - alert: StreamerFirstLookStopped
         expr: max by (pipeline, model) (streamer_first_look_running) == 0
         for: 30m
@@ -205,6 +218,7 @@ groups:
           summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} learns from final labels only"
           runbook: docs/runbook.md#streamerfirstlookstopped
 
+      # Off by a tenth, and by three times what chance does to that many clicks.
       - alert: StreamerMiscalibrated
         expr: |
           max by (pipeline, model) (

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamer.config import Config, Source
 from streamer.events.labels import LabelWindow, in_window_sql
+from streamer.faults.lateness import Delays
 from streamer_replay.database import TemporaryDatabase
 from streamer_replay.log import Events, Rows
 from streamer_replay.tables.fields import (
@@ -20,7 +21,7 @@ from streamer_replay.tables.fields import (
 )
 from streamer_replay.tables.files import load
 from streamer_replay.tables.learnable import check_clock, check_label_order, find_aliases
-from streamer_replay.tables.matching import KeyedLog, check_matches
+from streamer_replay.tables.matching import KeyedLog, check_matches, first_delays
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.rules import apply_rules
 from streamer_replay.tables.sheet import Sheet, TableError
@@ -83,7 +84,8 @@ class Pair:
         self._impressions_sql = _select(impressions, id_columns, time_column, self._fields, options)
         self._clicks_sql = _select(clicks, click_id_columns, click_time_column, self._click_fields, options)
         shown = KeyedLog.of(impressions, id_columns, time_column, options)
-        check_matches(shown, KeyedLog.of(clicks, click_id_columns, click_time_column, options), config.join)
+        self._keyed = shown, KeyedLog.of(clicks, click_id_columns, click_time_column, options)
+        check_matches(*self._keyed, config.join)
         self.count = shown.count_ids()
         check_clock(impressions, time_column, options, config)
         self.aliases = find_aliases(impressions, time_column, options, config)
@@ -95,6 +97,9 @@ class Pair:
 
     def find_unfinished(self) -> Unfinished | None:
         return find_unfinished(self._database, f"FROM {self._outcomes}", self._join, self._name)
+
+    def delays(self) -> Delays:
+        return first_delays(*self._keyed, self._fields)
 
     @cached_property
     def _outcomes(self) -> str:

@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.admin.examples import read_blocks
-from streamer.config import Config, load_config
+from streamer.config import Config, Duration, load_config
+from streamer.doctor.findings import inert
 from streamer.errors import StreamerError
 from streamer.events.examples import NO_DELAY, Examples
 from streamer.events.keys import KeyReader
 from streamer.events.labels import keeps_negative
 from streamer.events.selection import Selection
+from streamer.faults.lateness import find_late_part
 from streamer.formats.examples import Block
 from streamer.kernels import F64, I64
 from streamer.logs import get_logger
@@ -72,6 +74,8 @@ class Source:
     avito: AvitoLog | None = None
     #: How many impressions at a log's end are left out, since their clicks were still to come.
     unfinished: int = 0
+    #: A sentence about a part of the traffic whose clicks come after the window.
+    late_part: str | None = None
     #: For each field that the features read and a table calls otherwise, that column.
     aliases: Mapping[str, str] = field(default_factory=dict)
 
@@ -145,8 +149,19 @@ def _table_source(name: str, table: Table | Pair, config: Config) -> Source:
         columns=table.columns,
         real_times=table.real_times,
         unfinished=left_out,
+        late_part=_late_part(table, config.join.window),
         aliases=table.aliases,
     )
+
+
+def _late_part(table: Table | Pair, window: Duration) -> str | None:
+    delays = table.delays()
+    if not (part := delays and find_late_part(delays, window)):
+        return None
+    message = inert(part.message(window))
+    sentence = f"{message[0].upper()}{message[1:]}. {part.fix}"
+    _log.warning(sentence)
+    return sentence
 
 
 def log_parts(

@@ -83,8 +83,10 @@ class PipelineStatus(TypedDict):
     split: dict[str, float]
     #: With `[served]` fields: how each model's answers have fared.
     arms: Arms | None
-    #: Those of the joiners and of the configured model. The ones that last come first.
+    #: Those of the joiners, and of the models that are served or learn. The ones that last come first.
     alarms: list[AlarmJson]
+    #: Large changes of the last day, which were learned.
+    notes: list[AlarmJson]
     ledger: Ledger
     join: JoinStatus
     learners: dict[str, LearnerStatus]
@@ -98,10 +100,15 @@ class Committed(NamedTuple):
     statuses: dict[str, Status]
     pins: Mapping[str, Pin] = MappingProxyType({})
 
-    def alarms(self, model: str) -> list[Alarm]:
+    def alarms(self) -> list[tuple[Alarm, str | None]]:
+        """Each with its model. What a retired model last reported concerns nobody."""
         of_joiners = merged(alarm for position in self.positions.values() for alarm in position.alarms)
-        of_learner = self.statuses[model].alarms if model in self.statuses else []
-        return sorted([*of_joiners, *of_learner], key=lambda alarm: alarm.until_ms is not None)
+        raised: list[tuple[Alarm, str | None]] = [(alarm, None) for alarm in of_joiners]
+        for model, status in self.statuses.items():
+            is_served = self.live is None or model in (self.live.model, *self.live.split)
+            if is_served or status.is_running(now_ms()):
+                raised += [(alarm, model) for alarm in status.alarms]
+        return sorted(raised, key=lambda each: not each[0].lasts)
 
 
 def read_committed(config: Config, cluster: Cluster) -> Committed:
@@ -124,10 +131,11 @@ def read_status(config: Config) -> PipelineStatus:
     if committed.statuses:
         end_offset = cluster.end_offsets(cluster.topic(config.topic("examples")))[0]
         learners = {
-            model: _learner_status(status, end_offset) for model, status in committed.statuses.items()
+            model: _learner_status(model, status, end_offset) for model, status in committed.statuses.items()
         }
     own = learners.get(config.model)
     positions = committed.positions.values()
+    raised = [as_json(alarm, model) for alarm, model in committed.alarms()]
     return PipelineStatus(
         name=config.name,
         model=config.model,
@@ -140,7 +148,8 @@ def read_status(config: Config) -> PipelineStatus:
         challengers_pinned={model: pin.version for model, pin in committed.pins.items()},
         split=committed.live.split if committed.live else {},
         arms=own["arms"] if own else None,
-        alarms=list(map(as_json, committed.alarms(config.model))),
+        alarms=[alarm for alarm in raised if alarm["severity"] != "note"],
+        notes=[alarm for alarm in raised if alarm["severity"] == "note"],
         ledger=ledger(total_counts(positions), sum(position.waiting_clicks for position in positions)),
         join=_join_status(config, cluster, committed.positions),
         learners=learners,
@@ -174,12 +183,12 @@ def _join_status(config: Config, cluster: Cluster, positions: dict[int, Position
     )
 
 
-def _learner_status(status: Status, end_offset: int) -> LearnerStatus:
+def _learner_status(model: str, status: Status, end_offset: int) -> LearnerStatus:
     fields = msgspec.structs.asdict(status)
     derived = {
         "running": status.is_running(now_ms()),
         # The topic ends in a transaction marker, which is not a block to learn.
         "lag_offsets": max(end_offset - 1 - status.next_offset, 0),
-        "alarms": list(map(as_json, status.alarms)),
+        "alarms": [as_json(alarm, model) for alarm in status.alarms if alarm.severity != "note"],
     }
     return msgspec.convert(fields | status.overall | derived, LearnerStatus)

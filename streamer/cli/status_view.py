@@ -52,7 +52,7 @@ def show_training(result: Training, synthetic: bool, folder: Path) -> None:
 
 def show_status(report: PipelineStatus) -> None:
     console = plain_console()
-    for alarm in report["alarms"]:
+    for alarm in (*report["alarms"], *report["notes"]):
         _show_alarm(console, alarm)
     _show_join(console, report["join"], report["ledger"])
     if not report["learners"]:
@@ -106,8 +106,13 @@ def _figures(measures: Measures) -> list[str]:
 def _show_alarm(console: Console, alarm: AlarmJson) -> None:
     # A message may quote a value from the events.
     message = inert(alarm["message"])
-    if alarm["until"] is None:
-        console.print(f"Alarm since {alarm['since']}: {message}", style="bold red")
+    if alarm["model"]:
+        message = f"model {alarm['model']}: {message}"
+    if alarm["severity"] == "note":
+        console.print(f"Note of {alarm['since']}: {message}")
+    elif alarm["until"] is None:
+        word, style = ("Alarm", "bold red") if alarm["severity"] == "critical" else ("Warning", "bold yellow")
+        console.print(f"{word} since {alarm['since']}: {message}", style=style)
         console.print(f"  {alarm['fix']}")
     else:
         console.print(f"From {alarm['since']} to {alarm['until']}: {message}", style="yellow")
@@ -155,7 +160,7 @@ def _warnings(learner: LearnerStatus, pinned: int | None) -> Iterator[str]:
     if pinned is not None:
         yield f"scorers are rolled back to version {pinned}, until `streamer models resume`"
     if learner["gate"]:
-        yield f"the guard holds the model back: {learner['gate']}"
+        yield f"scorers keep the last model: {learner['gate']}"
     if learner["running"] and learner["first_look"] not in ("", LOOKS_RUNNING):
         yield f"the first look is {inert(learner['first_look'])}"
     if learner["absent_fields"]:

@@ -14,11 +14,13 @@ from msgspec.structs import replace
 
 from streamer.config import Config, Source
 from streamer.config.sources import TIMESTAMP
+from streamer.events.encoding import value_at
 from streamer.events.keys import KeyReader
 from streamer.events.labels import LabelWindow, in_window
+from streamer.faults.lateness import Delays
 from streamer.ingest.detection import MIN_DISTINCT_ID_SHARE, FieldCounts, IdFields, id_candidates, id_pairs
 from streamer.ingest.sampling import Ranges, Sample, Sampler, shares, size
-from streamer.ingest.shapes import fields_of
+from streamer.ingest.shapes import decoded, fields_of
 from streamer.kernels import F64, I64, U64
 
 #: The most that are read. At a click rate of 1 in 1,000, these impressions still have some 60 clicks.
@@ -53,6 +55,8 @@ class Matches(NamedTuple):
 
     delay_ms: I64
     weights: F64
+    #: The impressions' indexes in the sample.
+    impressions: I64
 
 
 class IdChoice(NamedTuple):
@@ -88,7 +92,7 @@ class Cohort:
     def match(self, impression_ids: Ids, click_ids: Ids) -> Matches:
         """Join by id at any delay. Of impressions that share an id, the first gets the clicks."""
         if not len(impression_ids.hashes):
-            return Matches(np.empty(0, np.int64), np.empty(0))
+            return Matches(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
         hashes, firsts = np.unique(impression_ids.hashes, return_index=True)
         places = np.searchsorted(hashes, click_ids.hashes).clip(max=len(hashes) - 1)
         is_matched = hashes[places] == click_ids.hashes
@@ -98,7 +102,16 @@ class Cohort:
         # Keep each impression's first click, but one that is too early to count only if it has no other.
         order = np.lexsort((delay_ms, delay_ms < self.window.min_delay_ms))
         kept = order[np.unique(impressions[order], return_index=True)[1]]
-        return Matches(delay_ms[kept], self.click_weights[clicks[kept]])
+        return Matches(delay_ms[kept], self.click_weights[clicks[kept]], impressions[kept])
+
+    def delays(self, matches: Matches) -> Delays:
+        clicked = self.impressions.events.take(matches.impressions)
+        events = [decoded(clicked.event(index)) for index in range(len(clicked))]
+        values = {name: [value_at(event, name) for event in events] for name in fields_of(clicked)}
+        texts = {
+            name: ["" if each is None else str(each) for each in found] for name, found in values.items()
+        }
+        return Delays(matches.delay_ms, matches.weights, texts)
 
     def count_in_window(self, matches: Matches) -> int:
         return int(in_window(matches.delay_ms, self.window).sum())

@@ -1,6 +1,5 @@
 """Works out how to read and join topics that have no configuration yet."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,13 +8,13 @@ import numpy as np
 from confluent_kafka import Message
 from msgspec.structs import replace
 
-from streamer.config import Config, Duration, Source
+from streamer.config import Config, Source
 from streamer.config.sources import HEADERS, KEY, TIMESTAMP, Clicks
-from streamer.doctor.cohort import IdChoice, draw_cohort
-from streamer.doctor.joining import WINDOW_QUANTILE, delay_quantile_ms
+from streamer.doctor.cohort import Cohort, IdChoice, draw_cohort
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.events.keys import is_left_out
+from streamer.faults.lateness import propose_window
 from streamer.ingest.layouts import holds_pages, kind_filter, list_candidates
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.shapes import (
@@ -30,10 +29,6 @@ from streamer.ingest.source import EventSource
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.reader import value_of
 
-#: With fewer delays, their upper quantile is just the longest one, so the default window stays.
-_MIN_DELAYS = 50
-#: A proposed window is rounded up to a multiple of five minutes.
-_WINDOW_STEP_MS = 300_000
 #: Any part of a record may turn out to hold the id, the time or the kind.
 _RECORD_FIELDS = (KEY, TIMESTAMP, HEADERS)
 #: In a topic of several kinds, this many records have some clicks.
@@ -79,13 +74,6 @@ def discover(config: Config) -> Discovery:
     return flat
 
 
-def propose_window(shortest: Duration, matched: int, long_delay_ms: int) -> Duration:
-    """`long_delay_ms` is the `WINDOW_QUANTILE` of the delays of `matched` clicks."""
-    if matched < _MIN_DELAYS:
-        return shortest
-    return max(shortest, Duration(math.ceil(long_delay_ms / _WINDOW_STEP_MS) * _WINDOW_STEP_MS))
-
-
 def _join(config: Config, cluster: Cluster, has_clicks: bool) -> Discovery:
     with Sampler(config, config.impressions, cluster, more_paths=_RECORD_FIELDS) as impressions:
         if not has_clicks:
@@ -95,12 +83,12 @@ def _join(config: Config, cluster: Cluster, has_clicks: bool) -> Discovery:
     if (best := cohort.best_ids()) is None:
         return Discovery(config, 0, cohort.impressions.events)
     share = float(best.matches.weights.sum() / max(cohort.expected_clicks, 1))
-    return Discovery(_with_ids(config, best), len(best.matches.delay_ms), cohort.impressions.events, share)
+    return Discovery(_with_ids(cohort, best), len(best.matches.delay_ms), cohort.impressions.events, share)
 
 
-def _with_ids(config: Config, best: IdChoice) -> Config:
-    long_delay_ms = delay_quantile_ms(best.matches, WINDOW_QUANTILE)
-    window = propose_window(config.join.window, len(best.matches.delay_ms), long_delay_ms)
+def _with_ids(cohort: Cohort, best: IdChoice) -> Config:
+    config = cohort.config
+    window = propose_window(config.join.window, cohort.delays(best.matches))
     return replace(
         config,
         impressions=replace(config.impressions, id=best.impression_fields),

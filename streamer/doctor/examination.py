@@ -14,7 +14,7 @@ from streamer.doctor import silence
 from streamer.doctor.brokers import check_brokers
 from streamer.doctor.cohort import draw_cohort
 from streamer.doctor.events import check_decoding, check_fields
-from streamer.doctor.findings import Finding, fault, ok
+from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.doctor.joining import check_matches, delay_quantile_ms
 from streamer.doctor.rules import check_rules
 from streamer.errors import StreamerError
@@ -61,9 +61,10 @@ def examine(config: Config) -> Iterator[Finding]:
 def _repeat_alarms(config: Config, cluster: Cluster) -> Iterator[Finding]:
     """The service's own verdict, which rests on far more events than `doctor` samples."""
     with suppress(BrokerError):  # A missing right has been reported above.
-        for alarm in read_committed(config, cluster).alarms(config.model):
-            if alarm.until_ms is None:
-                yield fault("alarm", alarm.verdict, alarm.fix)
+        for alarm, model in read_committed(config, cluster).alarms():
+            if alarm.lasts:
+                verdict = f"model {model}: {alarm.verdict}" if model else alarm.verdict
+                yield (fault if alarm.pages else warning)("alarm", verdict, alarm.fix)
 
 
 def _examine_events(config: Config, cluster: Cluster) -> Iterator[Finding]:
@@ -103,4 +104,4 @@ def _examine_join(config: Config, impressions: Sampler, clicks: Sampler) -> Iter
     if all(finding.check != "clocks" for finding in findings):
         delay_ms = max(delay_quantile_ms(matches, 0.5), 0) if len(matches.delay_ms) else config.join.window
         yield silence.check_stopped(cohort, impressions, delay_ms)
-    yield from silence.check_partitions(clicks, cohort.last_click_ms)
+    yield from silence.check_partitions(impressions, clicks, cohort.last_click_ms)

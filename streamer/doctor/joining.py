@@ -11,13 +11,11 @@ from streamer.doctor.cohort import Cohort, Matches
 from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.durations import spell_duration
 from streamer.events.encoding import value_at
+from streamer.faults.lateness import WINDOW_QUANTILE, Delays, find_late_part
 from streamer.ingest.detection import IdFields
 from streamer.ingest.sampling import Sample
 from streamer.ingest.shapes import decoded
 from streamer.kernels import Mask
-
-#: A proposed window holds this share of the clicks seen. The last few come too late to be worth waiting for.
-WINDOW_QUANTILE = 0.98
 
 # Ids count as repeating if a sample of at least this size has under this share of different ones.
 # Producers' retries repeat far fewer.
@@ -93,7 +91,7 @@ def check_matches(cohort: Cohort) -> tuple[list[Finding], Matches]:
 
 
 def delay_quantile_ms(matches: Matches, quantile: float) -> int:
-    return int(np.quantile(matches.delay_ms, quantile, weights=matches.weights, method="inverted_cdf"))
+    return Delays(matches.delay_ms, matches.weights, {}).quantile_ms(quantile)
 
 
 def _is_clearly_better(cohort: Cohort, rival: Matches, timely: int) -> bool:
@@ -133,6 +131,8 @@ def _check_delays(cohort: Cohort, matches: Matches) -> Iterator[Finding]:
             f"impressions are learned as negatives. The median delay is {median}",
             f'Set join.window = "{minutes}m" or more, which holds {WINDOW_QUANTILE:.0%} of those seen.',
         )
+    elif part := find_late_part(cohort.delays(matches), join.window):
+        yield fault("window", part.message(join.window), part.fix)
     else:
         message = (
             f"the median delay is {median}; {share(late):.0%} of clicks miss the window of {join.window}"

@@ -11,10 +11,14 @@ from streamer.doctor.cohort import Cohort
 from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.durations import spell_duration
 from streamer.events.times import to_iso
+from streamer.faults.mix import SAMPLED_IMPRESSIONS, Shown, expected_share
+from streamer.faults.shortfall import EVIDENT
+from streamer.features.extractor import Extractor
 from streamer.ingest.sampling import PROBE_RECORDS, Sampler
+from streamer.join.shown import EXPLAINING_SHARE
 
-#: When more clicks than this were expected and none came, chance is ruled out even if the estimate is rough.
-_MAX_MISSED_CLICKS = 25
+#: The expected clicks are a rough estimate here, so it takes a quarter more than in the join.
+_MAX_MISSED_CLICKS = 1.25 * EVIDENT
 #: Even at one click in a thousand, so many impressions draw some.
 _IMPRESSIONS_FOR_A_CLICK = 20_000
 #: How many clicks from before a partition fell silent are read, to learn how often it used to get some.
@@ -56,7 +60,7 @@ def check_stopped(cohort: Cohort, impressions: Sampler, delay_ms: int) -> Findin
     )
 
 
-def check_partitions(clicks: Sampler, last_click_ms: int) -> Iterator[Finding]:
+def check_partitions(impressions: Sampler, clicks: Sampler, last_click_ms: int) -> Iterator[Finding]:
     """A partition is at fault if, by its earlier pattern, it should have had many clicks since its last."""
     tail = clicks.decode(clicks.tail)
     grace_ms = clicks.config.join.grace
@@ -75,7 +79,11 @@ def check_partitions(clicks: Sampler, last_click_ms: int) -> Iterator[Finding]:
         elsewhere = clicks.count(clicks.after(last_ms[partition] + grace_ms))
         if elsewhere <= _MAX_MISSED_CLICKS:
             continue
-        if elsewhere * _runs_per_click(clicks, partition, last_ms[partition]) > _MAX_MISSED_CLICKS:
+        is_silent = elsewhere * _runs_per_click(clicks, partition, last_ms[partition]) > _MAX_MISSED_CLICKS
+        if (
+            is_silent
+            and _expected_share(impressions, clicks, partition, last_ms[partition]) >= EXPLAINING_SHARE
+        ):
             yield fault(
                 "partitions",
                 f"partition {partition} of {clicks.source.topic!r} has been silent "
@@ -83,6 +91,20 @@ def check_partitions(clicks: Sampler, last_click_ms: int) -> Iterator[Finding]:
                 "Until it is back, the joiner holds impressions or loses their clicks",
                 "Check the producer, and any mirror, that writes this partition.",
             )
+
+
+def _expected_share(impressions: Sampler, clicks: Sampler, partition: int, last_ms: int) -> float:
+    """The share of a partition's clicks that the impressions since its last one should draw."""
+    config = clicks.config
+    window_ms = config.join.window
+    before = impressions.sample_between(
+        last_ms - 2 * window_ms, last_ms - window_ms // 2, 5 * SAMPLED_IMPRESSIONS
+    )
+    after = impressions.sample_between(last_ms, last_ms + window_ms, SAMPLED_IMPRESSIONS)
+    own = clicks.sample_between(last_ms - 2 * window_ms, last_ms + 1, 5 * SAMPLED_IMPRESSIONS, partition)
+    extractor = Extractor.of(config)
+    clicked = np.isin(before.keys.ids, own.keys.ids)
+    return expected_share(Shown.of(extractor, before, clicked), Shown.of(extractor, after))
 
 
 def _runs_per_click(clicks: Sampler, suspect: int, last_ms: int) -> float:

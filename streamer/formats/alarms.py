@@ -6,7 +6,7 @@ their verdict from these records and their words from here, so they cannot disag
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 import msgspec
 
@@ -27,12 +27,30 @@ class Cause(StrEnum):
     WINDOW_TOO_SHORT = "window_too_short"
     CLICK_RATE_FELL = "click_rate_fell"
     CLICK_RATE_ROSE = "click_rate_rose"
-    CLICK_FLOOD = "click_flood"
-    VALUE_FLOODED = "value_flooded"
-    VALUE_SILENT = "value_silent"
+    CLICKS_SCRIPTED = "clicks_scripted"
+    USER_SCRIPTED = "user_scripted"
     FIELD_VANISHED = "field_vanished"
     FIELD_NOT_A_NUMBER = "field_not_a_number"
-    HELD_BEFORE_UPGRADE = "held_before_upgrade"
+    #: Stands for the causes that only an earlier release had.
+    LET_GO = "let_go"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Cause | None":
+        is_retired = value in ("click_flood", "value_flooded", "value_silent", "held_before_upgrade")
+        return cls.LET_GO if is_retired else None
+
+
+#: What is only worth knowing, and what needs a person at once. The other causes are warnings.
+NOTES = {Cause.CLICK_RATE_ROSE, Cause.LET_GO}
+_PAGES = {
+    Cause.CLICKS_STOPPED,
+    Cause.CLICK_PARTITION_SILENT,
+    Cause.CLICKS_LAG,
+    Cause.CLICKS_UNMATCHED,
+    Cause.CLOCKS_DISAGREE,
+    Cause.CLICK_RATE_FELL,
+}
+Severity = Literal["note", "warning", "critical"]
 
 
 class Alarm(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -48,6 +66,26 @@ class Alarm(msgspec.Struct, frozen=True, omit_defaults=True):
     span_ms: int = 0
     #: A field, or a field and one of its values. It is users' text.
     subject: str = ""
+    #: For a vanished field: it carried real weight.
+    mattered: bool = False
+
+    @property
+    def pages(self) -> bool:
+        return self.cause in _PAGES or self.mattered
+
+    @property
+    def holds(self) -> bool:
+        """Whether labels wait or are left out because of it."""
+        return self.cause in _PAGES or self.cause in (Cause.CLICKS_SCRIPTED, Cause.USER_SCRIPTED)
+
+    @property
+    def severity(self) -> Severity:
+        return "critical" if self.pages else "note" if self.cause in NOTES else "warning"
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it is a fault that has not ended."""
+        return self.until_ms is None and self.cause not in NOTES
 
     @property
     def message(self) -> str:
@@ -57,6 +95,8 @@ class Alarm(msgspec.Struct, frozen=True, omit_defaults=True):
             ratio=self.ratio,
             span=rounded_up(self.span_ms),
             subject=self.subject,
+            part=self.subject or "all traffic",
+            weight="real" if self.mattered else "little",
         )
 
     @property
@@ -75,15 +115,20 @@ class AlarmJson(TypedDict):
     """An alarm as `--json` prints it."""
 
     cause: str
+    severity: Severity
+    #: Whose learner raised it, or None for the joiners.
+    model: str | None
     since: str
     until: str | None
     message: str
     fix: str
 
 
-def as_json(alarm: Alarm) -> AlarmJson:
+def as_json(alarm: Alarm, model: str | None = None) -> AlarmJson:
     return AlarmJson(
         cause=alarm.cause.value,
+        severity=alarm.severity,
+        model=model,
         since=to_iso(alarm.since_ms),
         until=None if alarm.until_ms is None else to_iso(alarm.until_ms),
         message=alarm.message,
@@ -151,39 +196,32 @@ _WORDS = {
         f"Correct the producer's clock. {_BY_ARRIVAL}",
     ),
     Cause.WINDOW_TOO_SHORT: (
-        "{ratio:.0%} of clicks come after the window, and a window of {span} would hold them",
+        "{ratio:.0%} of the clicks come after the window, and a window of {span} would hold them",
         'Set join.window = "{span}", if such clicks should count.',
     ),
     Cause.CLICK_RATE_FELL: (
-        "the click rate fell abruptly to {ratio:.0%} of its level, and the level before is served",
+        "the click rate of {part} fell abruptly to {ratio:.0%} of its level, and the earlier one is served",
         f"Look for a click producer that has stopped or loses clicks. {_IF_REAL}",
     ),
     Cause.CLICK_RATE_ROSE: (
-        "the click rate rose abruptly to {ratio:.1f} times its level, and the level before is served",
-        f"Look for a bot, or for impressions that are lost. {_IF_REAL}",
+        "the click rate of {part} rose to {ratio:.1f} times its level, and that was learned",
+        "If those clicks were not real, `streamer models restore` undoes them.",
     ),
-    Cause.CLICK_FLOOD: (
-        "the click rate of all traffic jumped many-fold, so nothing is learned or published",
+    Cause.CLICKS_SCRIPTED: (
+        "a script seems to click {part}, always after the same delay, and those clicks are not learned",
         f"Block the source of the clicks. {_IF_REAL}",
     ),
-    Cause.VALUE_FLOODED: (
-        "the click rate of {subject} jumped many-fold, so its examples are not learned",
+    Cause.USER_SCRIPTED: (
+        "{part} clicks far more often than people do, and is not learned",
         f"Block the source of the clicks. {_IF_REAL}",
-    ),
-    Cause.VALUE_SILENT: (
-        "the clicks of {subject} have stopped, so its examples are not learned",
-        f"Repair the producer of those clicks. {_IF_REAL}",
     ),
     Cause.FIELD_VANISHED: (
-        "the field {subject} has vanished from the impressions, so scorers keep the last model",
-        f"Repair the producer of the impressions. {_IF_REAL}",
+        "the field {subject}, which carried {weight} weight, has vanished from the impressions",
+        f"Learning goes on without it. Repair the producer of the impressions. {_IF_REAL}",
     ),
     Cause.FIELD_NOT_A_NUMBER: (
-        "the field {subject} has vanished or is no longer a number, so scorers keep the last model",
-        f"Repair the producer of the impressions. {_IF_REAL}",
+        "the field {subject}, which carried {weight} weight, has vanished or is no longer a number",
+        f"Learning goes on without it. Repair the producer of the impressions. {_IF_REAL}",
     ),
-    Cause.HELD_BEFORE_UPGRADE: (
-        "the model was held back before the upgrade, so scorers keep the last one: {subject}",
-        f"If it has learned bad data, run `streamer models restore`. {_IF_REAL}",
-    ),
+    Cause.LET_GO: ("an earlier release held a change back that this one follows", "Nothing needs doing."),
 }

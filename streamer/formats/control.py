@@ -114,6 +114,9 @@ class Status(Entry, kw_only=True):
     #: Why, for each field that examples have in a form that gives no feature.
     unusable_fields: dict[str, str] = {}
     newest_event_ms: int
+    #: Running totals of all final labels, learned or not. Their growth gives the present click rate.
+    labelled_clicks: int = 0
+    labelled_impressions: float = 0.0
     fill: TableFill
     #: The names of the crosses that the model has found for itself.
     found_crosses: list[str] = []
@@ -121,7 +124,7 @@ class Status(Entry, kw_only=True):
     first_look: str = ""
     #: With `[served]` fields: how the answers that scorers gave have fared.
     arms: Arms | None = None
-    #: What the guard holds and why, or nothing.
+    #: Why scorers get no newer model, or nothing.
     gate: str
     alarms: list[Alarm] = []
     version: int | None

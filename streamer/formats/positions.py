@@ -49,7 +49,7 @@ class Skip(StrEnum):
 class Matching(msgspec.Struct, array_like=True):
     """How often, and how soon, a partition's impressions have lately been clicked."""
 
-    #: The state of the search for a shortfall, as `streamer.join.shortfall` defines it. Empty at first.
+    #: The state of the search for a shortfall, as `streamer.faults.shortfall` defines it. Empty at first.
     search: list[float] = []
     #: The most that the usual click rate is taken to be, and the event time at which that was set.
     ceiling: float = 0.0

@@ -43,6 +43,8 @@ _LAST_BISECTION_RECORDS = 400
 _DENSITY_PROBES = 4
 _DENSITY_RECORDS = 100
 _READ_RECORDS = 2000
+#: A sample of a stretch of time is read at so many places in it.
+_SAMPLE_PLACES = 8
 #: Small fetches that return at once, since most reads are short and what is prefetched is thrown away.
 _TUNING = {
     "max.partition.fetch.bytes": 256 << 10,
@@ -80,6 +82,10 @@ def shares(ranges: Ranges, count: int) -> dict[int, int]:
     """`count` divided in proportion, so that each partition's part covers about the same stretch of time."""
     total = max(size(ranges), 1)
     return {partition: -(-len(offsets) * count // total) for partition, offsets in ranges.items()}
+
+
+def _part(offsets: range, number: int, parts: int) -> range:
+    return offsets[len(offsets) * number // parts : len(offsets) * (number + 1) // parts]
 
 
 def _round_middle(offsets: range) -> int:
@@ -192,9 +198,7 @@ class Sampler:
         events = 0
         for step in range(_DENSITY_PROBES):
             probes = {
-                partition: offsets[
-                    len(offsets) * step // _DENSITY_PROBES : len(offsets) * (step + 1) // _DENSITY_PROBES
-                ][:_DENSITY_RECORDS]
+                partition: _part(offsets, step, _DENSITY_PROBES)[:_DENSITY_RECORDS]
                 for partition, offsets in ranges.items()
             }
             records += size(probes)
@@ -207,6 +211,22 @@ class Sampler:
         return self.count(
             {partition: range(starts[partition].start, ends[partition].start) for partition in starts}
         )
+
+    def sample_between(self, start_ms: int, end_ms: int, count: int, partition: int | None = None) -> Items:
+        """About so many events at most, from several places in a stretch of event time."""
+        starts = self.after(start_ms)
+        ends = self.after(end_ms)
+        numbers = starts if partition is None else [partition]
+        ranges = {number: range(starts[number].start, ends[number].start) for number in numbers}
+        wanted = shares(ranges, self.affordable(count) // _SAMPLE_PLACES + 1)
+        messages: list[Message] = []
+        for step in range(_SAMPLE_PLACES):
+            parts = {
+                number: _part(offsets, step, _SAMPLE_PLACES)[: wanted[number]]
+                for number, offsets in ranges.items()
+            }
+            messages += self.messages(parts)
+        return KeyReader(self.source).items(self.event_source.events(messages))
 
     def read(self, ranges: Ranges) -> Sample:
         return self.decode(list(self.messages(ranges)))

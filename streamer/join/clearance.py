@@ -20,7 +20,7 @@ from streamer.join.clock import State
 from streamer.join.first_match import FirstMatch, Step
 from streamer.join.floors import Floors
 from streamer.join.lulls import Lull, find_lulls
-from streamer.join.missing import CountImpressions, Finding, MissingClicks, Usual, Verdict
+from streamer.join.missing import Finding, MissingClicks, Usual, Verdict
 from streamer.join.unmatched import Doubt
 from streamer.join.waiting import Times, Waiting
 from streamer.kernels import I64
@@ -35,7 +35,7 @@ class Clearance:
         clicks: Clicks,
         waiting: dict[int, Waiting],
         floors: Floors,
-        count: CountImpressions,
+        missing: MissingClicks,
         lookahead_bytes: Callable[[], int],
     ) -> None:
         self.waiting_for = Wait.NOTHING
@@ -49,7 +49,7 @@ class Clearance:
         self._clicks = clicks
         self._waiting: Collection[Waiting] = waiting.values()
         self._floors = floors
-        self._missing = MissingClicks(join, count)
+        self._missing = missing
         self._lookahead_bytes = lookahead_bytes
         self._held_since_ms = NEVER
         #: Up to this time, clicks may be a backfill that arrives among newer ones.
@@ -107,6 +107,7 @@ class Clearance:
         finding = self._inherited_finding(head, horizon_ms) or self._missing.first_finding(
             lulls, last_judged_ms + join.window + self._margin_ms(), usual, can_wait, now_ms
         )
+        self._pass_explained_lull(head)
         untouched_ms = finding.lull.start_ms - self._margin_ms() - join.window if finding else NEVER
         if finding and finding.verdict is not Verdict.NOT_YET and head.next_ms > untouched_ms:
             self._hold_or_skip(finding, can_wait, now_ms)
@@ -130,6 +131,15 @@ class Clearance:
         lag = self.alarm if self.alarm and self.alarm.cause is Cause.CLICKS_LAG else None
         self.alarm = finding.alarm if finding and finding.alarm else lag
         self._held_since_ms = NEVER
+
+    def _pass_explained_lull(self, head: Times) -> None:
+        """The pace of clicks before a harmless lull says nothing now, and would hide a later outage."""
+        explained = self._missing.explained
+        if explained and head.next_ms > explained.start_ms + self._join.grace:
+            self._missing.explained = None
+            self._clicks.bins.forget_before(explained.start_ms)
+            for waiting in self._waiting if explained.share < 1 else ():
+                waiting.unmatched.expect_share(explained.share)
 
     def _horizon_ms(self, watermark: Watermark, head: Times) -> int:
         """The event time up to which a watermark says that clicks are known."""

@@ -7,9 +7,9 @@ No rate is known then, so the search for a shortfall has nothing to compare with
 from enum import Enum, auto
 
 from streamer.config.schema import Join
+from streamer.faults.shortfall import EVIDENT
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.positions import NEVER
-from streamer.join.thresholds import EVIDENT
 from streamer.join.waiting import Waiting
 
 

@@ -20,8 +20,9 @@ from streamer.join.entries import Entries
 from streamer.join.examples import ExampleMaker
 from streamer.join.floors import Floors
 from streamer.join.lateness import LateClicks
-from streamer.join.missing import CountImpressions
+from streamer.join.missing import MissingClicks
 from streamer.join.repeats import IdBudget
+from streamer.join.shown import ImpressionTopic, WhatWasShown
 from streamer.join.start import Start
 from streamer.join.waiting import Waiting
 from streamer.kernels import U8
@@ -56,21 +57,27 @@ class Joiner:
     step_bytes = 8 << 20
     lookahead_bytes = thresholds.LOOKAHEAD_BYTES
 
-    def __init__(self, config: Config, start: Start, count: CountImpressions, drain: bool = False) -> None:
+    def __init__(self, config: Config, start: Start, topic: ImpressionTopic, drain: bool = False) -> None:
         join = self._join = config.join
         self.positions = start.positions
         self.topic_partitions = start.impression_partitions
         budget = IdBudget()
+        self.clicks = Clicks(join, drain)
+        shown = WhatWasShown(config, topic, self.clicks)
         self.waiting = {
-            number: Waiting(join, number, position, budget, drain)
+            number: Waiting(join, number, position, budget, shown, drain)
             for number, position in self.positions.items()
         }
-        self.clicks = Clicks(join, drain)
         for number, offset in start.click_offsets.items():
             self.clicks.open(number, offset, truncated=number in start.truncated_click_partitions)
         self._floors = Floors(join, self.clicks, self.waiting.values())
         self.clearance = Clearance(
-            join, self.clicks, self.waiting, self._floors, count, self.partition_lookahead
+            join,
+            self.clicks,
+            self.waiting,
+            self._floors,
+            MissingClicks(join, topic, shown),
+            self.partition_lookahead,
         )
         lateness = max(
             (position.lateness for position in self.positions.values()), key=lambda each: each.clicks

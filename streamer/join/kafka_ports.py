@@ -1,15 +1,17 @@
 """The join loop's ports, on a real cluster."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
+from typing import TypeVar
 
 from confluent_kafka import KafkaException
 
 from streamer.clock import now_ms
 from streamer.config import Config, Source
+from streamer.events.keys import Items
 from streamer.formats.control import Live
 from streamer.formats.topic_ids import same_topic
 from streamer.ingest.sampling import Sampler
@@ -38,6 +40,7 @@ FEED_TUNING = {
 }
 #: A sampler remembers all that it has read, and knows of no new partition, so it is replaced after this long.
 _SAMPLER_S = 30.0
+_Answer = TypeVar("_Answer")
 
 
 class KafkaFeed:
@@ -89,7 +92,7 @@ class KafkaFeed:
         return self._cluster.end_offsets(topic, at_least=self._next_offsets)
 
 
-class _ImpressionCounter:
+class _ImpressionSampler:
     """One step may ask for dozens of counts. They share a client, and what it has read."""
 
     def __init__(self, config: Config, cluster: Cluster) -> None:
@@ -99,9 +102,9 @@ class _ImpressionCounter:
         self._made_s = 0.0
         self._is_current = False
 
-    def count(self, start_ms: int, end_ms: int) -> int:
+    def ask(self, question: Callable[[Sampler], _Answer]) -> _Answer:
         try:
-            return self._current_sampler().count_between(start_ms, end_ms)
+            return question(self._current_sampler())
         except KafkaException:
             self.close()
             raise
@@ -141,7 +144,7 @@ class KafkaJoinTopics:
             self.clicks = clients.enter_context(closing(KafkaFeed(config, config.clicks, cluster)))
             membership = Membership(cluster.properties, config.join_group, config.impressions.topic)
             self._membership = clients.enter_context(closing(membership))
-            self._counter = clients.enter_context(closing(_ImpressionCounter(config, cluster)))
+            self._sampler = clients.enter_context(closing(_ImpressionSampler(config, cluster)))
             self._clients = clients.pop_all()
 
     def close(self) -> None:
@@ -151,7 +154,7 @@ class KafkaJoinTopics:
         return self._membership.poll(timeout_s)
 
     def take_over(self, lease: Lease) -> None:
-        self._counter.close()  # The topic may have been created again.
+        self._sampler.close()  # The topic may have been created again.
         self._writer = None
         # Named after a partition, a successor usually ends a crashed joiner's transaction at once.
         transactional_id = f"{self._config.join_group}.{min(lease.partitions)}"
@@ -169,11 +172,14 @@ class KafkaJoinTopics:
         return in_thread("commit", partial(self._writer.commit, messages, lease, commits))
 
     def end_offsets(self) -> EndOffsets:
-        self._counter.note_growth()
+        self._sampler.note_growth()
         return EndOffsets(now_ms(), self._impressions.end_offsets(), self.clicks.end_offsets())
 
     def count_impressions(self, start_ms: int, end_ms: int) -> int:
-        return self._counter.count(start_ms, end_ms)
+        return self._sampler.ask(lambda sampler: sampler.count_between(start_ms, end_ms))
+
+    def sample_impressions(self, start_ms: int, end_ms: int, count: int, partition: int | None) -> Items:
+        return self._sampler.ask(lambda sampler: sampler.sample_between(start_ms, end_ms, count, partition))
 
     def resumes(self) -> int:
         if self._control is None:

@@ -165,7 +165,7 @@ class JoinLoop:
         topics.impressions.read_from({number: each.reread_offset for number, each in start.positions.items()})
         topics.clicks.read_from(start.click_offsets)
         log.info("joining", partitions=sorted(lease.partitions), window=str(self._config.join.window))
-        joiner = Joiner(self._config, start, topics.count_impressions, drain=self._drain is not None)
+        joiner = Joiner(self._config, start, topics, drain=self._drain is not None)
         self._reported = Totals(counts, joiner.examples.delays.copy())
         self._ends_ms = -NEVER
         self._committed_ms = -NEVER

@@ -9,10 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.faults.shortfall import (
+    CLICK_WEIGHT,
+    EVIDENT,
+    RECENT_CLICKS,
+    SUSPECT,
+    Limits,
+    Search,
+    evidence_of,
+)
 from streamer.formats.positions import NEVER
 from streamer.join.bins import Bins
-from streamer.join.shortfall import Limits, Search, evidence_of
-from streamer.join.thresholds import CLICK_WEIGHT, EVIDENT, RECENT_CLICKS, SUSPECT
 
 _LIMITS = Limits(EVIDENT, SUSPECT)
 

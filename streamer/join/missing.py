@@ -1,26 +1,24 @@
 """Judges whether clicks are missing from the click topic, so that impressions are not learned as negatives.
 
-Each lull in the clicks is held against the impressions of the same time, counted over the whole topic. So the
-verdict does not depend on which partitions a joiner owns. Impressions whose windows touch a loss wait for a
-backfill. If none comes they are skipped, the clicked ones too, so that what is learned stays unbiased.
+Each lull in the clicks is held against the impressions of the same time, counted over the whole topic, and
+against what they showed. So the verdict does not depend on which partitions a joiner owns. Impressions whose
+windows touch a loss wait for a backfill. If none comes they are skipped, the clicked ones too, so that what
+is learned stays unbiased.
 """
 
 import math
-from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from streamer.config.schema import Join
+from streamer.faults.shortfall import EVIDENT, HIGHEST_RATE, SUSPECT, evidence_of
 from streamer.formats.alarms import Alarm, Cause
 from streamer.join import thresholds
 from streamer.join.bins import Bins
 from streamer.join.lulls import Lull, Lulls
-from streamer.join.shortfall import evidence_of
-
-#: `count(start_ms, end_ms)`: about how many impressions of the whole topic lie in a stretch of event time.
-CountImpressions = Callable[[int, int], int]
+from streamer.join.shown import EXPLAINING_SHARE, LEAST_SHARE, Explained, ImpressionTopic, WhatWasShown
 
 
 class Usual(NamedTuple):
@@ -57,11 +55,14 @@ class _Count(NamedTuple):
 
 
 class MissingClicks:
-    def __init__(self, join: Join, count: CountImpressions) -> None:
+    def __init__(self, join: Join, topic: ImpressionTopic, shown: WhatWasShown) -> None:
+        #: The first of the lulls that were last judged.
+        self.explained: Explained | None = None
+        self._shown = shown
         self._window_ms = int(join.window)
         #: A pause of up to this is no lull: times may be given in whole seconds or minutes.
         self._pause_ms = max(int(join.grace), 1000)
-        self._count_in_topic = count
+        self._count_in_topic = topic.count_impressions
         self._counts: dict[tuple[int, int], _Count] = {}
         self._now_ms = 0
 
@@ -73,6 +74,8 @@ class MissingClicks:
         Lulls that start after `last_judged_ms` are not judged, since that means counting impressions.
         """
         self._now_ms = now_ms
+        self.explained = None
+        given = usual
         bins, horizon_ms, found = lulls
         for lull in found:
             if lull.start_ms > last_judged_ms:
@@ -83,6 +86,10 @@ class MissingClicks:
                 finding = self._judge_topic(bins, lull, usual, can_wait)
             else:
                 finding = self._judge_partitions(bins, lull, found, usual, may_wait)
+            if self.explained:
+                # A few clicks may end a lull by chance, and what follows it is the same traffic.
+                share = self.explained.share
+                usual = given._replace(rate=given.rate * share, long_rate=given.long_rate * share)
             if finding.verdict is Verdict.LOST or (finding.verdict is Verdict.UNSURE and may_wait):
                 return finding
         return None
@@ -102,16 +109,27 @@ class MissingClicks:
             rate += (usual.long_rate - rate) * min(older / impressions, 1)
         if not (usual.is_observed or lull.has_ended or can_wait):
             return Finding(lull, Verdict.FINE)
-        if not usual.is_observed and lull.has_ended and impressions * rate >= thresholds.EVIDENT:
+        if not usual.is_observed and lull.has_ended and impressions * rate >= EVIDENT:
             # An assumed rate is reason to wait, but not to skip. The clicks after the lull show the real one.
             end_ms = int(bins.start_ms[-1]) + bins.width_ms
             later_impressions = max(self._count(lull.end_ms, end_ms, bins), 1)
             rate = min(rate, bins.clicks_between(lull.end_ms, end_ms) / later_impressions)
         clicks = bins.clicks_between(start_ms, lull.end_ms)
-        evidence = evidence_of(impressions, clicks, rate, thresholds.HIGHEST_RATE)
-        if evidence >= thresholds.EVIDENT and lull.is_evident:
+        evidence = evidence_of(impressions, clicks, rate, HIGHEST_RATE)
+        if evidence >= SUSPECT and usual.is_observed:
+            before, share = self._shown.expected(lull.start_ms, lull.end_ms)
+            if share < 1:
+                # The usual rate may have followed that change already.
+                share = min(max(share, LEAST_SHARE) * max(before / usual.long_rate, 1), 1)
+            evidence = evidence_of(impressions, clicks, rate * share, HIGHEST_RATE)
+            if evidence < SUSPECT and share < 1:
+                self.explained = self.explained or Explained(lull.start_ms, share)
+        if evidence < 0 and clicks >= thresholds.ENOUGH_CLICKS and not lull.has_ended:
+            # Its clicks come at the usual rate, so it is only a slower pace.
+            self.explained = self.explained or Explained(lull.start_ms, 1.0)
+        if evidence >= EVIDENT and lull.is_evident:
             return Finding(lull, Verdict.LOST, Alarm(Cause.CLICKS_STOPPED, lull.start_ms))
-        is_suspect = usual.is_observed and evidence >= thresholds.SUSPECT
+        is_suspect = usual.is_observed and evidence >= SUSPECT
         return Finding(lull, Verdict.UNSURE if is_suspect else Verdict.FINE)
 
     def _judge_partitions(
@@ -148,6 +166,11 @@ class MissingClicks:
         if lull.has_ended:
             needed = 0.0  # A partition that comes back has more likely failed than been unused.
         if log_ratio > needed:
+            of_silent = self._shown.expected(lull.start_ms, lull.end_ms, None, tuple(silent)).share
+            of_all = self._shown.expected(lull.start_ms, lull.end_ms).share
+            if of_silent < EXPLAINING_SHARE or 1 - of_all > (1 - EXPLAINING_SHARE) * share:
+                self.explained = self.explained or Explained(lull.start_ms, float(1 - share))
+                return Finding(lull, Verdict.FINE)
             alarm = Alarm(Cause.CLICK_PARTITION_SILENT, lull.start_ms, None, tuple(silent), float(share))
             return Finding(lull, Verdict.LOST, alarm)
         has_all_evidence = bins.clicks[after].sum() >= thresholds.COMPARED_CLICKS

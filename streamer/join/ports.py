@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from streamer.ingest.records import Records
 from streamer.join.joiner import EndOffsets
+from streamer.join.shown import ImpressionTopic
 from streamer.join.start import Extent
 from streamer.kafka.ports import Commit, Lease, Outgoing
 
@@ -34,7 +35,7 @@ class Feed(Protocol):
         """If this raises, records were dropped: call `read_from`."""
 
 
-class JoinTopics(Protocol):
+class JoinTopics(ImpressionTopic, Protocol):
     @property
     def impressions(self) -> Feed: ...
     @property
@@ -53,9 +54,6 @@ class JoinTopics(Protocol):
 
     def end_offsets(self) -> EndOffsets:
         """Raises TopicReplaced if a topic is not the one whose `extent` was last taken."""
-
-    def count_impressions(self, start_ms: int, end_ms: int) -> int:
-        """About how many impressions of the whole topic lie in a stretch of event time."""
 
     def resumes(self) -> int:
         """How often `streamer models resume` has run."""

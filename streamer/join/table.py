@@ -74,6 +74,13 @@ class ClickTable:
         _summarise(self._rows[:stop], start, self._summaries)
         self.first_offsets.setdefault(partition, int(clicks.offsets[0]))
 
+    def of_partitions(self, partitions: Collection[int]) -> "ClickTable":
+        """A copy with only their clicks."""
+        rows = self._rows[: self._count]
+        table = ClickTable(self._window)
+        table._rebuild(rows[np.isin(rows[:, _PARTITION], list(partitions))])
+        return table
+
     def retime(self, stopped_ms: Collection[int]) -> None:
         """Trust the arrival of the clicks that have one of these times."""
         rows = self._rows[: self._count]

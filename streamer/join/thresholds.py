@@ -1,5 +1,7 @@
 """Every threshold of the join, with its reason."""
 
+from streamer.faults.shortfall import EVIDENT, SUSPECT
+
 _MINUTE_MS = 60_000
 _HOUR_MS = 3_600_000
 
@@ -30,31 +32,18 @@ WRONG_TIMES_FOR_ALARM = 20
 #: A partition's watermark is the oldest of its last so many times, so that no few events can push it ahead.
 WATERMARK_EVENTS = 64
 
-# Missing clicks. Evidence is counted in expected clicks: seeing none of n has a chance of e^-n.
+# Missing clicks. `streamer.faults.shortfall` has the test itself.
 
-#: What one click that did come takes off the evidence. So evidence grows only while under 15% of the expected
-#: clicks come. A smaller loss could be a real change, and is left to the learner's guard.
-CLICK_WEIGHT = 6.6
 #: An impression is expected to have drawn half of its clicks after the median delay, and later this share.
 NEARLY_ALL_CLICKS = 0.9
-#: A chance of 2 in a billion.
-EVIDENT = 20.0
-#: A chance of under 1%. Impressions wait for more evidence, for up to `SUSPECT_WINDOWS` after the last click.
-SUSPECT = 5.0
+#: While a shortfall is only suspect, impressions wait for more evidence, for up to so many windows.
 SUSPECT_WINDOWS = 2
 #: One impression partition's own click rate swings more than the topic's, so it takes twice the evidence.
 EVIDENT_IN_ONE_PARTITION = 2 * EVIDENT
 SUSPECT_IN_ONE_PARTITION = 2 * SUSPECT
-#: A shortfall is over after about five clicks at the usual pace.
-RECOVERED = 30.0
-#: The usual rate is that of about the last so many clicks, so that it follows a real change at once.
-RECENT_CLICKS = 200.0
 #: A flood of clicks must not become the usual rate, or its end would look like an outage. So a ceiling on
 #: that rate takes this long to double or halve.
 CEILING_DOUBLES_MS = 6 * _HOUR_MS
-#: An unclicked impression is never more evidence than this. Where clicks are common, one user who scrolls
-#: past fifty ads would otherwise be an outage.
-HIGHEST_RATE = 0.05
 #: Until clicks have been seen, this rate is reason to wait, though never to skip.
 ASSUMED_RATE = 0.01
 #: A rate or a delay counts as observed after so many clicks.

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 
 from streamer.config.schema import Join
 from streamer.events.labels import LabelWindow, in_window
+from streamer.faults.shortfall import HIGHEST_RATE, Limits, Search, Span
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.delays import count_delays
 from streamer.formats.positions import NEVER, Matching
 from streamer.join import thresholds
 from streamer.join.entries import Entries
-from streamer.join.shortfall import Limits, Search, Span
+from streamer.join.shown import EXPLAINING_SHARE, LEAST_SHARE, Explained, WhatWasShown
 from streamer.kernels import I64, U8, Mask
 
 #: The histogram of delays is halved when it holds more clicks, so that it follows a change.
@@ -35,13 +36,16 @@ class Doubt(IntEnum):
 class UnmatchedRuns:
     """Its state is `matching`, which is committed. It covers the impressions that have left."""
 
-    def __init__(self, join: Join, partition: int, matching: Matching) -> None:
+    def __init__(self, join: Join, partition: int, matching: Matching, shown: WhatWasShown) -> None:
+        self._shown = shown
         self.matching = matching
         self.alarm: Alarm | None = None
         self._join = join
         self._partition = partition
         #: Whether the last look ahead found a run that had not ended.
         self._sees_open_run = False
+        #: The run that it found, if what was shown accounts for that.
+        self._explained: Explained | None = None
 
     @property
     def recent(self) -> tuple[float, float]:
@@ -65,6 +69,7 @@ class UnmatchedRuns:
         search = Search(self.matching.search)
         was_short = search.is_short
         self._sees_open_run = False
+        self._explained = None
         doubts = (ahead.trusted_ms < (0 if was_short else self.matching.doubt_until_ms)).astype(np.uint8)
         if search.recent_clicks < thresholds.ENOUGH_CLICKS and not was_short:
             # At a first start, only these impressions themselves can show what is usual.
@@ -74,13 +79,17 @@ class UnmatchedRuns:
             run_ms = ahead.trusted_ms[with_neighbours][usable[with_neighbours]]
             if not len(run_ms):
                 continue
+            goes_on = was_short and span.start == 0
+            since_ms = min(int(run_ms.min()), self.matching.short_since_ms if goes_on else NEVER)
+            share = self._shown.expected(since_ms, int(run_ms.max()) + 1, self._partition).share
+            if share < EXPLAINING_SHARE:
+                self._explained = Explained(since_ms, share)
+                return doubts  # The later runs were found by a rate that no longer holds.
             if not (span.has_ended or search.is_short):
                 if horizon_ms >= run_ms[-1] + self._join.window:
                     return doubts  # Its impressions have stopped, so no more evidence will come.
                 near = np.flatnonzero(usable & (ahead.trusted_ms >= run_ms[0] - self._join.window))
                 return doubts[: near[0]]
-            goes_on = was_short and span.start == 0
-            since_ms = min(int(run_ms.min()), self.matching.short_since_ms if goes_on else NEVER)
             if int(run_ms.max()) - since_ms > self._join.grace:
                 self._mark(doubts, ahead.trusted_ms, span, run_ms)
                 self.alarm = self._alarm(since_ms, span, run_ms, delay_ms)
@@ -100,6 +109,9 @@ class UnmatchedRuns:
         is_long_run = matching.doubt_until_ms > matching.short_since_ms or (doubts == Doubt.IN_A_RUN).any()
         spans = self._search(search, usable, clicked)
         matching.search = search.state.tolist()
+        if self._explained and time_ms[-1] >= self._explained.start_ms:
+            self.expect_share(self._explained.share)
+            return
         if not search.is_short:
             matching.short_since_ms = NEVER
         elif spans[-1].start or matching.short_since_ms == NEVER:
@@ -117,6 +129,12 @@ class UnmatchedRuns:
             delays //= 2
         matching.delays = delays.tolist()
 
+    def expect_share(self, share: float) -> None:
+        """Other things are shown, which draw about this share of the clicks."""
+        self.matching.search = Search(self.matching.search).scaled(max(share, LEAST_SHARE)).state.tolist()
+        self.matching.short_since_ms = NEVER
+        self._explained = None
+
     def forget(self) -> None:
         """Learn afresh what is usual."""
         self.matching.search = []
@@ -131,9 +149,7 @@ class UnmatchedRuns:
 
     def _search(self, search: Search, usable: Mask, clicked: Mask, suspect: float = math.inf) -> list[Span]:
         exposure = usable.astype(np.float64)
-        limits = Limits(
-            thresholds.EVIDENT_IN_ONE_PARTITION, suspect, self._ceiling(), thresholds.HIGHEST_RATE
-        )
+        limits = Limits(thresholds.EVIDENT_IN_ONE_PARTITION, suspect, self._ceiling(), HIGHEST_RATE)
         return search.run(exposure, exposure * clicked, limits)
 
     def _ceiling(self) -> float:

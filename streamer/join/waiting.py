@@ -17,6 +17,7 @@ from streamer.join.clicks import Watermark
 from streamer.join.clock import Clock, Kind, State
 from streamer.join.entries import Entries
 from streamer.join.repeats import IdBudget, RecentIds
+from streamer.join.shown import WhatWasShown
 from streamer.join.table import ClickTable
 from streamer.join.unmatched import UnmatchedRuns
 from streamer.kernels import I64, U8, Mask, inline, kernel
@@ -76,10 +77,18 @@ class _Events:
 
 
 class Waiting:
-    def __init__(self, join: Join, partition: int, position: Position, budget: IdBudget, drain: bool) -> None:
+    def __init__(
+        self,
+        join: Join,
+        partition: int,
+        position: Position,
+        budget: IdBudget,
+        shown: WhatWasShown,
+        drain: bool,
+    ) -> None:
         self.position = position
         self.clock = Clock(join, Kind.impressions(join), position.reread_offset, drain)
-        self.unmatched = UnmatchedRuns(join, partition, position.matching)
+        self.unmatched = UnmatchedRuns(join, partition, position.matching, shown)
         self._window_ms = int(join.window)
         self._resume_offset = position.next_offset
         self._resume_place = position.next_place

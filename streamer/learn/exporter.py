@@ -26,8 +26,7 @@ class Exporter:
         learner = self.learner
         slots = self._slots(full, overlay)
         source = overlay or learner.model
-        with learner.guard.corrected():
-            head = learner.model.head() if overlay is None or overlay.is_empty else overlay.head()
+        head = learner.model.head() if overlay is None or overlay.is_empty else overlay.head()
         rows = source.serving_rows(slots, learner.config.snapshots.exact)
         if not (head.is_finite() and np.isfinite(rows).all()):
             raise NotFiniteError("the model holds numbers that are not finite")

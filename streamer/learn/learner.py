@@ -10,6 +10,7 @@ from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.events.limits import Problem
 from streamer.events.selection import Selection
+from streamer.faults.guard import Guard
 from streamer.features.absence import count_absent, missing_hashes
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
@@ -22,9 +23,9 @@ from streamer.formats.topic_ids import same_topic
 from streamer.kernels import I32, I64, U8, U16, Mask, kernel
 from streamer.learn.arms import ArmCounter, Experiment
 from streamer.learn.changes import changed_slots
-from streamer.learn.guard.guard import Guard
 from streamer.learn.looks.schedule import with_delays_of
 from streamer.learn.slices import Slices
+from streamer.learn.teaching import teach
 from streamer.models.metrics import Metrics
 from streamer.models.model import Model
 from streamer.threads import one_ahead
@@ -63,6 +64,9 @@ class Journal(msgspec.Struct, kw_only=True):
     present: list[int] = []
     fields: FieldNotes = msgspec.field(default_factory=FieldNotes)
     newest_event_ms: int = 0
+    #: What the examples have stood for, those that the guard left out too.
+    labelled_clicks: int = 0
+    labelled_impressions: float = 0.0
     #: The last `streamer models resume` that the guard has obeyed.
     resumes: int = 0
     #: Sampled examples, and then those of them that lacked each group. Older ones count for less.
@@ -90,7 +94,7 @@ class Learner:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.model = Model(config)
-        self.guard = Guard(config, self.model)
+        self.guard = Guard(config)
         self.metrics = Metrics()
         self.slices = Slices(config.monitoring.slices, rules=Rules.of(config))
         self.use_features_format(FEATURES_FORMAT)
@@ -215,19 +219,20 @@ class Learner:
             good = np.flatnonzero(problems == 0)
             examples = examples.take(good)
             features = features._replace(bounds=np.append(features.bounds[good], features.bounds[-1]))
-        for part in self.guard.learn(features, examples):
-            for reason, count in part.held.items():
-                self._pass_over(reason, count)
-            if len(part.examples):
-                self.metrics.add(part.predictions, part.examples.labels, examples.negatives)
-                self.slices.add(part.examples, part.predictions)
-                self.arms.add(self.journal.experiment, part.examples)
-                self.journal.delays_ms = with_delays_of(part.examples, self.journal.delays_ms)
-        if len(examples):
-            self._record(examples, features)
-
-    def _record(self, examples: Examples, features: Features) -> None:
+        if not len(examples):
+            return
         journal = self.journal
+        taught = teach(self.model, self.guard, features, examples)
+        for reason, count in taught.left_out.items():
+            self._pass_over(reason, count)
+        if len(taught.examples):
+            self.metrics.add(taught.predictions, taught.examples.labels, examples.negatives)
+            self.slices.add(taught.examples, taught.predictions)
+            journal.delays_ms = with_delays_of(taught.examples, journal.delays_ms)
+        self.arms.add(journal.experiment, examples)
+        clicks = int(np.count_nonzero(examples.labels))
+        journal.labelled_clicks += clicks
+        journal.labelled_impressions += clicks + (len(examples) - clicks) / examples.negatives
         journal.newest_event_ms = int(examples.time_ms[-1])
         self.note_fields(examples, features)
 

@@ -288,7 +288,6 @@ class LearnLoop:
 
     def _keep_house(self) -> None:
         self._check_topic()
-        self.learner.guard.note_wall_clock(self._clock())
         self._alarm_log.update(self.learner.guard.alarms, self._clock())
         self._report()
         if self._leader:
@@ -327,7 +326,7 @@ class LearnLoop:
         if publisher is None:
             return False
         own = publisher.last_own
-        return reported.gate != publisher.objection or reported.version != (own.version if own else None)
+        return reported.gate != publisher.failure or reported.version != (own.version if own else None)
 
     def _hand_over(self, leader: Leader) -> None:
         """A leader's last acts. After a drain they include a restore point and the fingerprint."""
@@ -336,7 +335,7 @@ class LearnLoop:
             self._first_look.follow()
         # The first round completes a snapshot that is already under way.
         for _ in range(2):
-            self._publisher.prepare(self._clock(), is_last=self.finished)
+            self._publisher.prepare(self._clock())
             while self._publisher.is_sending and (self.finished or self._clock() < deadline_ms):
                 self._send_some(leader)
                 self._poll_lease()
@@ -351,8 +350,7 @@ class LearnLoop:
 
     def _progress(self) -> bytes:
         """It changes whenever there is something new to store."""
-        guard = self.learner.guard
-        return msgspec.msgpack.encode((self.learner.journal, guard.revision, guard.holds.seen_ms))
+        return msgspec.msgpack.encode(self.learner.journal)
 
     def _save(self) -> None:
         progress = self._progress()

@@ -22,7 +22,7 @@ from streamer.kafka.snapshots import Published, SnapshotWriter, last_published, 
 from streamer.kafka.transactions import in_transactions
 from streamer.learn.exporter import Exporter, NotFiniteError
 from streamer.learn.learner import Learner
-from streamer.learn.looks.lookout import FIRST_MODEL_CLICKS, Lookout, awaits_verdict
+from streamer.learn.looks.lookout import FIRST_MODEL_CLICKS, Lookout
 from streamer.logs import get_logger
 
 log = get_logger(__name__)
@@ -61,22 +61,16 @@ class Publisher:
         self._chain: _Chain | None = None
         self._upload: _Upload | None = None
         #: Why the last snapshot could not be made, if it could not.
-        self._failure = ""
+        self.failure = ""
         #: Set while first looks run.
         self.lookout: Lookout | None = None
-        #: The revisions of the guard and of the looks in the last snapshot.
-        self._revisions = self._present_revisions()
+        #: The revision of the looks in the last snapshot.
+        self._revision = self._present_revision()
         #: This model's name while the writer is that of its own topic.
         self._challenger: str | None = None
         #: The newest version in the other of the model's two topics. No version of a model is used twice.
         self._version_elsewhere = 0
         self.size_bytes: int | None = None
-
-    @property
-    def objection(self) -> str:
-        """What is held and why, or nothing."""
-        alarms = self._learner.guard.lasting
-        return self._failure or (alarms[0].message if alarms else "")
 
     @property
     def last(self) -> SnapshotMetadata | None:
@@ -102,11 +96,8 @@ class Publisher:
         """Drop the writer. Whether an upload got through is found out when it is taken again."""
         self._writer = None
 
-    def prepare(self, now_ms: int, is_last: bool = False) -> None:
-        """Make a snapshot for `send_some`, if this model has news and the guard lets it.
-
-        With `is_last`, no more examples will come, so there is no use in waiting for a suspicion to clear.
-        """
+    def prepare(self, now_ms: int) -> None:
+        """Make a snapshot for `send_some`, if this model has news."""
         lookout = self.lookout
         if not (self._learner.examples or (lookout and lookout.clicks >= FIRST_MODEL_CLICKS)):
             return
@@ -122,17 +113,13 @@ class Publisher:
         writer = self._take_writer(extent.topic_id)
         if writer is None or self._upload or not self._has_news(self.last):
             return
-        # With no model out yet, the guard has nothing better to leave in place.
-        guard = self._learner.guard
-        if writer.last and (guard.withholds or (awaits_verdict(guard, lookout) and not is_last)):
-            return
         try:
             encoded = self._encode(extent, now_ms)
         except NotFiniteError as error:
             self._fail(error)
             return
-        self._failure = ""
-        self._revisions = self._present_revisions()
+        self.failure = ""
+        self._revision = self._present_revision()
         self._begin_upload(writer, encoded)
 
     def send_some(self, lease: Lease) -> None:
@@ -159,12 +146,12 @@ class Publisher:
 
     def _fail(self, error: StreamerError) -> None:
         self._chain = None
-        if not self._failure:
+        if not self.failure:
             log.error("the model is not published; scorers keep the last one", reason=str(error))
-        self._failure = str(error)
+        self.failure = str(error)
 
-    def _present_revisions(self) -> tuple[int, int]:
-        return self._learner.guard.revision, self.lookout.revision if self.lookout else 0
+    def _present_revision(self) -> int:
+        return self.lookout.revision if self.lookout else 0
 
     def _choose_topic(self) -> None:
         live = self._control.get(Live)
@@ -233,7 +220,7 @@ class Publisher:
         if last.examples_offset != journal.next_offset:
             # A learner that is catching up must not replace a model that knows more.
             return last.examples_offset < journal.next_offset
-        if self._revisions != self._present_revisions() or last.split != self._split():
+        if self._revision != self._present_revision() or last.split != self._split():
             return True
         if last.provisional and not self.lookout:
             return True

@@ -9,17 +9,17 @@ import numpy as np
 import zstandard
 
 from streamer.errors import ConfigError, FormatError, check_format
+from streamer.faults.guard import Holds, StoredGuard
 from streamer.features.rules import FEATURES_FORMAT
-from streamer.formats.alarms import Alarm, Cause
 from streamer.intrinsics import prefetch
 from streamer.kernels import F64, I64, kernel
 from streamer.learn.changes import TOUCHED
-from streamer.learn.guard.guard import Holds, StoredGuard
 from streamer.learn.learner import Journal, Learner
+from streamer.learn.upgrade import GuardOfFormat2, carry_holds_over
 from streamer.models.model import Model
 from streamer.models.upgrade import upgraded
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 PART_BYTES = 512 * 1024
 
 
@@ -33,32 +33,12 @@ class Header(msgspec.Struct):
     journal: Journal
     dense: dict[str, bytes]
     guard: StoredGuard
-
-
-class _Gate(msgspec.Struct):
-    """What matters of the gate that format 1 kept in its journal."""
-
-    fault: str = ""
-    held_since_ms: int | None = None
-
-
-class _JournalOfFormat1(msgspec.Struct):
-    gate: _Gate
-    newest_event_ms: int
+    #: Only for a state of format 2, whose `guard` is then empty.
+    earlier_guard: GuardOfFormat2 | None = None
 
 
 def check_state_format(where: str, found: object) -> None:
     check_format(where, found, STATE_FORMAT, oldest=1)
-
-
-def _guard_of_format_1(journal: _JournalOfFormat1) -> StoredGuard:
-    """A new guard. If the gate was closed, it goes on holding the model back."""
-    holds = Holds(event_ms=journal.newest_event_ms)
-    gate = journal.gate
-    if gate.fault or gate.held_since_ms is not None:
-        reason = gate.fault or "its latest examples were unlike those before"
-        holds.inherited = Alarm(Cause.HELD_BEFORE_UPGRADE, journal.newest_event_ms, subject=reason)
-    return StoredGuard(holds, {})
 
 
 def _dense(learner: Learner) -> dict[str, np.ndarray[Any, Any]]:
@@ -85,8 +65,8 @@ def decode_header(data: bytes, where: str) -> Header:
     try:
         fields = msgspec.msgpack.decode(zstandard.decompress(data), type=dict)
         check_state_format(where, fields.get("format"))
-        if fields["format"] == 1:
-            fields["guard"] = _guard_of_format_1(msgspec.convert(fields.get("journal"), _JournalOfFormat1))
+        if fields["format"] < STATE_FORMAT:
+            fields |= {"earlier_guard": fields.get("guard"), "guard": StoredGuard(Holds(), {})}
         return msgspec.convert(fields, Header)
     except (ValueError, zstandard.ZstdError) as error:
         raise FormatError(f"{where} is damaged: {error}") from None
@@ -133,6 +113,8 @@ def load_header(learner: Learner, header: Header) -> None:
         }
     for name, array in _dense(learner).items():
         array[...] = np.frombuffer(dense[name], array.dtype).reshape(array.shape)
+    if header.earlier_guard:
+        carry_holds_over(header.earlier_guard, learner)
 
 
 def encode_rows(learner: Learner, slots: I64) -> Iterator[bytes]:

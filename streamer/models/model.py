@@ -245,20 +245,6 @@ class Model:
         t = NormalDist().inv_cdf(min(base_rate, 1 - 1e-15))
         return t, math.sqrt(self.setup.noise + prior_variances.sum())
 
-    def intercepts(self) -> list[F64]:
-        """For each of `NAMES`, a view of a number that raises that output, and leaves earlier ones alone."""
-        offsets = self.learned.offsets
-        blend = self.learned.blend[COEFFICIENTS]
-        return [offsets[state.FTRL_OFFSET, ...], offsets[state.PROBIT_OFFSET, ...], blend[0, ...]]
-
-    def move_intercepts(self, ftrl: float, probit: float, blend: float) -> None:
-        """Have the effect of adding these to `intercepts`, but for good: learning resets the offsets."""
-        weights = self.dense_weights()[0]
-        bias = self.learned.rows[0]
-        bias[state.Z] -= ftrl / weights[state.RATE]
-        bias[state.NU] += probit / weights[state.S2]
-        self.learned.blend[COEFFICIENTS, 0] += blend
-
     def dense_weights(self, learned: state.Dense | None = None) -> F64:
         """The weights of the bias and then of each slope, with the columns of `weights_of`."""
         learned = learned or self.learned

@@ -22,18 +22,18 @@ class AlarmLog:
         self._ended: set[Alarm] | None = None
 
     def update(self, alarms: Sequence[Alarm], now_ms: int) -> None:
-        lasting = {alarm.cause: alarm for alarm in alarms if alarm.until_ms is None}
+        lasting = {alarm.cause: alarm for alarm in alarms if alarm.lasts}
         self._due_ms = {cause: self._due_ms.get(cause, now_ms + _MOMENT_MS) for cause in lasting}
         for cause, alarm in lasting.items():
             if now_ms >= self._due_ms[cause]:
                 self._due_ms[cause] = now_ms + _REPEAT_MS
                 self._logged.add(cause)
-                _warn(alarm)
-        ended = {alarm for alarm in alarms if alarm.until_ms is not None}
+                _log(alarm)
+        ended = {alarm for alarm in alarms if not alarm.lasts}
         # In a backlog, a fault may be over by the time that it is found.
         for alarm in ended - (ended if self._ended is None else self._ended):
             if alarm.cause not in self._logged:
-                _warn(alarm)
+                _log(alarm)
         self._ended = ended
         for cause in self._logged - lasting.keys():
             self._logged.remove(cause)
@@ -42,10 +42,11 @@ class AlarmLog:
     def flush(self, alarms: Sequence[Alarm]) -> None:
         """Before stopping, log what has not had its turn."""
         for alarm in alarms:
-            if alarm.until_ms is None and alarm.cause not in self._logged:
-                _warn(alarm)
+            if alarm.lasts and alarm.cause not in self._logged:
+                _log(alarm)
 
 
-def _warn(alarm: Alarm) -> None:
+def _log(alarm: Alarm) -> None:
     until = {} if alarm.until_ms is None else {"until": to_iso(alarm.until_ms)}
-    log.warning(alarm.message, cause=alarm.cause.value, since=to_iso(alarm.since_ms), **until, fix=alarm.fix)
+    write = log.info if alarm.severity == "note" else log.warning
+    write(alarm.message, cause=alarm.cause.value, since=to_iso(alarm.since_ms), **until, fix=alarm.fix)

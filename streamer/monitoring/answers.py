@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from streamer.durations import spell_duration
-from streamer.formats.alarms import Alarm, rounded_up
+from streamer.formats.alarms import Alarm, Cause, rounded_up
 from streamer.formats.control import LOOKS_RUNNING
 from streamer.formats.ledger import ledger
 from streamer.formats.positions import Wait
@@ -52,7 +52,7 @@ def answers(reading: Reading, points: Sequence[Point]) -> dict[str, Answer]:
         "Is it healthy?": _healthy(reading, recent[-1].counts - recent[0].counts),
         "Is it learning?": _learning(reading, recent) if learns else _NO_LEARNER,
         "Is it calibrated?": _calibrated(reading) if learns else _NO_LEARNER,
-        "Are clicks being missed?": _missed(reading, recent) if "join" in reading.roles else _NO_JOINER,
+        "Are clicks being missed?": _missed(reading, recent),
         "How fresh is the model?": _fresh(reading) if learns else _NO_LEARNER,
     }
 
@@ -67,12 +67,17 @@ def _commonest(reasons: dict[str, int]) -> str:
 
 
 def _alarming(alarms: Sequence[Alarm]) -> Answer | None:
-    """The first alarm that lasts."""
-    alarm = next((alarm for alarm in alarms if alarm.until_ms is None), None)
+    """The gravest alarm that lasts."""
+    alarm = max((alarm for alarm in alarms if alarm.lasts), key=lambda alarm: alarm.pages, default=None)
     if alarm is None:
         return None
     headline = alarm.cause.replace("_", " ").capitalize()
-    return Answer("bad", headline, f"{alarm.verdict[0].upper()}{alarm.verdict[1:]}. {alarm.fix}")
+    detail = f"{alarm.verdict[0].upper()}{alarm.verdict[1:]}. {alarm.fix}"
+    return Answer("bad" if alarm.pages else "warn", headline, detail)
+
+
+def _falls(reading: Reading) -> list[Alarm]:
+    return [alarm for alarm in reading.alarms if alarm.cause is Cause.CLICK_RATE_FELL]
 
 
 def _healthy(reading: Reading, counts: Counter[str]) -> Answer:
@@ -111,6 +116,8 @@ def _learning(reading: Reading, recent: Sequence[Point]) -> Answer:
             return Answer("none", "First looks only", f"{waits} Scorers have what the early clicks show.")
         return Answer("none", "Not yet", waits)
     learned = f"{examples:,} examples learned"
+    if alarming := _alarming([alarm for alarm in status.alarms if alarm.cause is not Cause.CLICK_RATE_FELL]):
+        return alarming
     if status.absent_fields:
         return Answer("warn", "Fields missing", f"No example has had {', '.join(status.absent_fields)}.")
     for name, why in status.unusable_fields.items():
@@ -131,8 +138,8 @@ def _learning(reading: Reading, recent: Sequence[Point]) -> Answer:
 def _calibrated(reading: Reading) -> Answer:
     if (status := reading.status) is None:
         return _STARTING
-    if alarming := _alarming(status.alarms):
-        return alarming
+    if _falls(reading):
+        return Answer("warn", "Cannot tell", "Clicks seem to be lost, so the earlier click rate is served.")
     clicks = status.recent["clicks"]
     calibration = status.recent["models"]["blend"]["calibration"]
     if calibration is None or clicks < _ENOUGH_CLICKS:
@@ -144,6 +151,8 @@ def _calibrated(reading: Reading) -> Answer:
 
 
 def _missed(reading: Reading, recent: Sequence[Point]) -> Answer:
+    if "join" not in reading.roles:
+        return _alarming(_falls(reading)) or _NO_JOINER
     join = reading.join
     clicks = ledger(recent[-1].counts - recent[0].counts)["clicks"]
     rejected = sum(clicks["rejected_by_reason"].values())
@@ -152,7 +161,7 @@ def _missed(reading: Reading, recent: Sequence[Point]) -> Answer:
         reason = _commonest(clicks["rejected_by_reason"])
         detail = f"Of recent clicks, mostly as {reason}. Check format, id and time under [clicks]."
         return Answer("bad" if share > 0.5 else "warn", f"{share:.0%} rejected", detail)
-    if join and (alarming := _alarming(join.alarms)):
+    if alarming := _alarming([*(join.alarms if join else ()), *_falls(reading)]):
         return alarming
     if not join or not recent[-1].counts["examples"]:
         return Answer("none", "Too early", "No impression's window has ended yet.")
@@ -196,7 +205,7 @@ def _fresh(reading: Reading) -> Answer:
     if not reading.learn.active:
         return Answer("none", "Standing by", "This learner keeps up, and the active one publishes.")
     if status.gate:
-        return Answer("warn", "Held back", f"Scorers keep the last model, because {status.gate}.")
+        return Answer("warn", "Not publishing", f"Scorers keep the last model: {status.gate}.")
     if (age_s := reading.model_age_s) is None:
         if status.overall["examples"]:
             return Answer("none", "Not publishing", "Its first snapshot is on the way.")

@@ -8,7 +8,7 @@ from prometheus_client.core import Metric as Family
 
 from streamer.distribution import version
 from streamer.events.limits import Problem
-from streamer.formats.alarms import Cause
+from streamer.formats.alarms import NOTES, Cause
 from streamer.formats.control import LOOKS_RUNNING, Status
 from streamer.formats.delays import DELAY_EDGES_MS
 from streamer.formats.ledger import ledger
@@ -62,11 +62,7 @@ def _samples(reading: Reading) -> Iterator[Sample]:
     for role, health in check(reading).items():
         yield Metric.HEALTHY, health.healthy, role
         yield Metric.READY, health.ready, role
-    alarms = {alarm.cause: alarm for alarm in reading.alarms}
-    for cause in Cause:
-        yield Metric.ALARM, cause in alarms, cause.value
-    for cause, alarm in alarms.items():
-        yield Metric.ALARM_START_TIMESTAMP_SECONDS, alarm.since_ms / 1000, cause.value
+    yield from _alarms(reading)
     if "join" in reading.roles:
         yield from _join(reading, reading.join or JoinReport(reading.now_ms))
     if "learn" in reading.roles:
@@ -83,6 +79,21 @@ def _by_reason(metric: Metric, counts: Mapping[str, int], reasons: list[str]) ->
     """Every reason starts at zero, because Prometheus does not see a series' first value as an increase."""
     for reason, count in {**dict.fromkeys(reasons, 0), **counts}.items():
         yield metric, count, reason
+
+
+def _alarms(reading: Reading) -> Iterator[Sample]:
+    causes = {alarm.cause for alarm in reading.alarms}
+    for cause in Cause:
+        if cause not in NOTES:
+            yield Metric.ALARM, cause in causes, cause.value
+    starts_ms = {}
+    for alarm in reading.alarms:
+        model = reading.config.model if reading.status and alarm in reading.status.alarms else ""
+        # Only a page names its part. A warning's may be a user's id.
+        part = alarm.subject if alarm.pages else ""
+        starts_ms[alarm.cause.value, alarm.severity, model, part] = alarm.since_ms
+    for labels, start_ms in starts_ms.items():
+        yield Metric.ALARM_START_TIMESTAMP_SECONDS, start_ms / 1000, *labels
 
 
 def _join(reading: Reading, report: JoinReport) -> Iterator[Sample]:

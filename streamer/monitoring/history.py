@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streamer.formats.quality import Measures, Quality
+from streamer.formats.quality import Measures
 from streamer.monitoring.reading import Reading
 
 STEP_MS = 2000
@@ -35,7 +35,7 @@ class Orders(NamedTuple):
         if learn is None or learn.live is None or learn.status is None:
             return None
         is_rolled_back = learn.pinned or learn.live.pinned is not None
-        is_held = bool(learn.status.gate) or any(alarm.until_ms is None for alarm in reading.alarms)
+        is_held = any(alarm.holds for alarm in reading.alarms)
         return cls(learn.live.model, learn.live.split, is_rolled_back, is_held)
 
 
@@ -50,8 +50,9 @@ class Point(NamedTuple):
     #: Each predictor's recent measures.
     quality: dict[str, Measures]
     model_age_s: float | None
-    #: Of recent examples.
-    click_rate: float | None = None
+    #: Running totals of the final labels.
+    clicks: int = 0
+    impressions: float = 0.0
     orders: Orders | None = None
 
     @classmethod
@@ -66,14 +67,10 @@ class Point(NamedTuple):
             learned=status.overall["examples"] if status else None,
             quality=status.recent["models"] if status else {},
             model_age_s=reading.model_age_s,
-            click_rate=_click_rate(status.recent, reading.config.examples.negatives) if status else None,
+            clicks=status.labelled_clicks if status else 0,
+            impressions=status.labelled_impressions if status else 0.0,
             orders=Orders.of(reading),
         )
-
-
-def _click_rate(recent: Quality, negatives: float) -> float | None:
-    impressions = recent["clicks"] + (recent["examples"] - recent["clicks"]) / negatives
-    return recent["clicks"] / impressions if impressions else None
 
 
 class History:

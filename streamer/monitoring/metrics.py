@@ -20,7 +20,9 @@ class Metric(Enum):
     HEALTHY = Spec("gauge", "0 while the role has work and makes no progress", ("role",))
     READY = Spec("gauge", "1 once the role has started and is in its group", ("role",))
     ALARM = Spec("gauge", "1 while a fault in the data lasts", ("cause",))
-    ALARM_START_TIMESTAMP_SECONDS = Spec("gauge", "When that fault began, in event time", ("cause",))
+    ALARM_START_TIMESTAMP_SECONDS = Spec(
+        "gauge", "When that fault began, in event time", ("cause", "severity", "model", "part")
+    )
 
     IMPRESSIONS_READ_TOTAL = Spec("counter", "Impressions that have left the joiner, one way or another")
     EXAMPLES_TOTAL = Spec("counter", "Impressions that became examples")
@@ -67,7 +69,7 @@ class Metric(Enum):
     SLICE_LOG_LOSS = Spec("gauge", "A slice's recent mean log loss", (*_SLICE, "predictor"))
     SLICE_CALIBRATION = Spec("gauge", "A slice's recent predicted over real clicks", (*_SLICE, "predictor"))
     TABLE_FILL_RATIO = Spec("gauge", "Share of the model's slots in use", _MODEL)
-    GATE_CLOSED = Spec("gauge", "1 while the guard holds the model back", _MODEL)
+    GATE_CLOSED = Spec("gauge", "1 while the model cannot be published", _MODEL)
     FIRST_LOOK_RUNNING = Spec("gauge", "0 while the active learner's first look rests or is paused", _MODEL)
     ROLLED_BACK = Spec("gauge", "1 while a rollback keeps this learner from publishing", _MODEL)
     SNAPSHOT_VERSION = Spec("gauge", "Version of the last snapshot published", _MODEL)

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamer.distribution import how_to_install
 from streamer.durations import spell_duration
+from streamer.formats.alarms import Alarm
 from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.control import Status
 from streamer.formats.delays import DELAY_EDGES_MS
@@ -23,6 +24,8 @@ from streamer.monitoring.reports import JoinReport
 _CHART_POINTS = 150
 #: A rate is taken over this many points, since reports do not come in step with them.
 _RATE_POINTS = 3
+#: The click rate is that of as many impressions as usually draw so many clicks. Chance moves it by 7%.
+_RATE_CLICKS = 200
 
 
 class Chart(TypedDict):
@@ -117,8 +120,7 @@ def _charts(reading: Reading, points: Sequence[Point]) -> Iterator[Chart]:
     flow |= {"learned": _rates(points, lambda point: point.learned)} if learns else {}
     yield lines("Throughput", "events a second", flow)
     if learns:
-        rates = [point.click_rate and 100 * point.click_rate for point in points]
-        yield lines("Click rate", "per cent of recent impressions", {"clicked": rates})
+        yield lines("Click rate", "per cent of the latest final labels", {"clicked": _click_rates(points)})
         loss = lines("Normalised entropy", "recent loss as served; 1 is the average rate's", quality("ne"))
         yield loss | {"mark": 1}
         yield lines("Calibration", "predicted clicks over real ones", quality("calibration")) | {"mark": 1}
@@ -145,6 +147,21 @@ def _rates(points: Sequence[Point], count: Callable[[Point], int | None]) -> lis
     return rates
 
 
+def _click_rates(points: Sequence[Point]) -> list[float | None]:
+    known = [point for point in points if point.learned is not None]
+    if not known:
+        return [None] * len(points)
+    clicks = np.array([point.clicks for point in known])
+    impressions = np.array([point.impressions for point in known])
+    span = _RATE_CLICKS * np.ptp(impressions) / max(np.ptp(clicks), 1)
+    starts = np.maximum(impressions.searchsorted(impressions - span, "right") - 1, 0)
+    rates = [
+        round(float(100 * each_clicks / shown), 4) if shown else None
+        for each_clicks, shown in zip(clicks - clicks[starts], impressions - impressions[starts], strict=True)
+    ]
+    return [None] * (len(points) - len(known)) + rates
+
+
 def _delays(reading: Reading, report: JoinReport) -> Chart:
     window = reading.config.join.window
     last = int(np.searchsorted(DELAY_EDGES_MS[:-1], window))
@@ -158,6 +175,12 @@ def _delays(reading: Reading, report: JoinReport) -> Chart:
 
 
 def _tables(reading: Reading) -> Iterator[Table]:
+    raised = [
+        *(reading.join.alarms if reading.join else ()),
+        *(reading.status.alarms if reading.status else ()),
+    ]
+    if raised:
+        yield _alarms(raised)
     if reading.join:
         yield _ledger(reading.join)
     if status := reading.status:
@@ -176,6 +199,12 @@ def _table(
 
 def _figure(value: float | None, digits: int) -> str:
     return "" if value is None else f"{value:.{digits}f}"
+
+
+def _alarms(alarms: Sequence[Alarm]) -> Table:
+    rows = [[alarm.verdict, alarm.severity] for alarm in alarms]
+    lasting = [i for i, alarm in enumerate(alarms) if alarm.lasts]
+    return _table("Alarms and notes", "those that last, and recent ones", ["", "severity"], rows, lasting)
 
 
 def _ledger(report: JoinReport) -> Table:

@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     def alarms(self) -> list[Alarm]:
         """Those of both roles that still last."""
         raised = [*(self.join.alarms if self.join else ()), *(self.status.alarms if self.status else ())]
-        return [alarm for alarm in raised if alarm.until_ms is None]
+        return [alarm for alarm in raised if alarm.lasts]
 
     @property
     def model_age_s(self) -> float | None:

@@ -284,18 +284,22 @@ tests:
         exp_samples:
           - {labels: '{alertname="StreamerFieldsAbsent"}', value: 1}
 
-  - name: the click rate has stepped, and corrected models are published
+  - name: a device has lost its clicks, and a weak field has vanished
     interval: 1m
     input_series:
       - {series: 'streamer_join_partitions{pipeline="ads"}', values: 2+0x150}
       - {series: 'streamer_learner_active{pipeline="ads",model="a"}', values: 1+0x150}
-      - {series: 'streamer_alarm{pipeline="ads",cause="click_rate_fell"}', values: 1+0x150}
+      - series: 'streamer_alarm_start_timestamp_seconds{pipeline="ads",model="a",cause="click_rate_fell",severity="critical",part="device = 2"}'
+        values: 60+0x150
+      - series: 'streamer_alarm_start_timestamp_seconds{pipeline="ads",model="a",cause="field_vanished",severity="warning"}'
+        values: 60+0x150
       - {series: 'streamer_snapshot_age_seconds{pipeline="ads",model="a"}', values: 5+0x150}
     promql_expr_test:
       - eval_time: 22m
         expr: *firing
         exp_samples:
           - {labels: '{alertname="StreamerGuardAlarm"}', value: 1}
+          - {labels: '{alertname="StreamerGuardWarning"}', value: 1}
 
   - name: a closed gate leaves a stale model
     interval: 1m

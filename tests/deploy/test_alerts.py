@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from streamer import Scorer
-from streamer.formats.alarms import Cause
+from streamer.formats.alarms import Alarm, Cause
 from streamer.monitoring.metrics import Metric
 from streamer.serving.http import metrics as http_metrics
 from tests.monitoring.stand_in import program
@@ -53,11 +53,18 @@ def test_every_metric_named_exists(path):
     assert metrics_in(path) - existing == set()
 
 
-def test_every_cause_of_an_alarm_has_exactly_one_alert_and_is_in_the_manual():
-    patterns = [pattern for rule in RULES for pattern in re.findall(r'cause=~?"(.*?)"', rule["expr"])]
-    for cause in Cause:
-        assert sum(bool(re.fullmatch(pattern, cause)) for pattern in patterns) == 1, cause
-        assert f"`{cause}`" in (ROOT / "docs/runbook.md").read_text()
+def alerts_for(alarm):
+    for rule in RULES:
+        matchers = re.findall(r'(cause|severity)=~?"(.*?)"', rule["expr"])
+        if matchers and all(re.fullmatch(pattern, getattr(alarm, label)) for label, pattern in matchers):
+            yield rule
+
+
+def test_every_alarm_has_exactly_one_alert_of_its_severity_and_is_in_the_manual():
+    for alarm in (*(Alarm(cause, 0) for cause in Cause), Alarm(Cause.FIELD_VANISHED, 0, mattered=True)):
+        severities = [rule["labels"]["severity"] for rule in alerts_for(alarm)]
+        assert severities == ([] if alarm.severity == "note" else [alarm.severity]), alarm
+        assert not severities or f"`{alarm.cause}`" in (ROOT / "docs/runbook.md").read_text()
 
 
 def test_the_manual_lists_every_metric():

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from streamer.doctor import cohort
+from streamer.doctor.discovery import discover
 from streamer.doctor.examination import examine
 from streamer.kafka import topics
 from tests.doctor.traffic import MINUTE_MS, START_MS, fill, traffic
@@ -81,6 +82,20 @@ def test_a_short_window_and_a_wrong_id_are_found_beyond_the_sample_too(pipeline,
     fill(pipeline, *traffic(count=25_000, minutes=70, rate=0.4, delay_ms=5 * MINUTE_MS))
     assert list(faults(pipeline.configure(join={"window": "3m"}))) == ["window"]
     assert 'clicks.id = "ref"' in faults(pipeline.configure(clicks={"id": "id"}))["id"]
+
+
+def test_a_surface_whose_clicks_come_late_is_named_and_gets_its_window(pipeline):
+    impressions, clicks = traffic(count=20_000, minutes=600)
+    emails = {each["view"]["key"] for each in impressions[::10]}
+    for each in impressions:
+        each["page"] = {"surface": "email" if each["view"]["key"] in emails else "web"}
+    for click in [click for click in clicks if click["ref"] in emails and click["id"] < 1700][::5]:
+        click["at"] += 50 * MINUTE_MS
+    fill(pipeline, impressions, sorted(clicks, key=lambda click: click["at"]))
+    assert "of the clicks of page.surface = email" in faults(pipeline.config)["window"]
+    window = discover(pipeline.config).config.join.window
+    assert 50 * MINUTE_MS < window <= 60 * MINUTE_MS
+    assert not faults(pipeline.configure(join={"window": str(window)}))
 
 
 def test_clicks_that_stopped_are_named_and_the_exit_code_says_so(pipeline):

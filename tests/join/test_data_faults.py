@@ -98,6 +98,46 @@ def test_clicks_that_move_to_other_partitions_raise_nothing(caplog):
     assert (world.alarms(), caplog.text) == ({}, "")
 
 
+def ended_campaign(sent, during):
+    """Clicks are keyed by ad, and the best ad gives way to the worst."""
+    ads = {each.event["id"]: each.event["ad"] for each in sent.impressions}
+    gone = {id_ for id_, ad in ads.items() if ad == 3 and sent.times_ms[id_] in during}
+    sent.show_instead(gone, ad=0, clicks_kept=0)
+    sent.clicks = [each._replace(partition=ads[each.event["id"]]) for each in sent.clicks]
+
+
+def house_ads(sent, during):
+    sent.show_instead({id_ for id_, time_ms in sent.times_ms.items() if time_ms in during}, "house", 0.08)
+
+
+def house_ads_in_one_partition(sent, during):
+    own = {each.event["id"] for each in sent.impressions if each.partition == 0 and each.arrival_ms in during}
+    sent.show_instead(own, "house", 0.08)
+
+
+@pytest.mark.parametrize("change", [ended_campaign, house_ads, house_ads_in_one_partition])
+@pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_clicks_that_end_with_what_drew_them_stop_nothing(change, restarts, caplog):
+    world, sent = dealt(change, joiners=1 + restarts, per_second=20 if restarts else 8)
+    while world.now < END:
+        run_until(world, world.now + 7 * MINUTE)
+        assert world.now < NOW + 30 * MINUTE or sent.times_ms[max(world.labels())] > world.now - 25 * MINUTE
+        if restarts:
+            world.restart()
+    run_until(world, END + 20 * MINUTE)
+    assert world.labels() == sent.labels
+    assert (world.alarms(), caplog.text) == ({}, "")
+
+
+@pytest.mark.slow
+def test_an_outage_among_house_ads_is_still_one():
+    outage = range(FAULT.start + 30 * MINUTE, FAULT.stop - 5 * MINUTE)
+    world, sent = dealt(house_ads, lambda sent, _: faults.silence(sent, outage), per_second=20)
+    run_until(world, END + 20 * MINUTE)
+    assert sent.wrong_labels() == []
+    assert "clicks_stopped" in world.alarms()
+
+
 @pytest.mark.slow
 def test_a_producer_without_keys_that_stays_with_each_partition_for_a_while_raises_nothing():
     def sticky(sent, _):

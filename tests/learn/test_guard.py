@@ -1,226 +1,161 @@
-"""Faults in synthetic traffic, judged by what a scorer serves. Ratios are of served to true clicks."""
+"""Ordinary business and faults in synthetic traffic, judged by what a scorer serves."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import msgspec
 import numpy as np
 import pytest
 
-from benchmarks.guard.market import SMALL_AD, START_MS, Market, bot, campaign, lose, scale, seasons
+from benchmarks.guard import scenarios
+from benchmarks.guard.__main__ import SIZES, judge_business, judge_fault
+from benchmarks.guard.market import FEATURES, START_MS, Market, Script
+from benchmarks.guard.scenarios import SMALL_AD, both, campaign, drop, lose, scale, scripted, seasons
 from streamer.config import FeatureSpec, parse_config
 from streamer.events.batch import Batch
-from streamer.events.examples import Examples
+from streamer.events.examples import NO_DELAY, Examples
+from streamer.faults.guard import Guard
+from streamer.faults.watch import Labels
 from streamer.formats.alarms import Cause
 from streamer.learn import state
 from streamer.learn.changes import TOUCHED
-from streamer.learn.guard.watch import News, new_watch, scan
 from streamer.learn.learner import Learner
 from streamer.models.model import Model
+from tests.learning import predict
 from tests.models.streams import of_columns
 
 
-def warm(**settings):
-    market = Market(**settings)
-    assert not market.learn(60)
-    return market
+def name_of(scenario):
+    return f"{scenario.family}: {scenario.name}"
 
 
-def assert_right(minutes, factor=1, within=0.15):
-    """FTRL, adPredictor and the blend."""
-    ratios = np.array([minute.ratios for minute in minutes]) * factor
-    assert 1 - within < ratios.min()
-    assert ratios.max() < 1 + within
+def nothing(minute, passed):
+    pass
 
 
-def first_news(stream, fields):
-    spec = FeatureSpec(categorical=tuple(f"field{number}" for number in range(fields)), bits=16)
-    return scan(new_watch(spec), *stream, 0, np.empty(len(stream.labels), np.int32))
+class Learning:
+    """A learner of final labels, after two ordinary hours."""
 
+    def __init__(self, seed=0, per_minute=3000, rate=0.02, negatives=1.0, quiet=120, **settings):
+        self.market = Market(per_minute, rate, seed)
+        self.learner = Learner(parse_config({"features": FEATURES, **settings}))
+        self._negatives = negatives
+        self._random = np.random.default_rng(seed)
+        assert not self.learn(quiet)
 
-def rename_ad(minute):
-    minute.renamed = "ad"
+    def draw(self, minutes, event=nothing):
+        start = self.market.minutes
+        drawn = self.market.draw(lambda minute: event(minute, minute.number - start), minutes)
+        examples = drawn.examples
+        kept = np.flatnonzero(examples.labels | (self._random.random(len(examples)) < self._negatives))
+        return replace(examples.take(kept), negatives=self._negatives)
 
+    def learn(self, minutes, event=nothing):
+        """Returns the causes of the alarms that then last."""
+        self.learner.learn(self.draw(minutes, event))
+        return {alarm.cause for alarm in self.learner.guard.lasting}
 
-def price_as_text(minute):
-    minute.price_as_text = True
-
-
-@pytest.mark.parametrize(("share", "negatives"), [(0.3, 1), (0.5, 1), (0.8, 1), (0.5, 0.1)])
-@pytest.mark.slow
-def test_lost_clicks_are_not_served_during_the_fault_or_after_it(share, negatives):
-    market = warm(negatives=negatives)
-    during = market.serve(40, lose(share))
-    after = market.serve(25)
-    assert all(minute.causes == {Cause.CLICK_RATE_FELL} for minute in during[12:])
-    assert not any(minute.causes for minute in after[12:])
-    assert_right(during[12:] + after)
-    assert_right(during[:12], within=0.25)
-    assert not market.learner.journal.passed_over
-
-
-@pytest.mark.slow
-def test_a_fault_that_deepens_and_is_repaired_in_two_steps_is_one_hold():
-    market = warm()
-    served = [market.serve(15, lose(share)) for share in (0.4, 0.8, 0.4, 0)]
-    assert [bool(minutes[-1].causes) for minutes in served] == [True, True, True, False]
-    assert_right([minute for minutes in served for minute in minutes][8:])
-    assert len(market.learner.guard.alarms) == 1
+    def level(self, ad=None):
+        """The blend's predictions over the truth of an ordinary minute."""
+        examples, columns, truth = self.market.draw(lambda minute: None)
+        rows = np.arange(len(truth)) if ad is None else np.flatnonzero(columns["ad"] == ad)
+        predicted = predict(self.learner, [examples.to_python(row) for row in rows])
+        return predicted[:, -1].sum() / truth[rows].sum()
 
 
 @pytest.mark.slow
-def test_a_producer_that_dies_with_all_clicks_of_some_sites_misprices_no_site():
-    market = warm()
-    during = market.serve(30, lose(1, slice(6, 8)))
-    assert {alarm.subject for alarm in market.learner.guard.lasting} == {"site = 6", "site = 7"}
-    after = market.serve(10)
-    assert not after[-1].causes
-    for minute in during[10:] + after:
-        assert minute.site_ratios == pytest.approx(1, abs=0.3)
-
-
-def test_a_bot_on_a_small_ad_is_named_and_the_ad_stays_under_twice_its_rate():
-    market = warm()
-    during = market.serve(20, bot(0.3, SMALL_AD))
-    (alarm,) = market.learner.guard.lasting
-    assert (alarm.cause, alarm.subject) == (Cause.VALUE_FLOODED, f"ad = {SMALL_AD}")
-    after = market.serve(40)
-    assert all(0.5 < minute.ad_ratios[SMALL_AD] < 2 for minute in during + after)
-    assert_right(during + after)
-    assert not after[-1].causes
-    assert market.learner.journal.passed_over["click_flood"] < 0.015 * 60 * 5000
+@pytest.mark.parametrize("scenario", list(scenarios.business()), ids=name_of)
+def test_business_is_served_as_without_a_guard_and_pages_nobody(scenario):
+    assert "MISS" not in judge_business(scenario, SIZES["usual"])
 
 
 @pytest.mark.slow
-def test_a_flood_on_all_ads_is_never_accepted_by_time():
-    market = warm(patience="10m")
-    during = market.serve(50, bot(0.3))
-    market.learner.guard.note_wall_clock(0)
-    market.learner.guard.note_wall_clock(10**9)
-    assert market.learner.guard.withholds
-    after = market.serve(10)
-    assert all(minute.causes == {Cause.CLICK_FLOOD} for minute in during)
-    assert not any(minute.causes for minute in after)
-    assert_right(during + after)
+@pytest.mark.parametrize("scenario", list(scenarios.faults()), ids=name_of)
+def test_a_fault_is_named_and_kept_from_scorers(scenario):
+    # What a part has learned before its total loss is found cannot be made up for: it has no clicks.
+    error = 0.15 if scenario.name == "all of two sites" else 0.12
+    assert "MISS" not in judge_fault(scenario, SIZES["usual"], error)
 
 
-@pytest.mark.parametrize("ads", [SMALL_AD, slice(None)])
+def test_real_changes_leave_the_model_bit_for_bit_as_it_is_without_a_guard():
+    learning = Learning(quiet=30)
+    guarded = Learner(learning.learner.config)
+    plain = Model(guarded.config)
+    for event in (nothing, nothing, scale(4), campaign(0.4, 4), nothing):
+        examples = learning.draw(20, event)
+        guarded.learn(examples)
+        features, _ = guarded.extractor.extract_examples(examples)
+        plain.learn(features, examples)
+    assert np.array_equal(guarded.model.predict(features), plain.predict(features))
+    assert {alarm.cause for alarm in guarded.guard.alarms} == {Cause.CLICK_RATE_ROSE}
+
+
 @pytest.mark.slow
-def test_a_flood_that_is_accepted_is_learned_and_its_end_is_not_held(ads):
-    market = warm()
-    market.learn(3, bot(0.3, ads))
-    market.learner.guard.accept()
-    assert not market.learn(10, bot(0.3, ads))
-    assert market.serve(1, bot(0.3, ads))[0].ad_ratios[SMALL_AD] > 5
-    assert not market.serve(20)[-1].causes
+@pytest.mark.parametrize("seed", range(2))
+def test_days_with_cycles_and_campaigns_raise_nothing(seed):
+    learning = Learning(seed, per_minute=1000, rate=0.05, quiet=1)
+    for _ in range(4 * 24):
+        assert not learning.learn(60, lambda minute, _: seasons(minute))
+    assert not learning.learner.guard.holds.ended
+
+
+@pytest.mark.parametrize("negatives", [1, 0.1])
+def test_a_fault_that_deepens_and_is_repaired_in_two_steps_is_one_hold(negatives):
+    learning = Learning(negatives=negatives)
+    for share in (0.4, 0.8, 0.4):
+        assert learning.learn(40, lose(share)) == {Cause.CLICK_RATE_FELL}
+        assert learning.level() == pytest.approx(1, abs=0.15)
+    assert not learning.learn(40)
+    assert learning.level() == pytest.approx(1, abs=0.12)
+    assert len(learning.learner.guard.alarms) == 1
+
+
+@pytest.mark.parametrize("way", ["resume", "patience"])
+def test_a_real_halving_is_accepted_and_new_ads_are_learned_meanwhile(way):
+    learning = Learning(gate={"patience": "3h"})
+    assert learning.learn(30, scale(0.5)) == {Cause.CLICK_RATE_FELL}
+    assert learning.learn(90, both(scale(0.5), campaign(0.05, 3))) == {Cause.CLICK_RATE_FELL}
+    event = {"site": 4, "device": 0, "format": 0, "price": 80}
+    new, unknown = predict(learning.learner, [event | {"ad": ad} for ad in (scenarios.NEW_AD, 500)])[:, -1]
+    assert new > 2 * unknown
+    if way == "resume":
+        learning.learner.guard.accept()
+    assert not learning.learn(60 if way == "resume" else 150, scale(0.5))
+    assert learning.level() == pytest.approx(0.5, abs=0.08)
+
+
+@pytest.mark.parametrize("negatives", [1, 0.1, 0.02])
+def test_a_script_is_left_out_until_it_stops_and_never_accepted_by_time(negatives):
+    learning = Learning(negatives=negatives, gate={"patience": "20m"})
+    assert learning.learn(90, scripted(Script(SMALL_AD, 0.3, delay_ms=500))) == {Cause.CLICKS_SCRIPTED}
+    assert learning.level(SMALL_AD) < 2
+    assert not learning.learn(60)
+    assert [alarm.subject for alarm in learning.learner.guard.alarms] == [f"ad = {SMALL_AD}"]
+
+
+def test_a_script_that_is_accepted_is_learned():
+    learning = Learning()
+    script = scripted(Script(SMALL_AD, 0.3, delay_ms=500))
+    assert learning.learn(10, script)
+    learning.learner.guard.accept()
+    assert not learning.learn(30, script)
+    assert learning.level(SMALL_AD) > 3
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [(rename_ad, Cause.FIELD_VANISHED), (price_as_text, Cause.FIELD_NOT_A_NUMBER)]
+    ("field", "cause", "pages"),
+    [
+        ("ad", Cause.FIELD_VANISHED, True),
+        ("format", Cause.FIELD_VANISHED, False),
+        ("price", Cause.FIELD_NOT_A_NUMBER, False),
+    ],
 )
-@pytest.mark.slow
-def test_the_last_good_model_stays_until_a_field_returns_or_a_person_resumes(fault, cause):
-    market = warm(patience="10m")
-    assert all(minute.causes == {cause} for minute in market.serve(30, fault)[1:])
-    assert market.learner.guard.withholds
-    after = market.serve(3)
-    assert not after[-1].causes
-    assert_right(after)
-    assert np.nanstd(np.log(after[-1].ad_ratios)) < 0.2
-    assert market.learn(3, fault) == {cause}
-    market.learner.guard.accept()
-    assert not market.learn(10, fault)
-    assert np.median([minute.ratio for minute in market.serve(5, fault)]) == pytest.approx(1, abs=0.15)
-    assert not market.learner.guard.withholds
-
-
-def test_real_changes_raise_nothing_and_leave_the_model_as_it_is_without_a_guard():
-    def shift_the_mix(minute):
-        minute.site_shares[-2:] = 20
-
-    market = Market()
-    learner = market.learner
-    plain = Model(learner.config)
-    for changes in [(), (shift_the_mix,), (), (campaign(60, 0.4, 4),), (campaign(61, 0.3, 10),), ()]:
-        for _ in range(20):
-            examples = market.draw(*changes)[0]
-            learner.learn(examples)
-            plain.learn(learner.extractor.extract(examples.events)[0], examples)
-    assert not learner.guard.alarms
-    assert np.array_equal(plain.table, learner.model.table)
-    assert plain.head() == learner.model.head()
-
-
-@pytest.mark.parametrize(("share", "appeal"), [(0.4, 4), (0.3, 10), (0.5, 0.2)])
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.slow
-def test_a_campaign_that_takes_over_the_traffic_raises_nothing(seed, share, appeal):
-    market = warm(seed=seed)
-    assert not market.learn(20, campaign(60, share, appeal)) | market.learn(10)
-
-
-@pytest.mark.parametrize(("most_items", "values"), [(20, 100), (60, 300), (300, 600)])
-@pytest.mark.slow
-def test_long_lists_raise_nothing(most_items, values):
-    random = np.random.default_rng(0)
-    effects = random.normal(0, 1.2 / np.sqrt(most_items), values)
-    sizes = random.integers(most_items // 2, most_items + 1, 15_000)
-    lists = [random.choice(values, size, replace=False) for size in sizes]
-    labels = random.logistic(size=len(lists)) < [effects[items].sum() - 2.5 for items in lists]
-    events = Batch.of([msgspec.msgpack.encode({"segments": items.tolist()}) for items in lists])
-    learner = Learner(parse_config({"features": {"categorical": ["segments"], "bits": 16}}))
-    learner.learn(Examples(events, START_MS + 100 * np.arange(len(lists)), labels.astype(np.uint8)))
-    assert (learner.guard.alarms, learner.journal.passed_over) == ([], {})
-
-
-@pytest.mark.slow
-def test_days_with_cycles_and_campaigns_raise_nothing():
-    assert not Market(per_minute=500).learn(3 * 1440, seasons)
-
-
-@pytest.mark.parametrize("way", ["resume", "event time", "wall clock"])
-@pytest.mark.slow
-def test_a_real_halving_is_accepted_and_new_ads_are_learned_meanwhile(way):
-    market = warm(patience="30m")
-    guard = market.learner.guard
-    changes = scale(0.5), campaign(60, 0.1, 3)
-    market.learn(5, changes[0])
-    held = market.serve(20, *changes)[-1]
-    assert held.causes == {Cause.CLICK_RATE_FELL}
-    assert held.ad_ratios[60] == pytest.approx(2, rel=0.25)
-    if way == "resume":
-        guard.accept()
-    elif way == "wall clock":
-        guard.note_wall_clock(0)
-        guard.note_wall_clock(30 * 60_000)
-    else:
-        market.learn(6, *changes)
-    assert guard.revision
-    assert_right(market.serve(10, *changes))
-    reversed_ = market.serve(15, changes[1])
-    assert not any(minute.causes for minute in reversed_)
-    assert_right(reversed_[5:])
-
-
-def random_faults(random):
-    faults = [
-        lose(random.uniform(0.4, 0.8)),
-        bot(random.uniform(0.02, 0.03)),
-        bot(0.3),
-        bot(0.3, SMALL_AD),
-        rename_ad,
-    ]
-    return [faults[index] for index in random.choice(len(faults), random.integers(1, 3), replace=False)]
-
-
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.slow
-def test_a_random_mix_of_faults(seed):
-    random = np.random.default_rng(seed)
-    market = warm(seed=seed, negatives=random.choice([1, 0.2]))
-    for _ in range(3):
-        served = market.serve(random.integers(10, 25), *random_faults(random)) + market.serve(20)
-        assert_right(served, within=0.3)
-        assert not served[-1].causes - {Cause.VALUE_FLOODED}
+def test_a_field_that_vanishes_pages_only_if_it_carried_weight_and_learning_goes_on(field, cause, pages):
+    learning = Learning()
+    assert learning.learn(10, drop(field)) == {cause}
+    assert [(alarm.subject, alarm.pages) for alarm in learning.learner.guard.alarms] == [(field, pages)]
+    assert not learning.learner.journal.passed_over
+    assert not learning.learn(10)
 
 
 def restarted(learner):
@@ -233,20 +168,20 @@ def restarted(learner):
 
 @pytest.mark.slow
 def test_batches_and_restarts_in_the_middle_of_faults_change_no_bit():
-    market = Market()
-    story = [
-        (),
-        (),
-        (lose(0.6),),
-        (lose(0.6), bot(0.3, SMALL_AD)),
-        (),
-        (bot(0.3),),
-        (rename_ad,),
-        (),
-        (scale(2),),
+    learning = Learning(quiet=1)
+    script = scripted(Script(SMALL_AD, 0.3, delay_ms=500))
+    robots = scripted(Script(None, 0.02, users=2))
+    story = [nothing] * 3 + [
+        lose(0.6),
+        both(lose(0.6), script),
+        nothing,
+        robots,
+        drop("ad"),
+        nothing,
+        scale(3),
     ]
-    examples = Examples.concatenate([market.draw(*changes)[0] for changes in story for _ in range(8)])
-    whole = market.learner
+    examples = Examples.concatenate([learning.draw(15, event) for event in story])
+    whole = Learner(learning.learner.config)
     whole.learn(examples)
     assert len({alarm.cause for alarm in whole.guard.alarms}) == 5
     pieces = Learner(whole.config)
@@ -261,7 +196,7 @@ def test_batches_and_restarts_in_the_middle_of_faults_change_no_bit():
 @pytest.mark.parametrize("negatives", [1, 0.1, 0.02, 0.004])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.slow
-def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed, negatives):
+def test_a_gap_in_the_sample_of_a_good_ads_negatives_raises_nothing(seed, negatives):
     """Clicks are rare, so few negatives are sampled, and most of a good ad's sampled examples are clicks."""
     random = np.random.default_rng(seed)
     rates = np.repeat([0.04, 0.004], [4, 96])
@@ -275,6 +210,30 @@ def test_a_gap_in_the_sample_of_a_good_ads_negatives_is_no_flood(seed, negatives
     assert learner.examples == len(kept)
 
 
+@pytest.mark.parametrize(("most_items", "values"), [(20, 100), (300, 600)])
+@pytest.mark.slow
+def test_long_lists_raise_nothing(most_items, values):
+    random = np.random.default_rng(0)
+    lists = [random.choice(values, random.integers(most_items)).tolist() for _ in range(2000)]
+    events = Batch.of([msgspec.msgpack.encode({"tags": tags}) for tags in lists])
+    rows = random.integers(len(lists), size=100_000)
+    labels = (random.random(len(rows)) < 0.05).astype(np.uint8)
+    learner = Learner(parse_config({"features": {"categorical": ["tags"], "bits": 14}}))
+    learner.learn(Examples(events.take(rows), START_MS + 50 * np.arange(len(rows)), labels))
+    assert learner.guard.alarms == []
+
+
+def alarms_of(values, labels, time_ms, negatives):
+    spec = FeatureSpec(categorical=tuple(f"field{number}" for number in range(values.shape[1])), bits=16)
+    guard = Guard(msgspec.structs.replace(parse_config({"features": FEATURES}), features=spec))
+    features, _ = of_columns(values, labels, time_ms, negatives)
+    count = len(labels)
+    guard.judge(
+        features, Labels.of(labels, np.full(count, NO_DELAY), time_ms, np.full(count, negatives)), str
+    )
+    return guard.alarms
+
+
 @pytest.mark.parametrize(("fields", "negatives"), [(15, 0.02), (50, 0.1), (100, 0.1)])
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.slow
@@ -284,8 +243,7 @@ def test_many_fields_of_noise_raise_nothing_at_the_start_or_when_new_ads_come(se
     labels = random.random(len(ads)) < np.array([0.01, 0.02, 0.04, 0.08, 0.1, 0.005])[ads]
     kept = np.flatnonzero(labels | (random.random(len(ads)) < negatives))
     values = np.c_[ads[kept], random.integers(5, size=(len(kept), fields - 1))]
-    stream = of_columns(values, labels[kept], START_MS + kept // 2, negatives)
-    assert first_news(stream, fields) == (len(kept), 0)
+    assert alarms_of(values, labels[kept], START_MS + 20 * kept, negatives) == []
 
 
 @pytest.mark.parametrize("fields", [30, 50])
@@ -296,26 +254,13 @@ def test_lost_clicks_are_found_among_many_fields(seed, fields):
     labels = random.random(240_000) < np.repeat([0.02, 0.01], [200_000, 40_000])
     kept = np.flatnonzero(labels | (random.random(len(labels)) < 0.2))
     values = random.integers(10, size=(len(kept), fields))
-    stop, news = first_news(of_columns(values, labels[kept], START_MS + 12 * kept, 0.2), fields)
-    assert news == News.STEP
-    assert 200_000 < kept[stop - 1] < 220_000
+    (alarm,) = alarms_of(values, labels[kept], START_MS + 12 * kept, 0.2)
+    assert (alarm.cause, alarm.subject) == (Cause.CLICK_RATE_FELL, "")
+    assert alarm.since_ms == pytest.approx(START_MS + 12 * 200_000, abs=60_000)
 
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.slow
-def test_with_more_clicks_than_negatives_chance_is_no_step_but_lost_clicks_are(seed):
-    market = Market(seed, per_minute=50_000, rate=0.01, negatives=0.002)
-    assert not market.learn(40)
-    assert market.learn(5, lose(0.5)) == {Cause.CLICK_RATE_FELL}
-
-
-@pytest.mark.parametrize("negatives", [0.1, 0.02])
-@pytest.mark.slow
-def test_a_bot_is_found_among_few_negatives_and_held_until_it_stops(negatives):
-    market = warm(per_minute=20_000, negatives=negatives)
-    during = market.serve(15, bot(0.3, SMALL_AD))
-    after = market.serve(40)
-    assert all(minute.causes == {Cause.VALUE_FLOODED} for minute in during[1:])
-    assert [alarm.subject for alarm in market.learner.guard.alarms] == [f"ad = {SMALL_AD}"]
-    assert not after[-1].causes
-    assert np.median([minute.ad_ratios[SMALL_AD] for minute in during]) < 2
+def test_with_more_clicks_than_negatives_chance_is_no_fall_but_lost_clicks_are(seed):
+    learning = Learning(seed, per_minute=50_000, rate=0.01, negatives=0.002, quiet=40)
+    assert learning.learn(10, lose(0.5)) == {Cause.CLICK_RATE_FELL}

@@ -7,12 +7,13 @@ import zstandard
 
 from streamer.config import parse_config
 from streamer.events.limits import Problem
+from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.control import Resume
 from streamer.learn import state
 from streamer.learn.learner import Learner
 from streamer.learn.state import fingerprint
-from tests.golden.make import FOLDER, copy_state
-from tests.learning import FEATURES, block, events, examples
+from tests.golden.make import FOLDER, FOLDERS, copy_state
+from tests.learning import FEATURES, block, events, examples, predict, scripted_block, timed_block
 
 
 def test_blocks_learned_together_give_the_model_and_rejects_of_blocks_learned_singly():
@@ -35,29 +36,47 @@ def test_blocks_learned_together_give_the_model_and_rejects_of_blocks_learned_si
 
 
 def test_a_resume_is_obeyed_at_its_offset_however_late_a_learner_gets_there():
-    blocks = [block(2000, seed, 2000 * seed, clicked=1 if seed > 2 else None) for seed in range(6)]
+    blocks = [timed_block(2000, seed, 2000 * seed) for seed in range(3)]
+    blocks += [scripted_block(2000, first) for first in range(6000, 12_000, 2000)]
     numbered = list(enumerate(blocks))
     resumes = [Resume(1, "", 2), Resume(2, "", 5)]
     live = Learner(parse_config({"features": FEATURES}))
     live.learn_blocks(numbered[:2])
     live.learn_blocks(numbered[2:5], resumes[:1])
-    assert live.guard.withholds
+    assert live.guard.lasting
     live.learn_blocks([], resumes)
     assert not live.guard.lasting
     live.learn_blocks(numbered[5:], resumes)
     replay = Learner(live.config)
     replay.learn_blocks(numbered, resumes)
     assert fingerprint(replay) == fingerprint(live)
-    assert 3900 < replay.journal.passed_over["click_flood"] < 4000
+    assert 3900 < replay.journal.passed_over["scripted"] < 4000
 
 
-@pytest.mark.parametrize("fault", ["", "the click rate is 30.00%, and was 2.00%"])
-def test_a_gate_of_format_1_that_was_closed_stays_closed(tmp_path, fault):
-    fields = msgpack.unpackb(zstandard.decompress((FOLDER / "checkpoint-header").read_bytes()))
-    fields["journal"]["gate"]["fault"] = fault
-    learner = Learner(copy_state(tmp_path))
+def opened_with(tmp_path, folder, change):
+    fields = msgpack.unpackb(zstandard.decompress((folder / "checkpoint-header").read_bytes()))
+    change(fields)
+    learner = Learner(copy_state(tmp_path, folder))
     state.load_header(learner, state.decode_header(zstandard.compress(msgpack.packb(fields)), "it"))
-    assert learner.guard.withholds == bool(fault)
-    assert all(fault in alarm.message for alarm in learner.guard.lasting)
-    learner.guard.accept()
-    assert not learner.guard.withholds
+    return learner
+
+
+def test_a_closed_gate_of_format_1_is_let_go(tmp_path):
+    learner = opened_with(tmp_path, FOLDER, lambda fields: fields["journal"]["gate"].update(fault="it rose"))
+    assert learner.guard.alarms == []
+
+
+@pytest.mark.parametrize("factor", [0.5, 3.0])
+def test_a_fall_that_format_2_held_stays_held_at_its_level_and_a_rise_is_let_go(tmp_path, factor):
+    def hold(fields):
+        fields["guard"]["holds"]["level"] |= {"mode": "held", "since_ms": 5, "factor": factor}
+
+    free = opened_with(tmp_path / "free", FOLDERS[1], lambda fields: None)
+    held = opened_with(tmp_path / "held", FOLDERS[1], hold)
+    again = Learner(held.config)
+    state.load_header(again, state.decode_header(state.encode_header(held), "it"))
+    alarms = [Alarm(Cause.CLICK_RATE_FELL, 5, ratio=0.5)] if factor < 1 else []
+    for learner in (held, again):
+        assert learner.guard.lasting == alarms
+        odds = [p / (1 - p) for p in (predict(each, [{}])[0, -1] for each in (learner, free))]
+        assert odds[0] / odds[1] == pytest.approx(max(1 / factor, 1))

@@ -7,9 +7,8 @@ import pytest
 
 from streamer.config import Config, FeatureSpec
 from streamer.events.examples import NO_DELAY
-from streamer.learn.guard.guard import Guard
+from streamer.faults.guard import Guard
 from streamer.learn.looks import pending
-from streamer.learn.looks.looking import look_until
 from streamer.learn.looks.lookout import Lookout
 from streamer.learn.looks.schedule import new_looks, set_shares
 from streamer.models.model import Model
@@ -40,11 +39,11 @@ def new_ad(count):
 
 def lookout_on_new_ad(model, count, rate, over_ms):
     random = np.random.default_rng(1)
-    lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
+    lookout = Lookout(CONFIG, model, Guard(CONFIG))
     lookout.follow(START_MS, DELAYS_MS)
     delay_ms = np.where(random.random(count) < rate, random.choice(DELAYS_MS, count), NO_DELAY)
     chosen, records = lookout.pending.sample(START_MS + np.arange(count) * over_ms // count, delay_ms)
-    lookout.pending.add(records, new_ad(count).take(chosen))
+    lookout.add(records, new_ad(count).take(chosen), lambda _: {})
     return lookout, len(chosen)
 
 
@@ -120,7 +119,7 @@ def test_a_model_that_was_trained_without_click_times_stays_calibrated():
     values = random.integers(0, (200, 20), (200_000, 2))
     history = of_columns(values, random.random(200_000) < 0.02, START_MS - np.arange(200_000)[::-1])
     model.learn(*history)
-    lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
+    lookout = Lookout(CONFIG, model, Guard(CONFIG))
     events = history.features.slice(0, 2000)
     for now_ms in range(START_MS, START_MS + 200_000, 1000):
         lookout.follow(START_MS - 60_000, [])
@@ -128,7 +127,7 @@ def test_a_model_that_was_trained_without_click_times_stays_calibrated():
             random.random(2000) < 0.02, random.exponential(70_000, 2000).astype(int), NO_DELAY
         )
         chosen, records = lookout.pending.sample(now_ms + np.arange(2000) // 2, delay_ms)
-        lookout.pending.add(records, events.take(chosen))
+        lookout.add(records, events.take(chosen), lambda _: {})
         lookout.look(now_ms)
     assert lookout.clicks > 3000
     assert not lookout.pause
@@ -190,15 +189,16 @@ def test_healthy_heavy_traffic_never_pauses_the_looks_or_drops_them(model, negat
     monkeypatch.setattr(pending, "_FEATURES_PER_S", 2 * per_second * negatives)
     random = np.random.default_rng(0)
     rates = 1 / (1 + np.exp(-random.normal(-4.1, 0.7, 200)))
-    lookout = Lookout(CONFIG, model, Guard(CONFIG, model))
+    lookout = Lookout(CONFIG, model, Guard(CONFIG))
     lookout.follow(START_MS, DELAYS_MS)
     for now_ms in range(START_MS, START_MS + 60_000, 1000):
         values = random.integers(0, (200, 20), (per_second, 2))
         is_clicked = random.random(per_second) < rates[values[:, 0]]
         delay_ms = np.where(is_clicked, random.choice(DELAYS_MS, per_second), NO_DELAY)
         chosen, records = lookout.pending.sample(now_ms + np.arange(per_second) // 100, delay_ms)
-        lookout.pending.add(records, of_columns(values[chosen], np.zeros(len(chosen))).features)
-        # All news comes from something that looks like a fault.
-        assert look_until(lookout.looking, now_ms) == 0
+        lookout.add(records, of_columns(values[chosen], np.zeros(len(chosen))).features, lambda _: {})
+        lookout.look(now_ms)
+        assert not lookout.pause
+        assert not records["takes_all_out"].any()
     assert records["negatives"] == pytest.approx(negatives, rel=0.01)
     assert lookout.clicks > 30_000

@@ -60,14 +60,48 @@ def test_clicks_after_the_window_are_shown_with_a_window_that_would_hold_them(se
     )
 
 
-def test_an_outage_and_a_closed_gate_are_named(service):
+def test_an_outage_and_a_failure_to_publish_are_named(service):
     service.join.report.alarms = [alarm := Alarm(Cause.CLICKS_STOPPED, service.now_ms)]
-    service.learn.report.status.gate = "the click rate fell"
+    service.learn.report.status.gate = "a weight is not finite"
     assert alarm.verdict[1:] in service.answers()["missed"]["detail"]
     assert service.metric("alarm", cause="clicks_stopped") == 1
-    assert service.metric("alarm_start_timestamp_seconds", cause="clicks_stopped") == service.now_ms / 1000
+    labels = {"cause": "clicks_stopped", "severity": "critical", "model": "", "part": ""}
+    assert service.metric("alarm_start_timestamp_seconds", **labels) == service.now_ms / 1000
     assert verdict(service, "missed") == ("bad", "Clicks stopped")
-    assert "the click rate fell" in service.answers()["fresh"]["detail"]
+    assert "a weight is not finite" in service.answers()["fresh"]["detail"]
+
+
+def test_in_a_fall_clicks_are_missed_and_models_are_fresh(service):
+    fall = Alarm(Cause.CLICK_RATE_FELL, service.now_ms, ratio=0.4, subject="device = 2")
+    service.work(3).learn.report.status.alarms = [fall]
+    assert verdict(service, "missed") == ("bad", "Click rate fell")
+    assert "device = 2" in service.answers()["missed"]["detail"]
+    assert verdict(service, "calibrated") == ("warn", "Cannot tell")
+    assert verdict(service, "fresh")[0] == "good"
+    labels = {"cause": "click_rate_fell", "severity": "critical", "model": "default", "part": "device = 2"}
+    assert service.metric("alarm_start_timestamp_seconds", **labels) == fall.since_ms / 1000
+
+
+def test_a_script_is_a_warning_and_a_rise_changes_no_answer(service):
+    status = service.work(3).learn.report.status
+    before = service.answers()
+    status.alarms = [Alarm(Cause.CLICK_RATE_ROSE, service.now_ms, service.now_ms, ratio=3.0)]
+    assert service.answers() == before
+    status.alarms = [Alarm(Cause.USER_SCRIPTED, service.now_ms, subject='user = "u-17"')]
+    assert verdict(service, "learning") == ("warn", "User scripted")
+    assert "u-17" not in service.text("/metrics")
+
+
+def test_the_chart_of_the_click_rate_shows_a_fall_at_once(service):
+    status = service.learn.report.status
+    for clicks in [100] * 10 + [40] * 3:
+        status.labelled_clicks += clicks
+        status.labelled_impressions += 5000
+        service.work(1)
+    (chart,) = [
+        each for each in json.loads(service.text("/live.json"))["charts"] if each["title"] == "Click rate"
+    ]
+    assert chart["series"]["clicked"][-4::3] == [2, 0.8]
 
 
 def test_lag_with_progress_is_a_warning(service):

@@ -1,5 +1,6 @@
 import pytest
 
+from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.positions import Wait
 from streamer.monitoring.health import HUNG_MS, STALL_MS
 from streamer.monitoring.reports import Pulse
@@ -36,7 +37,7 @@ def test_holding_for_an_outage_the_guard_or_a_lease_is_healthy():
     service = StandIn().start().work(60, read=0, examples=0)
     service.join.report.waiting_for = Wait.OUTAGE
     service.join.report.lag_ms = 3_600_000
-    service.learn.report.status.gate = "the click rate fell"
+    service.learn.report.status.alarms = [Alarm(Cause.CLICK_RATE_FELL, service.now_ms)]
     assert service.probes() == (200, 200)
     service.learn.report.active = False
     service.join.report = service.join.report.without_partitions(service.now_ms)

@@ -92,7 +92,7 @@ def test_promotions_rollbacks_and_holds_are_marked(page):
     report.live = Live(model="next", changed_ms=0)
     service.work(2)
     report.live = Live(model="next", changed_ms=0, pinned=3)
-    report.status.gate = "the click rate fell"
+    report.status.alarms = [Alarm(Cause.CLICK_RATE_FELL, service.now_ms)]
     with service.work(2).monitor as monitor:
         page.goto(monitor.address)
         expect(page.get_by_role("img", name="Click rate")).to_be_visible()

@@ -11,6 +11,7 @@ import pytest
 from benchmarks.rig import until
 from streamer import Scorer
 from streamer import run as runner
+from streamer.admin.status import read_status
 from streamer.config import FeatureSpec
 from streamer.errors import ConfigError
 from streamer.formats.control import Point
@@ -20,10 +21,11 @@ from streamer.learn import offline
 from streamer.learn.learner import Learner
 from streamer.learn.restore_points import thin_out
 from streamer.learn.state import fingerprint
-from tests.learning import FEATURES, block, send_blocks
+from tests.learning import FEATURES, block, scripted_block, send_blocks, timed_block
 
 EVENT = {"ad": 7, "position": 1, "price": 20}
 BLOCKS = [block(2000, number, 2000 * number) for number in range(6)]
+TIMED = [timed_block(2000, number, 2000 * number) for number in range(2)]
 FLOOD = block(2000, first=4000, clicked=1)
 
 
@@ -203,42 +205,54 @@ def test_a_restore_names_a_model_that_cannot_go_back_and_leaves_it_whole(pipelin
     assert learn(pipeline, model="other")["fingerprint"] == other["fingerprint"]
 
 
-def test_resume_lets_a_held_model_through(pipeline):
-    learn(pipeline, *BLOCKS[:2])
-    held = learn(pipeline, FLOOD)
-    assert [alarm["cause"] for alarm in held["alarms"]] == ["click_flood"]
+def test_a_script_is_reported_with_its_model_until_that_retires_or_a_person_resumes(pipeline):
+    def lasting():
+        alarms = read_status(pipeline.config)["alarms"]
+        return [(each["model"], each["cause"], each["severity"]) for each in alarms if not each["until"]]
+
+    learn(pipeline, *TIMED, scripted_block(2000, 4000))
+    assert lasting() == [("default", "clicks_scripted", "warning")]
+    assert "model default: a script seems to click all traffic" in pipeline.run("status").stdout
+    learn(pipeline, model="next")
+    pipeline.models("promote", "next")
+    assert lasting() == [("next", "clicks_scripted", "warning")]
     pipeline.models("resume")
-    assert learn(pipeline)["version"] > held["version"]
+    learn(pipeline, model="next")
+    assert lasting() == []
 
 
-def test_an_accepted_step_is_published_without_new_examples_and_outlives_the_disk(pipeline):
-    halved = [block(2000, number, 2000 * number) for number in range(40)]
+def test_a_held_fall_outlives_the_disk_and_is_learned_once_it_is_accepted(pipeline):
+    halved = [block(2000, number, 2000 * number) for number in range(60)]
     for each in halved[25:]:
         each.examples.labels[::2] = 0
     held = learn(pipeline, *halved[:35])
     shutil.rmtree(pipeline.config.state_dir)
-    assert learn(pipeline, *halved[35:])["alarms"][0]["since"] == held["alarms"][0]["since"]
-    with pipeline.scorer() as scorer, pipeline.serving("learn"):
+    assert learn(pipeline, *halved[35:40])["alarms"][0]["since"] == held["alarms"][0]["since"]
+    with pipeline.scorer() as scorer:
         before = scorer.model
         pipeline.models("resume")
-        until(lambda: scorer.version > before.version)
+        version = learn(pipeline, *halved[40:])["version"]
+        until(lambda: scorer.version == version)
         assert scorer.score(EVENT) / before.score(EVENT) == pytest.approx(0.5, abs=0.1)
 
 
-def test_an_old_resume_does_not_open_the_gate_of_a_standby_that_takes_over(pipeline, tmp_path):
-    good = learn(pipeline, *BLOCKS[:2])
+def test_an_old_resume_does_not_end_the_hold_of_a_standby_that_takes_over(pipeline, tmp_path):
+    learn(pipeline, TIMED[0])
     pipeline.models("resume")
     with ExitStack() as first:
         active = first.enter_context(pipeline.serving("learn"))
         until(lambda: active.learn and active.learn.report.active)
         with pipeline.serving("learn", state_dir=tmp_path / "second") as second:
             until(lambda: second.learn and second.learn.report.status)
-            send_blocks(pipeline, BLOCKS[2], block(2000, first=6000, clicked=1))
+            send_blocks(pipeline, TIMED[1], scripted_block(2000, 4000))
             until(lambda: second.learn.learner.journal.passed_over)
-            (active if active.learn.report.active else second).stop()
-            until(lambda: any(each.learn.report.status.gate for each in (active, second)))
+            leaving, staying = (active, second) if active.learn.report.active else (second, active)
+            leaving.stop()
+            until(lambda: staying.learn.report.active)
             time.sleep(2)
-    assert learn(pipeline)["version"] == good["version"]
+    assert [(each["cause"], each["until"]) for each in learn(pipeline)["alarms"]] == [
+        ("clicks_scripted", None)
+    ]
 
 
 def test_a_recreated_examples_topic_is_named_and_the_model_can_be_detached(pipeline):

@@ -225,6 +225,17 @@ class JoinerPorts(GroupMember):
         times_ms = self.cluster.impression_times_ms()
         return int(((times_ms >= start_ms) & (times_ms < end_ms)).sum())
 
+    def sample_impressions(self, start_ms, end_ms, count, partition):
+        self.cluster.maybe_fail("a count")
+        reader = KeyReader(self.cluster.config.impressions)
+        logs = self.cluster.topics["impressions"].logs
+        messages = [
+            value for log in (logs if partition is None else [logs[partition]]) for value, _ in log if value
+        ]
+        items = reader.items(Batch.of(messages))
+        within = np.unique(items.message_of[(items.keys.time_ms >= start_ms) & (items.keys.time_ms < end_ms)])
+        return reader.items(Batch.of([messages[i] for i in within[:: len(within) // count + 1]]))
+
     def resumes(self):
         self.control.sync()
         live = self.control.get(Live)

@@ -53,6 +53,14 @@ class Traffic:
         changed = (how(sent) if is_hit(sent) else sent for sent in getattr(self, topic))
         setattr(self, topic, [sent for sent in changed if sent])
 
+    def show_instead(self, ids, ad, clicks_kept):
+        """These impressions are of another ad, which draws this share of their clicks."""
+        random = np.random.default_rng(0)
+        for id_ in sorted(ids):
+            self.impressions[id_].event["ad"] = ad
+            self.labels[id_] &= random.random() < clicks_kept
+        self.clicks = [sent for sent in self.clicks if self.labels[sent.event["id"]]]
+
     def send(self):
         for topic in ("impressions", "clicks"):
             for event, partition, arrival_ms in getattr(self, topic):

@@ -53,12 +53,12 @@ class Site:
         self.store.__exit__(None)
         self.group.expel(self.member)
 
-    def run(self, duration_ms, extra=None, clicks_lost=False):
+    def run(self, duration_ms, extra=None, clicks_lost=False, script_delay_ms=None):
         """`extra` is an ad that is shown ten times a second more, with its click rate. Returns the scores."""
         scores = []
         for _ in range(duration_ms // (2 * SECOND)):
             ads = [(int(ad), RATE) for ad in self.random.integers(20, size=2 * PER_SECOND)]
-            self._show(ads + [extra] * 20 if extra else ads, clicks_lost)
+            self._show(ads + [extra] * 20 if extra else ads, clicks_lost, script_delay_ms)
             self.world.turn(2 * SECOND)
             for _ in range(2):
                 with suppress(KafkaException):
@@ -69,7 +69,7 @@ class Site:
     def score(self, ad):
         return self.scorer.score({"ad": ad, "campaign": ad, "user": "unseen"}) if self.scorer else None
 
-    def _show(self, ads, clicks_lost):
+    def _show(self, ads, clicks_lost, script_delay_ms):
         impressions = []
         clicks = []
         for i, (ad, rate) in enumerate(self.random.permutation(np.array(ads, object))):
@@ -79,6 +79,7 @@ class Site:
             impressions.append({"id": self._shown, "time": time_ms, "ad": ad, "campaign": ad, "user": user})
             if self.random.random() < rate and not clicks_lost:
                 delay_ms = min(self.random.lognormal(np.log(12 * SECOND), 1.2), 14 * MINUTE)
+                delay_ms = script_delay_ms if rate == 1 else delay_ms
                 clicks.append({"id": self._shown, "time": time_ms + int(delay_ms)})
         self.world.live(impressions, clicks)
 
@@ -135,9 +136,10 @@ def test_missing_clicks_do_not_drag_the_scores_down(site):
 
 
 @pytest.mark.slow
-def test_a_flood_of_clicks_on_a_known_ad_is_taken_out_again(site):
+def test_a_known_ad_is_followed_when_it_goes_viral_but_not_when_a_script_clicks_it(site):
     site.run(36 * MINUTE)
-    scores = site.run(6 * MINUTE, (3, 1.0))
+    assert site.run(6 * MINUTE, (3, 10 * RATE))[-1] > 6 * RATE
+    scores = site.run(6 * MINUTE, (4, 1.0), script_delay_ms=500)
     assert max(scores[45:]) < 2 * RATE
 
 

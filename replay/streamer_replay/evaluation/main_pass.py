@@ -185,6 +185,7 @@ class MainPass:
             negatives=1.0 if plan.contest else self._negatives,
             refused=dict(self._protocol.refused),
             unfinished=self._source.unfinished,
+            late_part=self._source.late_part,
             curves={},
         )
         if given := self._methods.given:
@@ -224,5 +225,5 @@ def _as_served(scores: Scores, served: Served, config: Config) -> AsServed:
         grace=str(served.join.grace),
         first_look=str(served.join.first_look) if served.join.has_first_look else None,
         lacks_click_times=config.join.has_first_look and not served.join.has_first_look,
-        alarms=list(map(as_json, served.guard.alarms)),
+        alarms=[as_json(alarm) for alarm in served.guard.alarms if alarm.severity != "note"],
     )

@@ -138,6 +138,8 @@ class Result(Quality):
     refused: dict[str, int]
     #: Impressions at the log's end that were left out, since their clicks were still to come.
     unfinished: int
+    #: A sentence about a part of the traffic whose clicks come after the window.
+    late_part: str | None
     #: By method. Empty unless there are examples of both labels.
     curves: dict[str, MethodCurves]
     given: NotRequired[GivenField]

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from streamer.config import Config, Duration
 from streamer.events.examples import NO_DELAY, Examples
+from streamer.faults.guard import Guard
 from streamer.features.batch import Features
 from streamer.kernels import F32, F64, I64, kernel
 from streamer.learn.changes import UNPUBLISHED, changed_slots
-from streamer.learn.guard.guard import Guard
 from streamer.learn.looks.looking import Looking, look_until
-from streamer.learn.looks.lookout import FIRST_MODEL_CLICKS, Lookout, awaits_verdict
+from streamer.learn.looks.lookout import FIRST_MODEL_CLICKS, Lookout
 from streamer.learn.looks.schedule import ENOUGH_DELAYS, with_delays_of
+from streamer.learn.teaching import teach
 from streamer.models import NAMES
 from streamer.models.learning import predict_example
 from streamer.models.links import sigmoid
@@ -50,8 +51,8 @@ class Served:
         self._delay_ms = int(config.join.window + config.join.grace)
         self._step_ms = max(self._delay_ms // _STEPS_PER_WINDOW // self._tick_ms, 1) * self._tick_ms
         self._model = Model(config)
-        self.guard = Guard(config, self._model)
-        #: The model as of the last snapshot, which the guard may keep from following.
+        self.guard = Guard(config)
+        #: The model as of the last snapshot.
         self._published = Model(config)
         self._lookout = Lookout(config, self._published, self.guard)
         self._lookout.follow(-NO_DELAY, [])
@@ -60,7 +61,6 @@ class Served:
         self._now_ms = -NO_DELAY
         self._began_ms = NO_DELAY
         self._has_model = False
-        self._is_withheld = False
 
     def run(self, examples: Examples, features: Features) -> F64:
         """NaN for the examples that come before the first snapshot."""
@@ -92,9 +92,8 @@ class Served:
             delay_ms = np.where(examples.labels, examples.delay_ms, NO_DELAY)
         present = np.where(examples.labels, 1.0, examples.negatives)
         chosen, records = self._lookout.pending.sample(clock_ms, delay_ms, present, examples.negatives)
-        self._lookout.pending.add(
-            records, features if len(chosen) == len(examples) else features.take(chosen)
-        )
+        sampled = features if len(chosen) == len(examples) else features.take(chosen)
+        self._lookout.add(records, sampled, lambda index: examples.to_python(chosen[index]))
 
     def _next_step_ms(self) -> int:
         clock_ms = self._unlabelled.next_times_ms(_STEP_EXAMPLES)
@@ -105,22 +104,17 @@ class Served:
         return -(-(shown_ms + self._delay_ms) // self._step_ms) * self._step_ms
 
     def _step(self, now_ms: int) -> None:
-        """Learn the final labels that are due, and publish them unless the guard objects."""
+        """Learn the final labels that are due, and publish them."""
         settled_ms = now_ms - self._delay_ms
         for examples, features in self._unlabelled.pop_until(settled_ms):
-            for part in self.guard.learn(features, examples):
-                self._delays_ms = with_delays_of(part.examples, self._delays_ms)
-        waits = self.guard.withholds or awaits_verdict(self.guard, self._lookout)
-        self._is_withheld = waits and self._has_model
-        if self._is_withheld:
-            return
+            taught = teach(self._model, self.guard, features, examples)
+            self._delays_ms = with_delays_of(taught.examples, self._delays_ms)
         model = self._model
         slots = changed_slots(model.changed, UNPUBLISHED)
         self._published.table[slots] = model.table.take(slots, axis=0)
         self._published.discovery.places[:] = model.discovery.places
-        with self.guard.corrected():
-            for published, learned in zip(self._published.learned, model.learned, strict=True):
-                published[...] = learned
+        for published, learned in zip(self._published.learned, model.learned, strict=True):
+            published[...] = learned
         self._has_model = True
         self._lookout.follow(settled_ms, self._delays_ms)
 
@@ -129,8 +123,6 @@ class Served:
         rounding = self._published.rounding(self._exact)
         least_clicks = 0 if self._has_model else FIRST_MODEL_CLICKS
         row = np.empty(SERVING_WIDTH, np.float32)
-        # While snapshots are withheld, no look is due.
-        looks_ms = np.full(len(out), -NO_DELAY) if self._is_withheld else ticks_ms
         start = 0
         while start < len(out):
             stop = len(out)
@@ -139,11 +131,8 @@ class Served:
                 lookout.renew_shares(self._delays_ms)
                 age_ms = int(ticks_ms[start]) - self._began_ms
                 stop = int(ticks_ms.searchsorted(ticks_ms[start] + age_ms // _RENEWAL_DIVISOR, "right"))
-            start, news = _serve(
-                lookout.looking, features, looks_ms, start, stop, least_clicks, rounding, row, out
-            )
-            if news:
-                lookout.take_news(news, int(ticks_ms[start]))
+            _serve(lookout.looking, features, ticks_ms, start, stop, least_clicks, rounding, row, out)
+            start = stop
 
 
 @kernel
@@ -157,15 +146,13 @@ def _serve(
     rounding: Rounding,
     serving_row: F32,
     out: F64,
-) -> tuple[int, int]:
-    """Predict the events from `start` on, until `stop` or until a look has news. Returns where, and that."""
+) -> None:
+    """Predict the events `start:stop`, each after the looks that are due by its tick."""
     view = looking.overlaid
     rows = view.scratch.rows
     for i in range(start, stop):
         if i == start or ticks_ms[i] != ticks_ms[i - 1]:
-            news = look_until(looking, ticks_ms[i])
-            if news:
-                return i, news
+            look_until(looking, ticks_ms[i])
         if looking.progress[0]["clicks"] < least_clicks:
             continue
         coordinates = view.workspace.coordinates[: load_event(view, features, i)]
@@ -176,4 +163,3 @@ def _serve(
         out[i, 0] = sigmoid(predicted.ftrl)
         out[i, 1] = sigmoid(predicted.adpredictor)
         out[i, 2] = sigmoid(predicted.blend)
-    return stop, 0

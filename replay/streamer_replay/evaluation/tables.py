@@ -75,6 +75,8 @@ def methods(result: Result) -> Table:
         )
     if gaps[chosen]["low"] is None:
         notes.append("There are too few clicks for confidence intervals.")
+    if result["late_part"]:
+        notes.append(result["late_part"])
     if why := result.get("not_served"):
         notes.append(f"There are no figures as served. {why}")
     title = "Methods" if result["protocol"] == "contest" else "Methods, with each label learned at once"

@@ -5,13 +5,13 @@ from functools import cache
 from typing import NamedTuple
 
 from streamer.config.schema import Join
-from streamer.doctor.discovery import propose_window
-from streamer.doctor.joining import WINDOW_QUANTILE
 from streamer.events.labels import LabelWindow, in_window_sql
+from streamer.faults.lateness import propose_window
 from streamer.ingest.detection import MIN_DISTINCT_ID_SHARE, IdFields, id_candidates, id_pairs
 from streamer_replay.init.profile import Profile
 from streamer_replay.init.proposal import ClickFile
-from streamer_replay.tables.matching import KeyedLog, check_matches, delays_sql
+from streamer_replay.tables.fields import Fields
+from streamer_replay.tables.matching import KeyedLog, check_matches, delays_sql, first_delays
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.sheet import Sheet, TableError
 
@@ -75,9 +75,9 @@ def match_logs(impressions: Log, clicks: Log, given_id: IdFields, options: Table
         )
     best = max(pairs, key=rank)
     impression_id, click_id = best
-    ((matched, long_delay_ms),) = database.rows(
-        f"SELECT count(*), quantile_disc(delay_ms, {WINDOW_QUANTILE}) FROM {delays(best)}"
-    )
-    window = propose_window(Join().window, matched, long_delay_ms)
-    check_matches(shown.by(impression_id, options), clicked.by(click_id, options), Join(window=window))
+    shown = shown.by(impression_id, options)
+    clicked = clicked.by(click_id, options)
+    window = propose_window(Join().window, first_delays(shown, clicked, Fields(shown.sheet, options)))
+    check_matches(shown, clicked, Join(window=window))
+    matched = database.value(f"SELECT count(*) FROM {delays_sql(shown, clicked)}")
     return Match(impression_id, ClickFile(click_id, clicks.time, clicks.sheet.is_json, window), matched)

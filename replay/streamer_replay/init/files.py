@@ -7,14 +7,14 @@ import numpy as np
 
 from streamer.config import Duration
 from streamer.config.schema import Join
-from streamer.doctor.discovery import propose_window
-from streamer.doctor.joining import WINDOW_QUANTILE
+from streamer.faults.lateness import propose_window
 from streamer.ingest.detection import TimeCandidate, choose_time, looks_like_time
 from streamer.ingest.layouts import is_named_like_ads
 from streamer_replay.database import Database, TemporaryDatabase
 from streamer_replay.init.clicks import Log, match_logs
 from streamer_replay.init.profile import Profile
 from streamer_replay.init.proposal import Proposal, is_named_like_label, propose_fields
+from streamer_replay.tables.delays import delays_in_sheet
 from streamer_replay.tables.fields import Fields
 from streamer_replay.tables.files import load
 from streamer_replay.tables.options import TableOptions
@@ -84,10 +84,7 @@ def _window_for(sheet: Sheet, time: str, click_time: str, options: TableOptions)
     except TableError:
         return None
     delay_ms = f"({click_ms}) - ({time_ms_sql(sheet, time, options.time_format)})"
-    ((clicks, long_delay_ms),) = sheet.database.rows(
-        f"SELECT count({delay_ms}), quantile_disc({delay_ms}, {WINDOW_QUANTILE}) FROM {sheet.table}"
-    )
-    return propose_window(Join().window, clicks, long_delay_ms)
+    return propose_window(Join().window, delays_in_sheet(sheet, delay_ms, Fields(sheet, options)))
 
 
 def _load_rows(path: Path, database: Database, table: str, options: TableOptions) -> Sheet:

@@ -9,7 +9,10 @@ from streamer.config.schema import Join
 from streamer.durations import spell_duration
 from streamer.events.labels import LabelWindow, in_window_sql
 from streamer.events.times import to_iso
+from streamer.faults.lateness import Delays
 from streamer.logs import get_logger
+from streamer_replay.tables.delays import sample_delays
+from streamer_replay.tables.fields import Fields
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.sheet import Sheet, TableError
 from streamer_replay.tables.times import time_ms_sql
@@ -69,6 +72,15 @@ def delays_sql(impressions: KeyedLog, clicks: KeyedLog, respelled: str = "{id}")
         SELECT id, clicked.time_ms - shown.time_ms AS delay_ms FROM {clicks.rows(respelled)} AS clicked
         JOIN (SELECT id, min(time_ms) AS time_ms FROM {impressions.rows(respelled)} GROUP BY id) AS shown
         USING (id))"""
+
+
+def first_delays(impressions: KeyedLog, clicks: KeyedLog, fields: Fields) -> Delays:
+    """Of each impression's first click, at any delay."""
+    shown = [f"[{', '.join(impressions.keys)}] AS id", "rowid AS position", *fields.selected]
+    clicked = f"""
+        FROM (SELECT id, min(delay_ms) AS delay_ms FROM {delays_sql(impressions, clicks)} GROUP BY id)
+        JOIN (SELECT {", ".join(shown)} FROM {impressions.sheet.table}) USING (id)"""
+    return sample_delays(clicks.sheet.database, clicked, fields.names)
 
 
 def check_matches(impressions: KeyedLog, clicks: KeyedLog, join: Join) -> None:

@@ -10,9 +10,11 @@ import numpy as np
 from streamer.clock import now_ms
 from streamer.config import Config
 from streamer.events.labels import LabelWindow, in_window, in_window_sql
+from streamer.faults.lateness import Delays
 from streamer.logs import get_logger
 from streamer_replay.database import TemporaryDatabase
 from streamer_replay.log import Rows
+from streamer_replay.tables.delays import delays_in_sheet
 from streamer_replay.tables.fields import find_id_columns, impression_fields, take_ids
 from streamer_replay.tables.files import load
 from streamer_replay.tables.learnable import check_clock, check_label_order, find_aliases
@@ -110,6 +112,7 @@ class Table:
         self._labels_query = f"SELECT {label} FROM {rows}"
         counted_ms = f"CASE WHEN {label} = 1 THEN {click_ms} END"
         self._outcomes_query = f"SELECT {time_ms} AS time_ms, {counted_ms} AS click_ms FROM {sheet.table}"
+        self._delay_ms = f"({counted_ms}) - ({time_ms})"
         if time_column:
             check_clock(sheet, time_column, options, config)
         self.aliases = find_aliases(sheet, time_column, options, config)
@@ -124,6 +127,9 @@ class Table:
             return None
         sheet = self._sheet
         return find_unfinished(sheet.database, self._outcomes_query, self._config.join, str(sheet.path))
+
+    def delays(self) -> Delays | None:
+        return delays_in_sheet(self._sheet, self._delay_ms, self._fields) if self.real_click_times else None
 
     def __iter__(self) -> Iterator[Rows]:
         random = np.random.default_rng(self._options.seed)

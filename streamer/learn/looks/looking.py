@@ -1,4 +1,4 @@
-"""The loop over the looks that are due. Each passes a watch like the guard's, and is then learned.
+"""The loop over the looks that are due.
 
 Invariant: a look uses only the clicks that had come by its age, and is taken only once that age is reached.
 """
@@ -8,32 +8,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.join.thresholds import CLICK_WEIGHT, EVIDENT, HIGHEST_RATE
 from streamer.kernels import inline, kernel
-from streamer.learn.guard.reference import evidence_of_silence
-from streamer.learn.guard.watch import LEARNED, SUSPECT_CLICK, Watch, watch_example
 from streamer.learn.looks.pending import Queue
 from streamer.learn.looks.schedule import Looks
-from streamer.models.links import sigmoid
+from streamer.models.layers import keep_only
 from streamer.models.overlay import Overlaid, sum_dense
-from streamer.models.provisional import Look, impressions_of_negative, learn_look
-from streamer.models.state import BASE
-
-#: More news than the watch has: next to no click has come for so long that the join would hold impressions.
-SILENCE = 64
+from streamer.models.provisional import Look, learn_look
 
 PROGRESS = np.dtype(
     [
         # The length of a layer, and the first one that the final labels have not reached.
         ("layer_ms", "i8"),
         ("first_layer", "i8"),
-        # While it is set, looks are watched but not learned.
-        ("paused", "?"),
-        # The evidence for a shortfall, in expected clicks. The watch sees none until it has warmed up.
-        ("overdue", "f8"),
-        ("silent", "?"),
-        # Of all that was learned: the looks, their clicks, and the time of the newest impression.
-        ("looks", "i8"),
+        # How often the overlay has changed.
+        ("changes", "i8"),
+        # Of all that was learned: the clicks, and the time of the newest impression.
         ("clicks", "i8"),
         ("newest_ms", "i8"),
     ]
@@ -42,7 +31,6 @@ PROGRESS = np.dtype(
 
 class Looking(NamedTuple):
     overlaid: Overlaid
-    watch: Watch
     looks: Looks
     queue: Queue
     #: One record of PROGRESS.
@@ -50,51 +38,42 @@ class Looking(NamedTuple):
 
 
 @inline
-def _note_silence(looking: Looking, clicked: bool, impressions: float) -> int:
-    progress = looking.progress[0]
-    expected = impressions * min(sigmoid(looking.overlaid.sum.offsets[BASE]), HIGHEST_RATE)
-    overdue = progress["overdue"] + (-CLICK_WEIGHT if clicked else evidence_of_silence(expected))
-    progress["overdue"] = min(max(overdue, 0.0), 2 * EVIDENT)
-    was_silent = progress["silent"]
-    progress["silent"] = progress["overdue"] > (0 if was_silent else EVIDENT)
-    return SILENCE if progress["silent"] and not was_silent else 0
+def _take_all_out(looking: Looking, i: int) -> None:
+    """The later looks at impressions before `i` would miss the same clicks, and are given up too."""
+    looking.progress[0]["changes"] += keep_only(looking.overlaid.layers, 0, 0, 0)
+    sum_dense(looking.overlaid)
+    for number in range(1, len(looking.looks)):
+        looking.looks[number]["next"] = i
 
 
 @inline
-def _take_look(looking: Looking, number: int, i: int, now_ms: int) -> int:
-    """Look at impression `i`, and return the news."""
+def _take_look(looking: Looking, number: int, i: int) -> None:
     look = looking.looks[number]
     impression = looking.queue.impressions[i]
     progress = looking.progress[0]
     is_first = number == 0
+    if is_first and impression["takes_all_out"]:
+        _take_all_out(looking, i)
     layer = impression["time_ms"] // progress["layer_ms"]
     is_open = is_first or (impression["held"] > 0 and impression["delay_ms"] > look["after_ms"])
-    if not is_open or layer < progress["first_layer"]:
-        return 0
+    if not is_open or impression["is_left_out"] or layer < progress["first_layer"]:
+        return
     clicked = impression["delay_ms"] <= look["age_ms"]
     # The held impressions are sampled whatever their later clicks, so later looks need no correction.
     negatives = impression["negatives"] if is_first else 1.0
     shares = Look(look["before"], look["by"])
-    features = looking.queue.features
-    worth = impressions_of_negative(looking.overlaid, shares, negatives)
-    holder, news = watch_example(looking.watch, features, i, clicked, now_ms, 1 / worth, is_first)
-    if holder == LEARNED:
-        news |= _note_silence(looking, clicked, worth)
-    if news & SUSPECT_CLICK or holder != LEARNED or progress["paused"] or progress["silent"]:
-        return news & ~SUSPECT_CLICK
-    learn_look(looking.overlaid, features, i, clicked, shares, negatives, layer)
+    learn_look(looking.overlaid, looking.queue.features, i, clicked, shares, negatives, layer)
     weight = (1.0 if clicked else 1 / negatives) if is_first else 1 / impression["held"]
     look["impressions"] += weight
     look["clicks"] += weight * clicked
-    progress["looks"] += 1
+    progress["changes"] += 1
     progress["clicks"] += clicked
     progress["newest_ms"] = max(progress["newest_ms"], impression["time_ms"])
-    return news
 
 
 @kernel
-def look_until(looking: Looking, now_ms: int) -> int:
-    """Take the looks that are due by then, in order of time, until one has news. Returns that, or 0."""
+def look_until(looking: Looking, now_ms: int) -> None:
+    """Take the looks that are due by then, in order of time."""
     impressions = looking.queue.impressions
     looks = looking.looks
     sum_dense(looking.overlaid)
@@ -107,8 +86,6 @@ def look_until(looking: Looking, now_ms: int) -> int:
                 number = k
                 due_ms = impressions[i]["time_ms"] + looks[k]["age_ms"]
         if number < 0:
-            return 0
+            return
         looks[number]["next"] += 1
-        news = _take_look(looking, number, looks[number]["next"] - 1, due_ms)
-        if news:
-            return news
+        _take_look(looking, number, looks[number]["next"] - 1)

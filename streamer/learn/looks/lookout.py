@@ -1,46 +1,47 @@
 """Keeps the looks in step with the final labels, and keeps faults in the data out of them.
 
-A fault reaches the looks a window before the guard can see it. So they pass a watch of their own, which
-begins as a copy of the guard's. Provisional evidence is cheap, so the answer to any alarm is to drop the
-latest of it. After that a flooded value is left out, and for any other fault the looks pause. They go on once
-the clicks are back, or once the final labels have passed the fault and the guard has found nothing.
+A fault reaches the looks a window before it reaches the final labels. So first looks pass a guard of their
+own, which begins as a copy of the learner's. A look is learned only if that guard finds nothing about it.
+When it finds a fall, the looks so far are taken out, since the latest were misled.
 
-Invariant: while the guard corrects or withholds the model, the overlay is empty.
+The final labels have the last word: a hold of the copy ends once they have passed it and hold nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from streamer.config import Config
 from streamer.events.examples import NO_DELAY
-from streamer.learn.guard.floods import SUSPECT
-from streamer.learn.guard.guard import Guard
-from streamer.learn.guard.level import Level, Mode
-from streamer.learn.guard.reference import ALL_TRAFFIC
-from streamer.learn.guard.watch import News
-from streamer.learn.looks.looking import PROGRESS, SILENCE, Looking, look_until
-from streamer.learn.looks.pending import Pending
-from streamer.learn.looks.schedule import new_looks, set_shares
+from streamer.faults.guard import Guard
+from streamer.faults.watch import Fate, Labels
+from streamer.features.batch import Features
+from streamer.formats.alarms import Alarm, Cause
+from streamer.learn.looks.looking import PROGRESS, Looking, look_until
+from streamer.learn.looks.pending import Impressions, Pending
+from streamer.learn.looks.schedule import BASE_RATE_CLICKS, new_looks, set_shares
 from streamer.models.layers import keep_only
 from streamer.models.model import Model
 from streamer.models.overlay import Overlay
+from streamer.models.state import CLICKS, NON_CLICKS
 
 #: One goes when the final labels reach its middle, so at most a 32nd of a window is missing, or there twice.
 _LAYERS_PER_WINDOW = 16
-#: An alarm drops the looks at the impressions of at least this long.
-_DROPPED_MS = 30 * 60_000
 #: A model that has no final label yet is published from so many clicks on.
 FIRST_MODEL_CLICKS = 20
+#: The final labels get as long again as the looks took to find a fault, and at least this long.
+_CONFIRMING_MS = 5 * 60_000
+#: A model from `train` has a base rate, of which the first look is taken to see at least this share.
+_LEAST_EARLY_SHARE = 0.25
 _NEVER = NO_DELAY
 
 
 class Lookout:
-    """Add impressions to `pending`, call `follow` whenever the model has learned, and then `look`."""
+    """`add` the impressions that `pending` samples, `follow` whenever the model has learned, and `look`."""
 
     def __init__(self, config: Config, model: Model, guard: Guard) -> None:
-        self._join = config.join
-        self._guard = guard
+        self._final_guard = guard
+        self._guard: Guard | None = None
         self._totals = model.learned.totals
         self._looks = new_looks(config.join)
         self.overlay = Overlay(model)
@@ -49,15 +50,15 @@ class Lookout:
         self._progress = self._progress_array[0]
         self._progress["layer_ms"] = max(config.join.window // _LAYERS_PER_WINDOW, 1)
         self._progress["first_layer"] = -_NEVER
-        self._removals = 0
-        self._flood_ms = -_NEVER
-        self._settled_ms = -_NEVER
-        self._copy_watch()
+        #: The start of the last fault that was found, and the time by which final labels must confirm it.
+        self._fault_ms = -_NEVER
+        self._confirm_by_ms = -_NEVER
+        self._has_slow_script = False
 
     @property
     def revision(self) -> int:
         """It rises whenever the overlay changes."""
-        return int(self._progress["looks"]) + self._removals
+        return int(self._progress["changes"])
 
     @property
     def clicks(self) -> int:
@@ -67,109 +68,84 @@ class Lookout:
     @property
     def pause(self) -> str:
         """Why looks are not learned, or nothing."""
-        if not self._guard.is_calm:
-            return "the guard holds the model"
-        if self._progress["silent"]:
-            return "next to no clicks match the latest impressions"
-        if self._level.mode == Mode.HELD:
-            return f"the click rate {'fell' if self._level.factor < 1 else 'rose'} in the latest impressions"
-        if self._watch.reference.values[ALL_TRAFFIC]["held"]:
-            return "the latest impressions are flooded with clicks"
-        if self._watch.fields["vanished"].any():
-            return "a field has vanished from the latest impressions"
-        return ""
-
-    @property
-    def clears_suspects(self) -> bool:
-        """Whether a flood that the guard suspects would have shown in the looks, which are a window ahead."""
-        has_looked = self.clicks and self._progress["newest_ms"] > self._settled_ms + self._join.window // 2
-        had_flood = self._flood_ms >= self._settled_ms - _DROPPED_MS
-        if not has_looked or had_flood or self.pause:
-            return False
-        return bool(self._watch.reference.values[self._watch.state[0]["slot"]]["score"] <= SUSPECT)
+        falls = _falls(self._guard.lasting) if self._guard else []
+        if not falls:
+            return ""
+        return (
+            f"clicks are missing from the latest impressions{falls[0].subject and f' of {falls[0].subject}'}"
+        )
 
     @property
     def looking(self) -> Looking:
         """It holds until anything but a look changes."""
-        return Looking(self.overlay.view, self._watch, self._looks, self.pending.queue, self._progress_array)
+        return Looking(self.overlay.view, self._looks, self.pending.queue, self._progress_array)
+
+    def add(self, records: Impressions, features: Features, event_at: Callable[[int], object]) -> None:
+        """`event_at` is as for `Guard.judge`."""
+        if not len(records):
+            return
+        guard = self._own_guard()
+        is_clicked = records["delay_ms"] <= self._looks["age_ms"][0]
+        labels = Labels.of(is_clicked, records["delay_ms"], records["time_ms"], records["negatives"])
+        fates, _ = guard.judge(features, labels, event_at)
+        records["is_left_out"] = fates != Fate.USUAL
+        for alarm in _falls(guard.alarms):
+            if alarm.since_ms > self._fault_ms:
+                is_held = np.isin(fates, (Fate.IN_A_FALL, Fate.MAKING_UP, Fate.THINNED))
+                first = np.append(np.flatnonzero(is_held & (records["time_ms"] >= alarm.since_ms)), -1)[0]
+                records["takes_all_out"][first] = True
+                found_ms = int(records["time_ms"][first])
+                self._fault_ms = alarm.since_ms
+                self._confirm_by_ms = found_ms + max(found_ms - alarm.since_ms, _CONFIRMING_MS)
+        # A script that waits longer than the first look shows only in the final labels.
+        is_scripted = self._final_guard.has_scripted_value(features) & ~guard.has_scripted_value(features)
+        records["is_left_out"] |= is_scripted
+        has_slow_script = bool(is_scripted.any())
+        if has_slow_script and not self._has_slow_script:
+            records["takes_all_out"][0] = True
+        self._has_slow_script = has_slow_script or (self._has_slow_script and bool(self._final_guard.lasting))
+        self.pending.add(records, features)
 
     def follow(self, settled_ms: int, final_delays_ms: Sequence[int]) -> None:
         """The model has learned the final labels up to this event time, and their clicks had these delays."""
         if not len(self._looks):
             return
         progress = self._progress
-        self._settled_ms = settled_ms
         layer_ms = int(progress["layer_ms"])
         first_layer = (settled_ms + layer_ms // 2) // layer_ms
-        if progress["looks"] and settled_ms >= progress["newest_ms"]:
-            self._keep(0, 0)
+        if progress["changes"] and settled_ms >= progress["newest_ms"]:
+            progress["changes"] += keep_only(self.overlay.layers, 0, 0, 0)
         elif first_layer > progress["first_layer"]:
-            self._keep(first_layer, _NEVER)
+            progress["changes"] += keep_only(self.overlay.layers, first_layer, _NEVER, 0)
         progress["first_layer"] = first_layer
         self.renew_shares(final_delays_ms)
-        if self._decisions() != self._copied_decisions or settled_ms >= self._paused_ms:
-            self._copy_watch()
+        self._obey_final_labels()
 
     def renew_shares(self, final_delays_ms: Sequence[int]) -> None:
         set_shares(self._looks, final_delays_ms, self._totals)
 
     def look(self, now_ms: int) -> None:
         """Take the looks that are due. Every click up to this event time must be in `pending`."""
-        while news := look_until(self.looking, now_ms):
-            self.take_news(news, now_ms)
+        look_until(self.looking, now_ms)
 
-    def take_news(self, news: int, now_ms: int) -> None:
-        """From `look_until`."""
-        watch = self._watch
-        level = self._level
-        if news & News.STEP:
-            level.note_step(watch, now_ms)
-        if news & (News.STEP | News.TICK):
-            level.note_tick(watch, now_ms)
-        if level.mode == Mode.SETTLING:
-            level.mode = Mode.FREE
-        if news & News.FLOOD_BEGAN:
-            self._flood_ms = now_ms
-        was_paused = self._progress["paused"]
-        self._instruct(now_ms)
-        if news & (News.FLOOD_BEGAN | SILENCE) or (self._progress["paused"] and not was_paused):
-            since_ms = min(now_ms - _DROPPED_MS, level.since_ms if level.mode == Mode.HELD else _NEVER)
-            self._keep(-_NEVER, since_ms // int(self._progress["layer_ms"]))
+    def _own_guard(self) -> Guard:
+        """The copy is made afresh if the final labels have overtaken it, as they do in a backlog."""
+        if self._guard is None or self._guard.now_ms < self._final_guard.now_ms:
+            clicks, negatives = self._totals[[CLICKS, NON_CLICKS]]
+            base_odds = _LEAST_EARLY_SHARE * clicks / max(negatives, 1) if clicks >= BASE_RATE_CLICKS else 0.0
+            self._guard = self._final_guard.for_early_clicks(float(self._looks["by"][0]) or 1.0, base_odds)
+        return self._guard
 
-    def _decisions(self) -> object:
-        """It changes when the guard begins, ends or accepts a hold."""
-        return self._guard.is_calm, self._guard.revision, set(self._guard.holds.floods)
-
-    def _copy_watch(self) -> None:
-        self._watch = self._guard.copy_of_watch()
-        self._copied_decisions = self._decisions()
-        self._level = Level(
-            accepted_factor=self._guard.holds.level.accepted_factor,
-            accepted_ms=self._guard.holds.level.accepted_ms,
-        )
-        #: When the looks' own watch paused them.
-        self._paused_ms = _NEVER
-        self._instruct(self._guard.holds.event_ms)
-        if not self._guard.is_calm:
-            self._keep(0, 0)
-
-    def _instruct(self, now_ms: int) -> None:
-        watch = self._watch
-        state = watch.state[0]
-        has_vanished = watch.fields["vanished"].any()
-        is_faulty = (
-            self._level.mode == Mode.HELD or has_vanished or watch.reference.values[ALL_TRAFFIC]["held"]
-        )
-        state["holds_examples"] = has_vanished or watch.reference.values["held"].any()
-        state["reports_ticks"] = self._level.mode == Mode.HELD
-        state["rightful_level"] = self._level.rightful(now_ms, watch)
-        self._progress["paused"] = is_faulty or not self._guard.is_calm
-        self._paused_ms = min(self._paused_ms, now_ms) if is_faulty and self._guard.is_calm else _NEVER
-
-    def _keep(self, first_layer: int, stop_layer: int) -> None:
-        self._removals += keep_only(self.overlay.layers, first_layer, stop_layer, 0)
+    def _obey_final_labels(self) -> None:
+        guard = self._guard
+        final = self._final_guard
+        if guard is None:
+            return
+        if guard.holds.acceptances < final.holds.acceptances:
+            guard.accept()
+        elif self.pause and final.now_ms >= self._confirm_by_ms and not _falls(final.lasting):
+            guard.accept_faults()
 
 
-def awaits_verdict(guard: Guard, lookout: Lookout | None) -> bool:
-    """Whether snapshots had better wait, because a flood may be beginning in the final labels."""
-    return guard.has_suspect and not (lookout and lookout.clears_suspects)
+def _falls(alarms: Sequence[Alarm]) -> list[Alarm]:
+    return [alarm for alarm in alarms if alarm.cause is Cause.CLICK_RATE_FELL]

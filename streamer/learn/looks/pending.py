@@ -39,6 +39,9 @@ IMPRESSION = np.dtype(
         ("negatives", "f8"),
         # The share of them that is held for later looks, or 0 if this one is not.
         ("held", "f8"),
+        # The guard has found something about it, and it is the one that showed a fault.
+        ("is_left_out", "?"),
+        ("takes_all_out", "?"),
         # For finding its clicks again: the hash of its id, and the time that it states.
         ("id", "u8"),
         ("stated_ms", "i8"),

@@ -207,7 +207,8 @@ class LookReader:
             good = np.flatnonzero(problems == 0)
             records = records[good]
             features = features.take(good)
-        self._lookout.pending.add(records, features)
+            examples = examples.take(good)
+        self._lookout.add(records, features, examples.to_python)
 
     def _match_again(self, now_ms: int) -> None:
         pending = self._lookout.pending

@@ -24,7 +24,7 @@ ENOUGH_DELAYS = 50
 #: Before a later look has found any click, it is expected to find this share of those of the first.
 _LATER_SHARE = 0.03
 #: A base rate that rests on so many clicks tells how many the looks have yet to find.
-_BASE_RATE_CLICKS = 200
+BASE_RATE_CLICKS = 200
 
 LOOK = np.dtype(
     [
@@ -68,7 +68,7 @@ def set_shares(looks: Looks, final_delays_ms: Sequence[int], totals: F64) -> Non
         clicks = np.bincount(np.searchsorted(looks["age_ms"], final_delays_ms), minlength=len(looks) + 1)
         rates = clicks + 1 / len(clicks)
     else:
-        has_base_rate = totals[CLICKS] >= _BASE_RATE_CLICKS
+        has_base_rate = totals[CLICKS] >= BASE_RATE_CLICKS
         base_rate = totals[CLICKS] / (totals[CLICKS] + totals[NON_CLICKS]) if has_base_rate else 1.0
         first_rate = (looks["clicks"][0] + 1) / (looks["impressions"][0] + 1 / base_rate)
         # Relative to the first look's rate, and drawn towards the guess with the weight of one click.

@@ -1,8 +1,8 @@
 """Finds the stretches of a series in which next to none of the expected clicks came.
 
-This is Page's CUSUM test. Each item adds the clicks expected of it to the evidence, and takes CLICK_WEIGHT
-off for each click that came. Evidence never goes under zero. When it reaches a threshold, a shortfall has
-begun where it last was zero. The same test, reversed, finds the end.
+This is the `detector` for counts. Each item adds the clicks expected of it to the evidence, and takes
+CLICK_WEIGHT off for each click that came, so seeing none of n has a chance of e^-n. The same test, reversed,
+finds the end.
 
 What is expected is an item's exposure times the recent rate. That rate learns only up to the last point of
 zero evidence, so it does not sink with a fault.
@@ -13,8 +13,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.join.thresholds import CLICK_WEIGHT, RECENT_CLICKS, RECOVERED
+from streamer.faults.detector import evidence_of_fall
 from streamer.kernels import F64, I64, inline, kernel
+
+#: What one click that did come takes off the evidence. So evidence grows only while under this share of the
+#: expected clicks come. A smaller loss could be a real change, and is left to the guard.
+CLICK_WEIGHT = 6.6
+NEXT_TO_NONE = 1 / CLICK_WEIGHT
+_FACTOR = math.exp(-CLICK_WEIGHT)
+#: A chance of 2 in a billion, and one of under 1%.
+EVIDENT = 20.0
+SUSPECT = 5.0
+#: A shortfall is over after about five clicks at the usual pace.
+RECOVERED = 30.0
+#: The usual rate is that of about the last so many clicks, so that it follows a real change at once.
+RECENT_CLICKS = 200.0
+#: An unclicked impression is never more evidence than this. Where clicks are common, one user who scrolls
+#: past fifty ads would otherwise be an outage.
+HIGHEST_RATE = 0.05
 
 # The state of a search. The recent rate's clicks and exposure; the same since evidence was last zero; the
 # evidence; and 1 during a shortfall. Commit metadata stores it in this order.
@@ -42,7 +58,7 @@ class Limits(NamedTuple):
 
 @inline
 def evidence_of(exposure: float, clicks: float, rate: float, highest_rate: float) -> float:
-    evidence = rate * exposure - CLICK_WEIGHT * clicks
+    evidence = evidence_of_fall(clicks, rate * exposure, _FACTOR)
     return evidence if rate <= highest_rate else evidence * highest_rate / rate
 
 
@@ -64,6 +80,10 @@ class Search:
     @property
     def is_short(self) -> bool:
         return bool(self.state[_IS_SHORT])
+
+    def scaled(self, share: float) -> "Search":
+        """A new search that expects this share of the recent rate. It rests on as many fewer clicks."""
+        return Search([self.recent_clicks * share, self.recent_exposure])
 
     def run(self, exposure: F64, clicks: F64, limits: Limits) -> list[Span]:
         """The shortfalls in the next part. A last stretch with suspect evidence counts as an open one."""
