@@ -10,7 +10,7 @@ import pytest
 from benchmarks.guard import scenarios
 from benchmarks.guard.__main__ import SIZES, judge_business, judge_fault
 from benchmarks.guard.market import FEATURES, START_MS, Market, Script
-from benchmarks.guard.scenarios import SMALL_AD, both, campaign, drop, lose, scale, scripted, seasons
+from benchmarks.guard.scenarios import SMALL_AD, both, campaign, drop, lose, scale, scripted, seasons, viral
 from streamer.config import FeatureSpec, parse_config
 from streamer.events.batch import Batch
 from streamer.events.examples import NO_DELAY, Examples
@@ -88,6 +88,15 @@ def test_real_changes_leave_the_model_bit_for_bit_as_it_is_without_a_guard():
         plain.learn(features, examples)
     assert np.array_equal(guarded.model.predict(features), plain.predict(features))
     assert {alarm.cause for alarm in guarded.guard.alarms} == {Cause.CLICK_RATE_ROSE}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("event", "subject"), [(scale(3), ""), (viral(SMALL_AD, 6), f"ad = {SMALL_AD}")])
+def test_a_rise_is_noted_once_for_the_part_that_rose(event, subject, seed):
+    learning = Learning(seed)
+    assert not learning.learn(60, event)
+    assert [note.subject for note in learning.learner.guard.alarms] == [subject]
 
 
 @pytest.mark.slow

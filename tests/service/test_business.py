@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 def run(pipeline, event, background=lambda minute: None):
     """Two ordinary hours and 80 minutes of the event. Returns the last minutes' impressions and scores."""
     story = Scenario("", "", event, background=background, quiet=120).story
-    market = Market(1200, 0.05)
+    market = Market(1200, 0.05, seed=1)
     examples, columns, _ = market.draw(story, 200)
     times_ms = examples.time_ms.tolist()
     impressions = [examples.to_python(i) | {"id": i, "time": times_ms[i]} for i in range(len(examples))]
