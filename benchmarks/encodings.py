@@ -18,12 +18,12 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorS
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from benchmarks.traffic import Traffic
+from streamer.compiled.kernels import I64
 from streamer.config import parse_config
 from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
 from streamer.ingest.avro import AvroTranscoder
 from streamer.ingest.protobuf import protobuf_decoder
-from streamer.kernels import I64
 from tests.cluster.registry import Registry
 
 #: The full name of the one type in a descriptor set.

@@ -16,9 +16,8 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.examples import Examples
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
-from streamer.learn.exporter import Exporter
-from streamer.learn.learner import Learner
 from streamer.serving.model import ServedModel
+from streamer.training.trainer import Trainer
 
 #: One lucky ad can decide a run, so it takes many to tell.
 SEEDS = 30
@@ -36,15 +35,14 @@ def clicks_earned(seed: int, explore: bool, requests: int) -> int:
     """Both ways of ranking meet the same ads, requests and luck."""
     world = np.random.default_rng(seed)
     ranking_random = np.random.default_rng([seed, 1])
-    learner = Learner(parse_config({"features": {"categorical": ["ad", "site"], "bits": 14}}))
-    exporter = Exporter(learner)
+    trainer = Trainer(parse_config({"features": {"categorical": ["ad", "site"], "bits": 14}}))
     metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
     appeal = world.normal(-3.2, 0.7, ADS + ROUNDS)
     site_effects = world.normal(0, 0.3, 5)
     clicks = 0
     for round_ in range(ROUNDS):
         model = ServedModel.of(
-            EncodedSnapshot.wrap(metadata, exporter.snapshot(full=True).encode(exact=False))
+            EncodedSnapshot.wrap(metadata, trainer.snapshot(full=True).encode(exact=False))
         )
         shown = []
         for site in world.integers(0, 5, RANKINGS).tolist():
@@ -53,7 +51,7 @@ def clicks_earned(seed: int, explore: bool, requests: int) -> int:
             shown += [{"ad": winner.candidate["ad"], "site": site}] * (requests // RANKINGS)
         log_odds = np.array([appeal[event["ad"]] + site_effects[event["site"]] for event in shown])
         labels = (world.logistic(size=requests) < log_odds).astype(np.uint8)
-        learner.learn(
+        trainer.learn(
             Examples(Batch.of(list(map(from_python, shown))), np.full(requests, round_ * 60_000), labels)
         )
         clicks += int(labels.sum())

@@ -18,10 +18,10 @@ import psutil
 from benchmarks.traffic import FEATURES, Traffic
 from streamer.admin.examples import read_blocks
 from streamer.broker.cluster import LocalCluster
+from streamer.compiled.kernels import U8
 from streamer.config import Config, load_config
 from streamer.kafka import topics
 from streamer.kafka.cluster import Cluster
-from streamer.kernels import U8
 
 STREAMER = [sys.executable, "-m", "streamer"]
 

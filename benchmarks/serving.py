@@ -22,8 +22,7 @@ from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.kafka import clients, topics
-from streamer.learn.exporter import Exporter
-from streamer.learn.learner import Learner
+from streamer.training.trainer import Trainer
 
 AD_FIELDS = ("ad", "campaign", "price", "seen")
 SWAPS = 50
@@ -55,19 +54,18 @@ def as_text(event: Event) -> str:
 
 def make_snapshots(config: Config) -> list[EncodedSnapshot]:
     """A model of 3 million examples, then a version after each 50,000 more. Every tenth is a full one."""
-    learner = Learner(config)
+    trainer = Trainer(config)
     snapshots = list[EncodedSnapshot]()
-    exporter = Exporter(learner)
     # Numbering starts below zero, so that the 60th stretch, which ends at 3 million examples, is version 1.
     for number, stretch in enumerate(Traffic(50_000 * (60 + SWAPS), 1_430_000_000_000).stretches(), -58):
-        learner.learn(Examples(stretch.impressions(config.impressions), stretch.time_ms, stretch.labels))
+        trainer.learn(Examples(stretch.impressions(config.impressions), stretch.time_ms, stretch.labels))
         if number > 0:
             parent = None if number % 10 == 1 else snapshots[-1].digest
             metadata = SnapshotMetadata(
                 model="", version=number, newest_version=number, parent=parent, created_ms=0, examples=0
             )
             snapshots.append(
-                EncodedSnapshot.wrap(metadata, exporter.snapshot(full=not parent).encode(exact=False))
+                EncodedSnapshot.wrap(metadata, trainer.snapshot(full=not parent).encode(exact=False))
             )
     return snapshots
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from confluent_kafka import Producer
 
+from streamer.compiled.kernels import I64, U8
 from streamer.config import Config, Source
 from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
 from streamer.kafka import clients
-from streamer.kernels import I64, U8
 from streamer_replay.encode import to_events, to_json
 
 #: How many values each field has. Low values are far more common than high ones.

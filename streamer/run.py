@@ -23,15 +23,15 @@ from streamer.kafka.membership import Membership
 from streamer.kafka.pipeline import KafkaPipeline
 from streamer.kafka.topics import create_own_topics
 from streamer.kafka.transactions import check_properties
-from streamer.learn.learner import Learner
-from streamer.learn.looks.kafka_ports import KafkaUserTopics
-from streamer.learn.loop import GROWING, LearnLoop
-from streamer.learn.store import Store
 from streamer.logs import get_logger
 from streamer.monitoring.reading import Reading
 from streamer.monitoring.reports import Pulse, Role
 from streamer.monitoring.server import Monitor
+from streamer.service.learn_loop import GROWING, LearnLoop
+from streamer.service.look_topics import KafkaUserTopics
+from streamer.service.store import Store
 from streamer.threads import in_thread
+from streamer.training.trainer import Trainer
 from streamer.warm_up import warm_up_join, warm_up_learn, warm_up_looks
 
 ROLES: tuple[Role, ...] = ("join", "learn")
@@ -155,9 +155,9 @@ class Service:
     def _run_learn(self, cluster: Cluster) -> None:
         config = self.config
         with Store(config) as store:
-            learner = Learner(config)
-            store.load(learner)
-            if not learner.examples and (caveat := learner.selection.caveat):
+            trainer = Trainer(config)
+            store.load(trainer)
+            if not trainer.examples and (caveat := trainer.selection.caveat):
                 log.info(caveat)
             warm_up_learn(config)
             if looks := config.join.has_first_look and not self._drain:
@@ -166,8 +166,8 @@ class Service:
             complete = self._joined if self._drain else None
             membership = Membership(cluster.properties, config.learn_group, config.topic("examples"))
             open_topics = partial(KafkaUserTopics, config, cluster.properties) if looks else None
-            self.learn = LearnLoop(store, learner, pipeline, membership.poll, now_ms, complete, open_topics)
-            del learner  # A restored one may replace it, and tables are large.
+            self.learn = LearnLoop(store, trainer, pipeline, membership.poll, now_ms, complete, open_topics)
+            del trainer  # A restored one may replace it, and tables are large.
             with closing(self.learn), closing(membership):
                 self._drive("learn", self.learn)
 

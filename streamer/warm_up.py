@@ -22,11 +22,10 @@ from streamer.join.joiner import EndOffsets, Joiner
 from streamer.join.start import Start
 from streamer.kafka.columns import Columns
 from streamer.kafka.direct import load_kernels
-from streamer.learn import state
-from streamer.learn.exporter import Exporter
-from streamer.learn.learner import Learner
-from streamer.learn.looks.lookout import Lookout
 from streamer.serving.model import ServedModel
+from streamer.training import state
+from streamer.training.blocks import learn_blocks
+from streamer.training.trainer import Trainer
 
 _EVENTS = Batch.of([from_python({"id": number, "time": 1}) for number in range(2000)])
 _OFFSETS = np.arange(len(_EVENTS))
@@ -64,27 +63,27 @@ def warm_up_join(config: Config) -> None:
 
 def warm_up_learn(config: Config) -> bytes:
     """Returns a snapshot of a toy model."""
-    learner = _toy_learner(config)
+    trainer = _toy_trainer(config)
     examples = Examples(_EVENTS, _OFFSETS, (_OFFSETS % 2).astype(np.uint8))
-    learner.learn_blocks([(0, Block(examples, "", np.zeros(len(_EVENTS), np.int32), _OFFSETS))])
-    state.fingerprint(learner)
-    learner.model.forget(0.5, 0.5)
-    learner.model.warm_up()
-    return Exporter(learner).snapshot(full=True).encode(config.snapshots.exact)
+    learn_blocks(trainer, [(0, Block(examples, "", np.zeros(len(_EVENTS), np.int32), _OFFSETS))])
+    state.fingerprint(trainer)
+    trainer.model.forget(0.5, 0.5)
+    trainer.model.warm_up()
+    return trainer.snapshot(full=True).encode(config.snapshots.exact)
 
 
 def warm_up_looks(config: Config) -> None:
     warm_up_join(config)
-    learner = _toy_learner(config)
-    lookout = Lookout(learner.config, learner.model, learner.guard)
-    lookout.follow(0, [])
-    lookout.pending.sample(_OFFSETS, _OFFSETS)
-    lookout.look(0)
-    Exporter(learner).snapshot(True, lookout.overlay)
+    trainer = _toy_trainer(config)
+    provisional = trainer.start_looks()
+    trainer.settle_looks(0)
+    provisional.pending.sample(_OFFSETS, _OFFSETS)
+    provisional.look(0)
+    trainer.snapshot(full=True)
 
 
-def _toy_learner(config: Config) -> Learner:
-    return Learner(msgspec.structs.replace(config, features=msgspec.structs.replace(config.features, bits=8)))
+def _toy_trainer(config: Config) -> Trainer:
+    return Trainer(msgspec.structs.replace(config, features=msgspec.structs.replace(config.features, bits=8)))
 
 
 def compile_kernels() -> None:

@@ -12,8 +12,7 @@ from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.kafka.ports import Outgoing
 from streamer.kafka.transactions import KafkaWriter
-from streamer.learn.exporter import Exporter
-from streamer.learn.learner import Learner
+from streamer.training.trainer import Trainer
 
 FEATURES = {
     "categorical": ["ad", "position", "tags"],
@@ -85,19 +84,19 @@ def send_blocks(pipeline, *blocks):
     KafkaWriter(pipeline.config.kafka, f"{pipeline.config.name}.tests").commit(messages)
 
 
-def predict(learner, made):
-    return learner.model.predict(learner.extractor.extract(Batch.of(list(map(msgpack.packb, made))))[0])
+def predict(trainer, made):
+    return trainer.model.predict(trainer.extractor.extract(Batch.of(list(map(msgpack.packb, made))))[0])
 
 
 class Publishing:
     """A learner, and the snapshots that it would publish."""
 
     def __init__(self, features=FEATURES, **settings):
-        self.learner = Learner(parse_config({"features": features, **settings}))
-        self.exporter, self.snapshots = Exporter(self.learner), []
+        self.trainer = Trainer(parse_config({"features": features, **settings}))
+        self.snapshots = []
 
     def learn(self, count):
-        self.learner.learn(block(count, self.learner.examples, self.learner.examples).examples)
+        self.trainer.learn(block(count, self.trainer.examples, self.trainer.examples).examples)
         return self
 
     def publish(self, full=False, full_offset=0):
@@ -110,11 +109,11 @@ class Publishing:
             parent=parent,
             full_offset=full_offset,
             created_ms=0,
-            examples=self.learner.examples,
+            examples=self.trainer.examples,
         )
         self.snapshots.append(
             EncodedSnapshot.wrap(
-                label, self.exporter.snapshot(full).encode(self.learner.config.snapshots.exact)
+                label, self.trainer.snapshot(full).encode(self.trainer.config.snapshots.exact)
             )
         )
         return self.snapshots[-1]

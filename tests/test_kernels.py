@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from streamer import kernels
+from streamer.compiled import kernels
 
 HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
 
@@ -36,7 +36,7 @@ def code_tokens(source):
 
 
 def test_the_caches_key_has_all_of_the_code_and_none_of_the_prose():
-    for path in Path(kernels.__file__).parent.rglob("*.py"):
+    for path in Path(kernels.__file__).parents[1].rglob("*.py"):
         source = path.read_bytes()
         assert code_tokens(kernels.without_prose(source)) == code_tokens(source), path
 
@@ -44,7 +44,9 @@ def test_the_caches_key_has_all_of_the_code_and_none_of_the_prose():
 @pytest.mark.slow
 def test_only_a_change_to_the_code_compiles_a_kernel_again(tmp_path):
     def compiles(prose, result):
-        source = f'"""{prose}"""\nfrom streamer.kernels import kernel\n' + f"# {prose}\n" * len(prose)
+        source = f'"""{prose}"""\nfrom streamer.compiled.kernels import kernel\n' + f"# {prose}\n" * len(
+            prose
+        )
         source += f'@kernel\ndef one():\n    """{prose}"""\n    return {result}  # {prose}\n'
         (tmp_path / "module.py").write_text(source + "print(one(), len(one.stats.cache_misses))")
         return subprocess.check_output([sys.executable, tmp_path / "module.py"], text=True).split()

@@ -22,10 +22,10 @@ from benchmarks.accuracy.peers import ServedWabbit
 from benchmarks.accuracy.served import plain_model, serve_default, serve_plain, snapshot_bytes
 from benchmarks.accuracy.speed import against_plain, two_workers
 from benchmarks.rig import Checks, report
+from streamer.compiled.kernels import F64
 from streamer.config import Config, Duration
 from streamer.config.schema import Join
 from streamer.features.extractor import Extractor
-from streamer.kernels import F64
 from streamer.models.metrics import Metrics
 from streamer.models.model import Model
 from streamer_replay.avito import open_avito, ready_config

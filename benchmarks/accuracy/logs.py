@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8
 from streamer.config import Config, FeatureSpec
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
-from streamer.kernels import I64, U8
 from streamer_replay.encode import to_examples
 from streamer_replay.log import Rows
 from streamer_replay.tables import TableOptions, open_table

@@ -7,15 +7,15 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from benchmarks.rig import Checks
+from streamer.compiled.kernels import F64, U8
 from streamer.config import Config, Duration, FeatureSpec
 from streamer.config.models import Admission, AdPredictor, Ftrl
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
-from streamer.kernels import F64, U8
 from streamer.models import NAMES
 from streamer.models.metrics import Metrics
 from streamer.models.model import Model
-from streamer.models.parallel import ParallelTrainer
+from streamer.models.parallel import ShardedUpdates
 from streamer_replay.avito import open_avito, ready_config
 from streamer_replay.encode import to_examples
 from streamer_replay.log import Rows
@@ -101,7 +101,7 @@ def on_avito(folder: Path) -> Checks:
     model = Model(config)
     admit_all = Model(replace(config, admission=Admission(probability=1.0)))
     sampled = Model(config)
-    sharded = ParallelTrainer(Model(config), workers=2, shards=8)
+    sharded = ShardedUpdates(Model(config), workers=2, shards=8)
     metrics = {name: Metrics() for name in ("default", "all", "sampled", "sharded")}
     whole = []
     thinned = []
@@ -119,7 +119,7 @@ def on_avito(folder: Path) -> Checks:
         metrics["default"].add(predictions, labels)
         metrics["all"].add(admit_all.learn(features, examples), labels)
         metrics["sampled"].add(from_tenth, tenth.labels, tenth.negatives)
-        metrics["sharded"].add(sharded.learn(examples)[0], labels)
+        metrics["sharded"].add(sharded.learn(features, examples), labels)
         whole.append((predictions[:, BLEND].copy(), labels))
         thinned.append((from_tenth[:, BLEND], tenth.labels))
 

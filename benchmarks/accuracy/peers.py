@@ -8,9 +8,9 @@ from numba import njit
 from vowpalwabbit import Workspace
 
 from benchmarks.accuracy.logs import Log
+from streamer.compiled.kernels import F64, I64, U8
 from streamer.config import FeatureSpec
 from streamer.features.batch import Features
-from streamer.kernels import F64, I64, U8
 
 #: The first is its default. `-q ::` crosses all pairs of features.
 SETTINGS = (

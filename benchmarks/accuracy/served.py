@@ -8,10 +8,10 @@ import pyarrow.csv
 from msgspec.structs import replace
 
 from benchmarks.accuracy.logs import Log
+from streamer.compiled.kernels import F64
 from streamer.config import Config
 from streamer.config.models import Blend
 from streamer.formats.snapshots import Snapshot
-from streamer.kernels import F64
 from streamer.models.model import Model
 from streamer_replay.evaluation import Plan, evaluate
 from streamer_replay.sources import SourceOptions

@@ -8,7 +8,7 @@ from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
 from streamer.models.model import Model
-from streamer.models.parallel import ParallelTrainer
+from streamer.models.parallel import ShardedUpdates
 
 
 def against_plain(config: Config, batches: list[Examples]) -> tuple[float, float]:
@@ -26,16 +26,17 @@ def against_plain(config: Config, batches: list[Examples]) -> tuple[float, float
 
 def two_workers(config: Config, batches: list[Examples]) -> tuple[float, float]:
     """How many times as fast two workers are as one, and how many times the CPU they use."""
-    trainers = [ParallelTrainer(Model(config), workers) for workers in (1, 2)]
+    trainers = [ShardedUpdates(Model(config), workers) for workers in (1, 2)]
     walls = []
     cpus = []
     for start in range(0, len(batches), 8):
         examples = Examples.concatenate(batches[start : start + 8])
+        features, _ = Extractor.of(config).extract_examples(examples)
         marks = []
         for trainer in trainers:
             wall = time.perf_counter()
             cpu = time.process_time()
-            trainer.learn(examples)
+            trainer.learn(features, examples)
             marks.append((time.perf_counter() - wall, time.process_time() - cpu))
         walls.append(marks[0][0] / marks[1][0])
         cpus.append(marks[1][1] / marks[0][1])

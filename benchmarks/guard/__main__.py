@@ -24,10 +24,10 @@ from streamer.config import Config, load_config
 from streamer.events.examples import Examples
 from streamer.faults.guard import Guard
 from streamer.features.extractor import Extractor
-from streamer.learn.teaching import teach
 from streamer.models.model import Model
+from streamer.training.teaching import teach
 from streamer_replay.avito import ready_config
-from streamer_replay.evaluation.served import Served
+from streamer_replay.evaluation.backtest import Backtest
 from streamer_replay.init import propose, write_config
 from streamer_replay.sources import SourceOptions, open_source
 from streamer_replay.tables import TableOptions
@@ -118,7 +118,7 @@ def judge_log(name: str, config: Config, examples: Examples) -> str:
     guarded = Model(config)
     guard = Guard(config)
     seconds = np.zeros(3)
-    with closing(Served(config, examples.delay_ms is not None)) as served:
+    with closing(Backtest(config, examples.delay_ms is not None)) as served:
         for start in range(0, len(examples), 12_000):
             part = examples.slice(start, min(start + 12_000, len(examples)))
             marks = [time.thread_time()]
@@ -126,11 +126,13 @@ def judge_log(name: str, config: Config, examples: Examples) -> str:
             marks.append(time.thread_time())
             plain.learn(features, part)
             marks.append(time.thread_time())
-            teach(guarded, guard, features, part)
+            teach(guarded.learn, guard, features, part)
             seconds += np.diff([*marks, time.thread_time()])
             served.run(part, features)
             alarms |= {
-                alarm.verdict for alarm in (*guard.alarms, *served.guard.alarms) if alarm.severity != "note"
+                alarm.verdict
+                for alarm in (*guard.alarms, *served.trainer.guard.alarms)
+                if alarm.severity != "note"
             }
     share = (seconds[2] - seconds[1]) / (seconds[0] + seconds[1])
     verdict = "  MISS" if alarms else ""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgpack
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64
 from streamer.events.batch import Batch
 from streamer.events.examples import NO_DELAY, Examples
-from streamer.kernels import F64, I64
 
 FEATURES = {"categorical": ["ad", "site", "device", "format", "user"], "numeric": ["price"], "bits": 18}
 #: At midnight.

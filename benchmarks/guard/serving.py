@@ -7,13 +7,13 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.guard.market import FEATURES, Market, Story
+from streamer.compiled.kernels import F64
 from streamer.config import parse_config
 from streamer.faults.guard import Guard
 from streamer.faults.watch import Judgement, Labels
 from streamer.features.extractor import Extractor
 from streamer.formats.alarms import Alarm
-from streamer.kernels import F64
-from streamer_replay.evaluation.served import Served
+from streamer_replay.evaluation.backtest import Backtest
 
 CONFIG = parse_config({"features": FEATURES})
 #: Figures are for stretches of so many minutes.
@@ -52,7 +52,7 @@ def serve(story: Story, minutes: int, size: Size, part: tuple[str, int] | None, 
     extractor = Extractor.of(CONFIG)
     rows = []
     with (
-        closing(Served(CONFIG, has_click_times=True)) as served,
+        closing(Backtest(CONFIG, has_click_times=True)) as served,
         nullcontext() if guarded else without_guard(),
     ):
         while market.minutes < minutes:
@@ -63,7 +63,7 @@ def serve(story: Story, minutes: int, size: Size, part: tuple[str, int] | None, 
             sums = [np.bincount(is_rest, each, 2) for each in (predicted, truth)]
             losses = [-(truth * np.log(p) + (1 - truth) * np.log1p(-p)).sum() for p in (predicted, truth)]
             rows.append(
-                (*sums, *losses, [alarm for alarm in served.guard.alarms if alarm.severity != "note"])
+                (*sums, *losses, [alarm for alarm in served.trainer.guard.alarms if alarm.severity != "note"])
             )
     *figures, alarms = zip(*rows, strict=True)
     return Outcome(*map(np.array, figures), list(alarms))

@@ -85,7 +85,7 @@ CASES = [
     Case(contenders.joiner, MSGPACK, [Target(2)], [_COPIER]),
     Case(contenders.service, MSGPACK, [Target(1)]),
     Case(contenders.linear_service, MSGPACK, [Target(1.5), Target(0.35, other=_BARE)]),
-    Case(contenders.learner, MSGPACK, [Target(2.5, "cpu_us"), Target(3, "snapshot_mb")]),
+    Case(contenders.trainer, MSGPACK, [Target(2.5, "cpu_us"), Target(3, "snapshot_mb")]),
     Case(contenders.live_service, MSGPACK, [Target(1.5, "cpu_us")]),
     Case(contenders.joiner, JSON, [Target(2.5)], [_COPIER]),
     Case(contenders.service, JSON, [Target(1.25)]),

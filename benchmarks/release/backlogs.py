@@ -14,10 +14,10 @@ from benchmarks import encodings
 from benchmarks.rig import STREAMER, Cost, Rig, find_faults, measure, require
 from benchmarks.traffic import Encode, Traffic, load
 from streamer.clock import now_ms
+from streamer.compiled.kernels import U8
 from streamer.config import Config
 from streamer.config.sources import Impressions
 from streamer.events.encoding import to_json_lines, to_python_many
-from streamer.kernels import U8
 from tests.cluster.registry import Registry
 
 PARTITIONS = 4

@@ -17,25 +17,26 @@ from benchmarks.accuracy.peers import VowpalWabbit, entropy
 from benchmarks.rig import Rig, require
 from benchmarks.speed.contenders import Run
 from benchmarks.traffic import FEATURES, Traffic
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F64, I64, U8, kernel
 from streamer.config import parse_config
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
 from streamer.formats.examples import Block
-from streamer.intrinsics import prefetch
 from streamer.kafka import topics
 from streamer.kafka.ports import Outgoing
 from streamer.kafka.transactions import KafkaWriter
-from streamer.kernels import F64, I64, U8, kernel
-from streamer.learn.leader import Leader
-from streamer.learn.learner import Learner
-from streamer.learn.loop import FETCH_BLOCKS, LearnLoop
-from streamer.learn.publisher import Publisher
-from streamer.learn.store import Store
 from streamer.models.ftrl import update_ftrl, weight_numerator
 from streamer.models.links import sigmoid
 from streamer.models.state import N, Z
 from streamer.run import Service
+from streamer.service.leader import Leader
+from streamer.service.learn_loop import FETCH_BLOCKS, LearnLoop
+from streamer.service.publisher import Publisher
+from streamer.service.store import Store
 from streamer.threads import one_ahead
+from streamer.training.blocks import learn_blocks
+from streamer.training.trainer import Trainer
 
 #: About what a message of the examples topic holds.
 _BLOCK = 2500
@@ -104,10 +105,10 @@ class Learners:
         return (spent_s.total() - spent_s["turn"]) / spent_s["turn"]
 
     def _learn(self, blocks: int | None = None) -> float:
-        learner, wanted = Learner(self._config), self._blocks[:blocks]
+        trainer, wanted = Trainer(self._config), self._blocks[:blocks]
         for start in range(0, len(wanted), FETCH_BLOCKS):
-            learner.learn_blocks(wanted[start : start + FETCH_BLOCKS])
-        return learner.metrics.summary()["models"]["blend"]["ne"]
+            learn_blocks(trainer, wanted[start : start + FETCH_BLOCKS])
+        return trainer.metrics.summary()["models"]["blend"]["ne"]
 
     def _learn_ftrl(self, blocks: int | None = None) -> float:
         extractor, table = Extractor(self._config.features), np.zeros((1 << self._config.features.bits, 2))

@@ -44,7 +44,7 @@ _AD_FIELDS = ("Ad", "HistCTR", "Price", "CategoryMatch", "QueryTitle", "UserAd")
 
 def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
     console = Console(markup=False, highlight=False, soft_wrap=True)
-    for stage in ("streamer.join", "streamer.learn", "streamer.run"):
+    for stage in ("streamer.join", "streamer.service", "streamer.run"):
         logging.getLogger(stage).setLevel(logging.WARNING)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-demo-")))

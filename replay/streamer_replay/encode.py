@@ -3,12 +3,12 @@
 import msgspec
 import pyarrow as pa
 
+from streamer.compiled.kernels import I64
 from streamer.config import Config, Source
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.times import SECONDS_BELOW
 from streamer.frames.events import pack_tree, place, tree_of
-from streamer.kernels import I64
 from streamer_replay.log import Rows
 
 

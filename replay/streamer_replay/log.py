@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from streamer.kernels import I64, U8
+from streamer.compiled.kernels import I64, U8
 
 
 @dataclass(frozen=True)

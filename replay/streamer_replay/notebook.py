@@ -20,8 +20,8 @@ from streamer.config import Config, load_config, parse_config
 from streamer.errors import EventError, StreamerError
 from streamer.frames import is_frame
 from streamer.frames.columns import to_arrow
-from streamer.learn import offline
 from streamer.logs import get_logger
+from streamer.service import offline
 from streamer.serving.model import ServedModel
 from streamer.serving.scorer import Scorer
 from streamer_replay import evaluation
@@ -86,8 +86,10 @@ def train(
     """
     loaded = _config_of(config)
     with _as_files(data, reading, loaded) as (path, options), open_source(path, loaded, options) as source:
-        learner, _ = offline.train(loaded, source, workers, store=warm_start, aliases=source.aliases)
-    return Scorer(ServedModel.of(offline.snapshot_of(learner, now_ms())).warmed_up())
+        trainer, _ = offline.train(
+            loaded, source, workers, store=warm_start, aliases=source.aliases, has_times=source.real_times
+        )
+    return Scorer(ServedModel.of(offline.snapshot_of(trainer, now_ms())).warmed_up())
 
 
 def evaluate(

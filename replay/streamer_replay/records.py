@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.compiled.kernels import I64, U8
 from streamer.config import Config
 from streamer.events.batch import Batch
 from streamer.frames.packing import text_bytes
-from streamer.kernels import I64, U8
 from streamer_replay.encode import id_parts, to_events, to_json
 from streamer_replay.log import Events, Rows
 

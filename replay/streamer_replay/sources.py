@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.admin.examples import read_blocks
+from streamer.compiled.kernels import F64, I64
 from streamer.config import Config, Duration, load_config
 from streamer.doctor.findings import inert
 from streamer.errors import StreamerError
@@ -19,7 +20,6 @@ from streamer.events.labels import keeps_negative
 from streamer.events.selection import Selection
 from streamer.faults.lateness import find_late_part
 from streamer.formats.examples import Block
-from streamer.kernels import F64, I64
 from streamer.logs import get_logger
 from streamer_replay.avito import AvitoLog, AvitoRows, load_or_write_config, open_avito, ready_config
 from streamer_replay.avito.files import is_avito_folder, source_files

@@ -142,7 +142,7 @@ def export(
     from streamer.clock import now_ms
     from streamer.config import load_config
     from streamer.formats.model_files import is_model_file, write_model_file
-    from streamer.learn import offline
+    from streamer.service import offline
 
     if file.is_file() and file.stat().st_size and not is_model_file(file):
         raise StreamerError(f"{file} exists and is no model file. Choose another name.")
@@ -166,7 +166,7 @@ def inspect(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> 
     """Show how sparse the stored model is, and which fields and crosses carry weight."""
     from streamer.cli.models_view import show_inspection
     from streamer.config import load_config
-    from streamer.learn import offline
+    from streamer.service import offline
 
     found = offline.inspect(load_config(config_file))
     if as_json:
@@ -179,7 +179,7 @@ def inspect(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> 
 def detach(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Let the stored model go on learning from a new examples topic."""
     from streamer.config import load_config
-    from streamer.learn import offline
+    from streamer.service import offline
 
     offline.detach(load_config(config_file))
     print("The model will learn the examples topic from its start.")

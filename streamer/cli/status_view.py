@@ -16,7 +16,7 @@ from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.control import LOOKS_RUNNING
 from streamer.formats.ledger import Ledger
 from streamer.formats.quality import Arms, Measures
-from streamer.learn.offline import Training
+from streamer.service.offline import Training
 
 _MEASURES = "log loss", "NE", "AUC", "calibration"
 _LEDGER: Final = ("examples", "duplicates", "rejected", "skipped", "sampled_out")

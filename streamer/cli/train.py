@@ -26,14 +26,16 @@ def train(
 ) -> None:
     """Learn historical logs into a state from which the service starts warm."""
     from streamer.cli.status_view import show_training
-    from streamer.learn import offline
+    from streamer.service import offline
     from streamer_replay.progress import tracked
     from streamer_replay.sources import config_for, open_source
 
     config = config_for(source, config_file)
     with open_source(source, config, reading.source_options()) as opened:
         examples = tracked(opened, len, "Training", opened.count)
-        _, result = offline.train(config, examples, workers, shards, aliases=opened.aliases)
+        _, result = offline.train(
+            config, examples, workers, shards, aliases=opened.aliases, has_times=opened.real_times
+        )
     folder = config.state_dir / config.model
     if as_json:
         about = {"unfinished": opened.unfinished, "synthetic": opened.synthetic, "state": str(folder)}

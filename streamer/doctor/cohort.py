@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from streamer.compiled.kernels import F64, I64, U64
 from streamer.config import Config, Source
 from streamer.config.sources import TIMESTAMP
 from streamer.events.encoding import value_at
@@ -21,7 +22,6 @@ from streamer.faults.lateness import Delays
 from streamer.ingest.detection import MIN_DISTINCT_ID_SHARE, FieldCounts, IdFields, id_candidates, id_pairs
 from streamer.ingest.sampling import Ranges, Sample, Sampler, shares, size
 from streamer.ingest.shapes import decoded, fields_of
-from streamer.kernels import F64, I64, U64
 
 #: The most that are read. At a click rate of 1 in 1,000, these impressions still have some 60 clicks.
 IMPRESSIONS = 60_000

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamer.compiled.kernels import Mask
 from streamer.config import Source
 from streamer.doctor.cohort import Cohort, Matches
 from streamer.doctor.findings import Finding, fault, ok, warning
@@ -15,7 +16,6 @@ from streamer.faults.lateness import WINDOW_QUANTILE, Delays, find_late_part
 from streamer.ingest.detection import IdFields
 from streamer.ingest.sampling import Sample
 from streamer.ingest.shapes import decoded
-from streamer.kernels import Mask
 
 # Ids count as repeating if a sample of at least this size has under this share of different ones.
 # Producers' retries repeat far fewer.

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, kernel
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I64, U8, kernel
 
 
 @dataclass(frozen=True)

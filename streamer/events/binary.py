@@ -7,8 +7,8 @@ import uuid
 
 import numpy as np
 
-from streamer.intrinsics import HIGH_BITS, SPACES, load64
-from streamer.kernels import U8, helper, inline
+from streamer.compiled.intrinsics import HIGH_BITS, SPACES, load64
+from streamer.compiled.kernels import U8, helper, inline
 
 UUID_BYTES = 16
 UUID_CHARACTERS = 36

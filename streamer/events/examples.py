@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamer.compiled.kernels import I32, I64, U8
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python, merged, to_python
 from streamer.events.wire import EMPTY_MAP
-from streamer.kernels import I32, I64, U8
 
 #: In place of a delay, for an example that has no click, or whose click's time is not known.
 NO_DELAY = 1 << 62

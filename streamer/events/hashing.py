@@ -7,9 +7,9 @@ vary in a way that the processor cannot predict, so the short forms have no bran
 
 import numpy as np
 
+from streamer.compiled.intrinsics import load64
+from streamer.compiled.kernels import U8, helper, inline, kernel
 from streamer.events.wire import little_endian
-from streamer.intrinsics import load64
-from streamer.kernels import U8, helper, inline, kernel
 
 _P1 = np.uint64(0x9E3779B185EBCA87)
 _P2 = np.uint64(0xC2B2AE3D27D4EB4F)

@@ -7,12 +7,12 @@ click often differ in it. Any other id costs only a look at its length and a few
 
 import numpy as np
 
+from streamer.compiled.intrinsics import SPACES, load64
+from streamer.compiled.kernels import U8, helper, inline
 from streamer.events.binary import DASH_PLACES, UUID_CHARACTERS, is_uuid_bytes, write_hex
 from streamer.events.hashing import hash_bytes
 from streamer.events.values import hash_value
 from streamer.events.wire import TEXT
-from streamer.intrinsics import SPACES, load64
-from streamer.kernels import U8, helper, inline
 
 _DASH, _ZERO, _NINE, _A, _F = b"-09af"
 #: Set in digits, dashes and small letters, and clear in capitals.

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I64, U8, kernel
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, kernel
 
 #: In place of where an event goes.
 _LEFT_OUT = -1

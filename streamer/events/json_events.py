@@ -9,6 +9,7 @@ Invariant: the result is byte for byte what `from_json` gives.
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, U64, inline, kernel
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json
 from streamer.events.json_tokens import (
@@ -33,7 +34,6 @@ from streamer.events.writing import (
     SPARE_BYTES,
     TRUE_BYTE,
 )
-from streamer.kernels import I64, U8, U64, inline, kernel
 
 #: msgpack is mostly the shorter, but a float of 3 characters takes 9 bytes. Nothing grows by more.
 _MOST_GROWTH = 3

@@ -8,6 +8,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from streamer.compiled.intrinsics import HIGH_BITS, ONES, copy_bytes, load64, trailing_zeros
+from streamer.compiled.kernels import I64, U8, U64, helper, inline
 from streamer.events.utf8 import FIRST_SURROGATE, LAST_SURROGATE, is_utf8, write_character
 from streamer.events.wire import little_endian
 from streamer.events.writing import (
@@ -20,8 +22,6 @@ from streamer.events.writing import (
     write_negative,
     write_unsigned,
 )
-from streamer.intrinsics import HIGH_BITS, ONES, copy_bytes, load64, trailing_zeros
-from streamer.kernels import I64, U8, U64, helper, inline
 
 GIVE_UP = -1
 QUOTE = ord('"')

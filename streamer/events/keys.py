@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I32, I64, U8, U16, U64, Mask, helper, inline, kernel
 from streamer.config import Source
 from streamer.config.sources import Conditions
 from streamer.events.batch import Batch
@@ -20,7 +21,6 @@ from streamer.events.paths import ABSENT, Paths, locate, new_stack
 from streamer.events.times import INVALID, read_time_ms
 from streamer.events.values import MISSING, SPELLING_END, hash_category
 from streamer.events.wire import FLOAT, LIST, NIL, SIGNED, TEXT, UNSIGNED, header, read_float, skip
-from streamer.kernels import I32, I64, U8, U16, U64, Mask, helper, inline, kernel
 
 #: Among the `Problem` codes: `where` or `unless` leaves the event out. With the first, it has an id and a
 #: time all the same, and so may have clicks.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U64, Mask, inline
 from streamer.config.schema import Join
-from streamer.kernels import I64, U64, Mask, inline
 
 #: Negative sampling compares this many of the id hash's top bits with the share to keep. Changing it would
 #: change which examples a second reading of the same impressions gives.

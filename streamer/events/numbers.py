@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64, U8, kernel
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.limits import Problem
 from streamer.events.paths import ABSENT, Paths, locate, new_stack
 from streamer.events.values import SPELLING_END, read_number
 from streamer.events.wire import header
-from streamer.kernels import F64, I64, U8, kernel
 
 
 class NumberReader:

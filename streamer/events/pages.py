@@ -13,13 +13,13 @@ from typing import NamedTuple
 import msgpack
 import numpy as np
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I32, I64, U8, inline, kernel
 from streamer.events.batch import Batch
 from streamer.events.limits import Problem
 from streamer.events.paths import ABSENT, Paths, locate, new_stack
 from streamer.events.values import SPELLING_END
 from streamer.events.wire import EMPTY_MAP, LIST, NIL, TEXT, decrement_map_size, header, skip
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I32, I64, U8, inline, kernel
 
 _MAP_OF_ONE = b"\x81"
 

@@ -12,10 +12,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, helper, inline
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, MAX_ITEMS, Problem
 from streamer.events.values import SPELLING_END, spell
 from streamer.events.wire import BROKEN, LIST, MAP, TEXT, header, little_endian
-from streamer.kernels import I64, U8, helper, inline
 
 #: In place of a position: the event does not have the field.
 ABSENT = -1

@@ -11,14 +11,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I64, U8, Mask, kernel
 from streamer.events.batch import Batch
 from streamer.events.limits import MAX_DEPTH
 from streamer.events.paths import NOWHERE, ROOT, Paths, child_of
 from streamer.events.values import SPELLING_END
 from streamer.events.wire import LIST, MAP, TEXT, decrement_map_size, header, skip
 from streamer.events.writing import NIL_BYTE
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, Mask, kernel
 
 _DOT = ord(".")
 #: In place of the position of a map's header: the walk is in a list.

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from streamer.compiled.kernels import U8, helper, inline
 from streamer.events.values import is_digit, read_number
 from streamer.events.wire import (
     BOOL,
@@ -21,7 +22,6 @@ from streamer.events.wire import (
     big_endian,
     read_signed,
 )
-from streamer.kernels import U8, helper, inline
 
 INVALID = -1
 _YEAR_10000_MS = 253_402_300_800_000

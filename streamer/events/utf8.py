@@ -1,7 +1,7 @@
 """Checks and writes UTF-8 inside kernels, by the rules of RFC 3629, which are also Python's."""
 
-from streamer.intrinsics import HIGH_BITS, load64
-from streamer.kernels import U8, helper
+from streamer.compiled.intrinsics import HIGH_BITS, load64
+from streamer.compiled.kernels import U8, helper
 
 FIRST_SURROGATE = 0xD800
 LAST_SURROGATE = 0xDFFF

@@ -11,6 +11,8 @@ import math
 
 import numpy as np
 
+from streamer.compiled.intrinsics import HIGH_BITS, ONES, trailing_zeros
+from streamer.compiled.kernels import U8, helper, inline
 from streamer.events.binary import MOST_HEX_BYTES, UUID_BYTES, is_uuid_bytes, write_hex
 from streamer.events.hashing import combine, hash_bytes, hash_medium, hash_short
 from streamer.events.utf8 import is_utf8
@@ -26,8 +28,6 @@ from streamer.events.wire import (
     read_float,
     read_signed,
 )
-from streamer.intrinsics import HIGH_BITS, ONES, trailing_zeros
-from streamer.kernels import U8, helper, inline
 
 #: The word of a value that is absent, null or empty.
 MISSING = np.uint64(0)

@@ -7,8 +7,8 @@ the other readers work from what it returns.
 
 import numpy as np
 
-from streamer.intrinsics import load64, swap_bytes
-from streamer.kernels import U8, helper, inline
+from streamer.compiled.intrinsics import load64, swap_bytes
+from streamer.compiled.kernels import U8, helper, inline
 
 #: The kinds of value. Their order matters: `kind < LIST` means a scalar.
 NIL, BOOL, UNSIGNED, SIGNED, FLOAT, TEXT, EXTENSION, LIST, MAP, BROKEN = range(10)

@@ -12,8 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from streamer.intrinsics import swap_bytes
-from streamer.kernels import U8, inline
+from streamer.compiled.intrinsics import swap_bytes
+from streamer.compiled.kernels import U8, inline
 
 SPARE_BYTES = 8
 #: The most bytes that a number takes, and that the header of a text, binary string, list or map does.

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from streamer.compiled.kernels import Mask
 from streamer.faults.detector import evidence_of_step
 from streamer.faults.mix import Shown, tag_of
 from streamer.faults.values import ALL_TRAFFIC, FALL, State
 from streamer.faults.watch import Watch
-from streamer.kernels import Mask
 
 _HOUR_MS = 3_600_000
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.kernels import F64, Array, inline
+from streamer.compiled.kernels import F64, Array, inline
 
 Records = NDArray[np.void]
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.faults.around import Around
 from streamer.faults.detector import evidence_of_step
 from streamer.faults.mix import expected_share, tag_of
 from streamer.faults.shortfall import NEXT_TO_NONE
 from streamer.faults.values import ALL_TRAFFIC, FALL, HOURS, NOWHERE, State, Values, odds_of
 from streamer.faults.watch import Watch
-from streamer.kernels import F64
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS

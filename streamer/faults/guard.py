@@ -23,6 +23,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from streamer.compiled.kernels import Mask
 from streamer.config import Config
 from streamer.events.encoding import value_at
 from streamer.faults.around import Around
@@ -32,7 +33,6 @@ from streamer.faults.values import ALL_TRAFFIC, FALL, ONE_DELAY, RISE, TOO_KEEN,
 from streamer.faults.watch import Judgement, Labels, News, new_watch, scan
 from streamer.features.batch import Features
 from streamer.formats.alarms import Alarm, Cause
-from streamer.kernels import Mask
 
 _HOUSEKEEPING_MS = HOUR_MS // 4
 #: In thin traffic, lows wait for so many clicks.
@@ -51,8 +51,9 @@ _EVIDENCE_KEPT_WHILE_WAITING = 0.7
 _OTHER_TRAFFIC = 0.6
 #: A rise is noted from this factor on. One of a value must be that much beyond the rise of all traffic.
 _NOTED_RISE = 2.0
-#: Of hundreds of values, one often seems to have doubled by chance.
+#: It must be so many standard errors too. Of hundreds of values, one often seems to have doubled by chance.
 _NOTED_SIGMAS = 5.0
+_NOTED_SIGMAS_OVERALL = 3.0
 #: Of each cause so many alarms are reported, and so many that have ended within a day.
 _MOST_REPORTED = 4
 _MOST_ENDED = 8
@@ -253,8 +254,9 @@ class Guard:
     def _take_rise(self, slot: int, name: Callable[[int], str]) -> None:
         around = Around.step_of(self._watch, slot, RISE)
         factor, log_error = _rise_of(*around.sides(slot, _COMPARED_CLICKS))
-        least = _NOTED_RISE
-        if slot != ALL_TRAFFIC:
+        if slot == ALL_TRAFFIC:
+            least = max(_NOTED_RISE, math.exp(_NOTED_SIGMAS_OVERALL * log_error))
+        else:
             overall, _ = _rise_of(*around.all_traffic(slot, _COMPARED_CLICKS))
             least = max(overall, 1) * max(_NOTED_RISE, math.exp(_NOTED_SIGMAS * log_error))
         self._follow(slot, around)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64
 from streamer.config import Duration
-from streamer.kernels import F64, I64
 
 #: A proposed window holds this share of the clicks seen. The last few come too late to be worth waiting for.
 WINDOW_QUANTILE = 0.98

@@ -10,10 +10,10 @@ import re
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, inline
 from streamer.events.examples import NO_DELAY
 from streamer.faults.detector import observe, restart_if_clear
 from streamer.faults.values import MORE_CLICKS, ONE_DELAY, TOO_KEEN, Values
-from streamer.kernels import F64, inline
 
 #: The bins of delays are 4% wide. The first has all up to a second, and the last all over a week.
 DELAY_BINS = 340

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64, inline, kernel
 from streamer.faults.detector import evidence_of_fall
-from streamer.kernels import F64, I64, inline, kernel
 
 #: What one click that did come takes off the evidence. So evidence grows only while under this share of the
 #: expected clicks come. A smaller loss could be a real change, and is left to the guard.

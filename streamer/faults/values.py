@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, U64, inline
 from streamer.faults.detector import TEST, Records
-from streamer.kernels import F32, U64, inline
 
 #: All traffic is treated as a value that every example has.
 ALL_TRAFFIC = 0

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64, U8, U16, Array, helper, inline, kernel
 from streamer.config import FeatureSpec
 from streamer.events.hashing import combine
 from streamer.faults.detector import TEST, Records, observe, restart_if_clear
@@ -43,7 +44,6 @@ from streamer.faults.values import (
 )
 from streamer.features.absence import missing_hashes
 from streamer.features.batch import Features
-from streamer.kernels import F64, I64, U8, U16, Array, helper, inline, kernel
 
 #: The sample's room, in examples. With very many fields it has only the second number of tags.
 _SAMPLE_ROWS = 16_384

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U64, brief_kernel, inline
 from streamer.config import FeatureSpec
 from streamer.events.hashing import combine
 from streamer.features.batch import Features
 from streamer.features.plan import group_seed
-from streamer.kernels import I64, U64, brief_kernel, inline
 
 
 def missing_hashes(spec: FeatureSpec) -> U64:

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamer.kernels import F32, I64, U16, U64
+from streamer.compiled.kernels import F32, I64, U16, U64
 
 
 class Features(NamedTuple):

@@ -21,6 +21,8 @@ from typing import Self
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, I32, I64, U8, U64, brief_kernel, inline, kernel
+from streamer.compiled.splicing import spliced
 from streamer.config import Config, FeatureSpec
 from streamer.errors import EventError
 from streamer.events.batch import Batch
@@ -45,9 +47,7 @@ from streamer.features.matching import NAME_BYTES
 from streamer.features.plan import DOTTED, FORM, LITERAL, NODE, RESPELLS, USE, Plan, Reading, new_plan
 from streamer.features.respelling import respell
 from streamer.features.rules import Rules, utc_offsets
-from streamer.features.splicing import spliced
 from streamer.features.words import SCRATCH_BYTES
-from streamer.kernels import F32, I32, I64, U8, U64, brief_kernel, inline, kernel
 
 #: The `data` and `bounds` of the contexts, and each event's index among them. Without contexts that is empty.
 Contexts = tuple[U8, I64, I32]

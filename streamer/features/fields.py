@@ -10,6 +10,8 @@ import sys
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, I32, I64, U8, U64, helper, inline
+from streamer.compiled.splicing import spliced
 from streamer.config.expressions import Function
 from streamer.events.hashing import combine
 from streamer.events.values import (
@@ -24,9 +26,7 @@ from streamer.events.values import (
 from streamer.events.wire import EXTENSION, FLOAT, LIST, MAP, TEXT, header, skip
 from streamer.features.functions import derive
 from streamer.features.respelling import is_marked_binary, may_respell_category, respell
-from streamer.features.splicing import spliced
 from streamer.features.words import hash_words
-from streamer.kernels import F32, I32, I64, U8, U64, helper, inline
 
 #: A field's *use*: the way it is read. Format 1 takes categories as written, so "17.0" is not 17 there.
 #: From WORDS on, even a scalar may give any number of words.

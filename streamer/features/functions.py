@@ -3,14 +3,14 @@
 A function writes its text at the start of `out`, and returns its size. Empty text is a missing value.
 """
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I32, I64, U8, helper, inline
 from streamer.config.expressions import Function
 from streamer.events.limits import MAX_EVENT_BYTES
 from streamer.events.times import INVALID, read_time_ms
 from streamer.events.values import SPELLING_END, spell
 from streamer.events.wire import LIST, TEXT
 from streamer.features.words import fold_text
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I32, I64, U8, helper, inline
 
 #: The size of `out`. Case folding makes a text at most three times as long.
 DERIVED_BYTES = 3 * MAX_EVENT_BYTES

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, I64, U16, U64, helper, inline
 from streamer.events.hashing import combine
 from streamer.events.limits import MAX_FEATURES
 from streamer.features.plan import INPUT_COUNT, INPUTS, SEED
-from streamer.kernels import F32, I64, U16, U64, helper, inline
 
 #: The hashes, groups and magnitudes of `Features`.
 Out = tuple[U64, U16, F32]

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, I64, U8, U64, helper, inline
 from streamer.config.expressions import Function
 from streamer.events.paths import ABSENT, ROOT
 from streamer.events.values import MISSING
@@ -27,7 +28,6 @@ from streamer.features.plan import (
     Reading,
 )
 from streamer.features.vectors import append_vector, dot, dot_magnitude
-from streamer.kernels import F32, I64, U8, U64, helper, inline
 
 #: In place of a count of words: the event has nothing for the input.
 NOT_FOUND = -1

@@ -6,12 +6,12 @@ lists whose name agrees with the pattern so far. The items of a list all have th
 
 import numpy as np
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I64, U8, helper, inline
 from streamer.events.hashing import hash_bytes
 from streamer.events.limits import MAX_EVENT_BYTES
 from streamer.events.values import SPELLING_END, spell
 from streamer.events.wire import LIST, MAP, TEXT, header, skip
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, helper, inline
 
 #: Room for a name: all the keys of an event, and to spare for dots and for keys that are numbers.
 NAME_BYTES = MAX_EVENT_BYTES + 2048

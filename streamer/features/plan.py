@@ -5,6 +5,7 @@ An *input* is a name and the way it is read. It is read once for an event, howev
 
 import numpy as np
 
+from streamer.compiled.kernels import I32, I64, U8
 from streamer.config.expressions import WILDCARD, Expression, Function
 from streamer.config.features import FeatureSpec, Group
 from streamer.events.hashing import hash_text
@@ -13,7 +14,6 @@ from streamer.features.fields import CATEGORICAL, CATEGORICAL_AS_WRITTEN, NUMERI
 from streamer.features.matching import END_OF_NAME
 from streamer.features.rules import Rules
 from streamer.features.words import character_table
-from streamer.kernels import I32, I64, U8
 
 #: The columns of an input:
 #: - `NODE`: the node of the name itself. A field of that very name counts before any other meaning;

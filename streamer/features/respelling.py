@@ -9,6 +9,8 @@ import math
 
 import numpy as np
 
+from streamer.compiled.intrinsics import HIGH_BITS, ONES, copy_bytes
+from streamer.compiled.kernels import U8, helper, inline
 from streamer.events.binary import MOST_HEX_BYTES, is_uuid_bytes, write_hex
 from streamer.events.times import INVALID, parse_date_ms, read_timestamp_ms
 from streamer.events.utf8 import is_utf8
@@ -22,8 +24,6 @@ from streamer.events.values import (
     spell_float,
 )
 from streamer.events.wire import EXTENSION, FLOAT, TEXT, little_endian, read_float
-from streamer.intrinsics import HIGH_BITS, ONES, copy_bytes
-from streamer.kernels import U8, helper, inline
 
 _ZERO, _POINT, _MINUS, _PLUS, _COLON, _E, _P, _T = b"0.-+:ePT"
 #: "+", "-" and "." are among the eight characters that start with the five bits of "(".

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamer.compiled.kernels import I32, I64, U8, brief_kernel
 from streamer.config.expressions import WILDCARD, Function
 from streamer.events.encoding import from_python, value_at
 from streamer.events.wire import header
@@ -14,7 +15,6 @@ from streamer.features.plan import offsets_table, parse
 from streamer.features.rules import Rules
 from streamer.features.vectors import dot
 from streamer.features.words import character_table
-from streamer.kernels import I32, I64, U8, brief_kernel
 
 
 def shown_value(event: object, name: str, rules: Rules) -> Any:

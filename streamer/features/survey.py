@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from streamer.compiled.kernels import U64, Mask
 from streamer.config import FeatureSpec
 from streamer.config.expressions import FUNCTIONS, WILDCARD, Expression, Function
 from streamer.config.features import Group
@@ -22,7 +23,6 @@ from streamer.features.extractor import Extractor
 from streamer.features.rules import FEATURES_FORMAT, Rules
 from streamer.features.shown import raw_value, shown_value
 from streamer.features.vectors import MAX_DIMENSIONS
-from streamer.kernels import U64, Mask
 
 #: A few bad values are dirt in the data. Above this share of a field's values, the reading is wrong.
 _MAX_UNUSABLE_SHARE = 0.1

@@ -11,11 +11,11 @@ import math
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, U8, U64, helper, inline
 from streamer.events.hashing import combine
 from streamer.events.values import read_number
 from streamer.events.wire import LIST, header
 from streamer.features.fields import bucket
-from streamer.kernels import F32, U8, U64, helper, inline
 
 MAX_DIMENSIONS = 256
 #: Marks for a component as large as the root mean square. Rounding to them loses 2% of a normal variance.

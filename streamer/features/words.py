@@ -10,9 +10,9 @@ from importlib import resources
 
 import numpy as np
 
+from streamer.compiled.kernels import I32, U8, U64, helper, inline
 from streamer.events.hashing import hash_bytes
 from streamer.events.values import SPELLING_END
-from streamer.kernels import I32, U8, U64, helper, inline
 
 _SEPARATOR, _LETTER, _IDEOGRAPH, _SYMBOL = range(4)
 #: The table covers Unicode's first four planes. Anything beyond them separates words.

@@ -6,7 +6,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from streamer.kernels import I64
+from streamer.compiled.kernels import I64
 
 #: Bucket `i` counts delays up to `DELAY_EDGES_MS[i]`, and the last one all longer ones.
 DELAY_EDGES_MS = np.array([250 * 2**i for i in range(24)])

@@ -13,10 +13,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.compiled.kernels import I32, I64, U16
 from streamer.errors import FormatError, check_format
 from streamer.events.batch import Batch
 from streamer.events.examples import NO_DELAY, Examples
-from streamer.kernels import I32, I64, U16
 
 #: Format 2 adds the columns of pages. A block without them is written as format 1.
 EXAMPLES_FORMAT = 2

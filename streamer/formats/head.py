@@ -12,10 +12,10 @@ import numpy as np
 from msgspec import Meta
 from msgspec.structs import astuple
 
+from streamer.compiled.kernels import F32
 from streamer.config.features import MAX_BITS, MAX_FOUND, MAX_GROUPS, MIN_BITS
 from streamer.errors import FormatError
 from streamer.formats.versions import decode_versioned
-from streamer.kernels import F32
 
 HEAD_FORMAT = 2
 #: Keeps a damaged head from making every score slow.

@@ -11,10 +11,10 @@ from typing import Any, Self, SupportsInt
 import msgspec
 import numpy as np
 
+from streamer.compiled.kernels import I64
 from streamer.errors import FormatError, check_format
 from streamer.formats.alarms import Alarm
 from streamer.formats.delays import Lateness, no_delays
-from streamer.kernels import I64
 
 POSITION_FORMAT = 2
 #: What a broker allows by default.

@@ -65,7 +65,7 @@ class Arm(TypedDict):
     #: These two are of the probabilities that the impressions logged.
     calibration: Interval | None
     log_loss: Interval | None
-    #: Less those of the first arm, at the times when both were served. See `learn.arms`.
+    #: Less those of the first arm, at the times when both were served. See `training.arms`.
     click_rate_change: Interval | None
     log_loss_change: Interval | None
 

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from streamer.compiled.kernels import I64
 from streamer.events.limits import Problem
-from streamer.kernels import I64
 
 REJECTS_FORMAT = 1
 

@@ -12,11 +12,11 @@ import msgspec
 import numpy as np
 import zstandard
 
+from streamer.compiled.kernels import F32, I64, U8, Array, kernel
 from streamer.config import FeatureSpec
 from streamer.errors import FormatError, check_format
 from streamer.features.rules import FEATURES_FORMAT, Rules, UtcOffset
 from streamer.formats.head import Head
-from streamer.kernels import F32, I64, U8, Array, kernel
 
 #: Limits that keep a damaged snapshot from asking for absurd memory. The largest real one has 5.4 GB.
 MAX_CONTENT_BYTES = 1 << 33

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I64, U8, U64, Mask, kernel
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.json_events import json_to_events
@@ -29,8 +31,6 @@ from streamer.events.writing import (
     write_unsigned,
 )
 from streamer.features.rules import FEATURES_FORMAT
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, U64, Mask, kernel
 
 
 def pack(array: pa.Array, features_format: int = FEATURES_FORMAT) -> Batch:

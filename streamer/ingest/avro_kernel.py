@@ -9,6 +9,7 @@ Every step writes or reads at least one byte, so the limit on an event's size al
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, U64, helper, inline, kernel
 from streamer.events.batch import Batch
 from streamer.events.limits import MAX_DEPTH, MAX_ITEMS
 from streamer.events.wire import little_endian
@@ -35,7 +36,6 @@ from streamer.ingest.transcoding import (
     read_varint,
     run_kernel,
 )
-from streamer.kernels import I64, U8, U64, helper, inline, kernel
 
 # The kinds of row. Their order matters: up to DECIMAL a value is a run of bytes, and from INTEGER on it is,
 # or begins with, a number. A CHOICE is a union or an enum, and NOTHING is all in its literal, as null is.

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, kernel
 from streamer.errors import EventError
 from streamer.events.batch import Batch
 from streamer.events.encoding import MALFORMED_EVENT, TOO_DEEP_EVENT, from_python
 from streamer.events.limits import MAX_EVENT_BYTES
 from streamer.events.wire import little_endian
 from streamer.ingest.transcoding import Shortcut
-from streamer.kernels import I64, U8, kernel
 from streamer.logs import get_logger
 
 HEADER_BYTES = 5

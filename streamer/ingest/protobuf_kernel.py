@@ -10,6 +10,7 @@ other fields between the items of a list. Writers do none of this, and such a me
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, U64, helper, inline, kernel
 from streamer.events.batch import Batch
 from streamer.events.limits import MAX_DEPTH
 from streamer.events.wire import little_endian
@@ -35,7 +36,6 @@ from streamer.ingest.transcoding import (
     read_varint,
     run_kernel,
 )
-from streamer.kernels import I64, U8, U64, helper, inline, kernel
 
 #: Protobuf's wire types, which say how long a value is. Those of groups are not covered.
 VARINT = 0

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
+from streamer.compiled.kernels import I64
 from streamer.events.encoding import from_python
 from streamer.events.protobuf_values import WELL_KNOWN, WRAPPERS_FILE, has_zero, zeros_of
 from streamer.ingest import protobuf_kernel as kinds
 from streamer.ingest.protobuf_kernel import MAX_FIELDS, UNKNOWN, first_row, lookup_key, transcode_protobuf
 from streamer.ingest.transcoding import Literals, Shortcut
-from streamer.kernels import I64
 
 #: The kind and the wire type of each of Protobuf's types.
 _KINDS = {

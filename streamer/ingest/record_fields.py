@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I64, U8, Mask, kernel
 from streamer.config.sources import HEADERS, KEY, TIMESTAMP
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
@@ -25,9 +27,7 @@ from streamer.events.writing import (
     write_tagged,
     write_unsigned,
 )
-from streamer.intrinsics import copy_bytes
 from streamer.kafka.columns import Columns, Headers, Keys, Parts
-from streamer.kernels import I64, U8, Mask, kernel
 
 #: The longest header of a map or a text, and the longest number.
 _HEADER_BYTES = 5

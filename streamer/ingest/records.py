@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from streamer.compiled.kernels import I64
 from streamer.events.batch import Batch
 from streamer.events.keys import Items
-from streamer.kernels import I64
 
 
 @dataclass(frozen=True)

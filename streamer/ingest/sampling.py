@@ -14,6 +14,7 @@ import numpy as np
 from confluent_kafka import Message
 
 from streamer.clock import now_ms
+from streamer.compiled.kernels import I64
 from streamer.config import Config, Source
 from streamer.events.batch import Batch
 from streamer.events.keys import Items, KeyReader, is_refused
@@ -23,7 +24,6 @@ from streamer.kafka.cluster import Cluster
 from streamer.kafka.columns import timestamps_of
 from streamer.kafka.errors import no_answer
 from streamer.kafka.reader import Reader, offset_of, partition_of
-from streamer.kernels import I64
 
 #: Offsets in each partition.
 Ranges = Mapping[int, range]

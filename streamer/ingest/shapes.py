@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from msgspec.structs import replace
 
+from streamer.compiled.kernels import U8, Mask
 from streamer.config import Source
 from streamer.config.sources import Clicks, is_record_field
 from streamer.events.batch import Batch
@@ -24,7 +25,6 @@ from streamer.ingest.detection import (
     looks_like_time,
 )
 from streamer.ingest.framing import is_framed
-from streamer.kernels import U8, Mask
 
 Format = Literal["msgpack", "json", "avro", "protobuf"]
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from confluent_kafka import Message
 
+from streamer.compiled.kernels import I64
 from streamer.config import Config, Source
 from streamer.config.sources import is_record_field
 from streamer.events.batch import Batch
@@ -15,7 +16,6 @@ from streamer.ingest.decoders import decoder
 from streamer.ingest.record_fields import RecordFields
 from streamer.ingest.records import Records
 from streamer.kafka.columns import Columns, Parts
-from streamer.kernels import I64
 
 #: The year 2000. An older record timestamp is missing, or was given in seconds.
 _OLDEST_TIMESTAMP_MS = 946_684_800_000

@@ -17,13 +17,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from streamer.compiled.intrinsics import copy_bytes
+from streamer.compiled.kernels import I64, U8, U64, Array, helper, inline
 from streamer.events.batch import Batch
 from streamer.events.hashing import hash_bytes
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES
 from streamer.events.utf8 import is_utf8
 from streamer.events.writing import write_binary_header, write_float, write_text_header
-from streamer.intrinsics import copy_bytes
-from streamer.kernels import I64, U8, U64, Array, helper, inline
 
 #: Takes a buffer, and where each message's body starts and ends in it. A declined message's event is empty.
 Shortcut = Callable[[U8, I64, I64], Batch]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I64
 from streamer.formats.positions import MAX_CLICK_PARTITIONS, NEVER
-from streamer.kernels import I64
 
 
 class Bins(NamedTuple):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 import msgspec
 import numpy as np
 
+from streamer.compiled.kernels import I64
 from streamer.config.schema import Join
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.delays import delay_quantile_ms
@@ -23,7 +24,6 @@ from streamer.join.lulls import Lull, find_lulls
 from streamer.join.missing import Finding, MissingClicks, Usual, Verdict
 from streamer.join.unmatched import Doubt
 from streamer.join.waiting import Times, Waiting
-from streamer.kernels import I64
 
 _NOTHING = Watermark(-NEVER, -NEVER)
 

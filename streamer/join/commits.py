@@ -9,13 +9,13 @@ from collections import Counter
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from streamer.compiled.kernels import I64
 from streamer.config import Config
 from streamer.formats.ledger import total_counts
 from streamer.formats.rejects import encode_reject
 from streamer.join.joiner import Output
 from streamer.join.ports import JoinTopics
 from streamer.kafka.ports import Commit, Lease, Outgoing
-from streamer.kernels import I64
 
 
 class Totals(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, U16, U64, inline
 from streamer.join.thresholds import AHEAD_MS
-from streamer.kernels import I64, U8, U16, U64, inline
 
 #: Marks a repeated impression, among the `Problem` codes.
 REPEAT = 255

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, Mask
 from streamer.config import Config
 from streamer.events.examples import NO_DELAY
 from streamer.events.interleave import interleave
@@ -20,7 +21,6 @@ from streamer.join.entries import REPEAT, Entries, has_wrong_clock
 from streamer.join.lateness import LateClicks
 from streamer.join.table import ClickTable
 from streamer.join.waiting import Leaving, Waiting
-from streamer.kernels import I64, Mask
 
 #: About the size of a message in the rejects topic.
 _REJECT_BYTES = 256

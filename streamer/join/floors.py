@@ -8,13 +8,13 @@ from collections.abc import Collection
 
 import numpy as np
 
+from streamer.compiled.kernels import I64
 from streamer.config.schema import Join
 from streamer.formats.positions import NEVER, Skip
 from streamer.join.clicks import Clicks
 from streamer.join.clock import State
 from streamer.join.thresholds import WATERMARK_EVENTS
 from streamer.join.waiting import Waiting
-from streamer.kernels import I64
 
 
 class Floors:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from streamer.compiled.kernels import U8
 from streamer.config import Config
 from streamer.events.keys import OTHER_KIND, KeyReader
 from streamer.events.limits import Problem
@@ -25,7 +26,6 @@ from streamer.join.repeats import IdBudget
 from streamer.join.shown import ImpressionTopic, WhatWasShown
 from streamer.join.start import Start
 from streamer.join.waiting import Waiting
-from streamer.kernels import U8
 
 #: Late clicks are looked up, and old clicks evicted, no more often than this, unless either needs room.
 _TIDY_MS = 2000

@@ -7,6 +7,7 @@ whenever it outgrows its room.
 
 import numpy as np
 
+from streamer.compiled.kernels import Mask
 from streamer.config.schema import Join
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.delays import Lateness, count_delays
@@ -14,7 +15,6 @@ from streamer.formats.positions import NEVER
 from streamer.join.entries import Entries
 from streamer.join.table import ClickTable
 from streamer.join.thresholds import LATE_HORIZON_MS, LATE_SAMPLE
-from streamer.kernels import Mask
 
 #: The counts are halved when they hold more clicks, so that they follow a change.
 _REMEMBERED_CLICKS = 4000

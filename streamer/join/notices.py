@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
+from streamer.compiled.kernels import U8
 from streamer.config import Source
 from streamer.events.keys import is_refused
 from streamer.events.limits import Problem
 from streamer.formats.positions import NEVER
-from streamer.kernels import U8
 from streamer.logs import get_logger
 from streamer.monitoring.alarm_log import AlarmLog
 

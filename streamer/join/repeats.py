@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import I64, U8, U64, kernel
 from streamer.formats.positions import NEVER
-from streamer.intrinsics import prefetch
 from streamer.join.entries import REPEAT, Entries
 from streamer.join.thresholds import MOST_REMEMBERED_IDS, REMEMBERED_RECORDS
-from streamer.kernels import I64, U8, U64, kernel
 
 _SMALLEST_RING = 1 << 14
 #: A successor starts to reread at one of the marks that are set every so many records.

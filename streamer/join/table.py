@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I32, I64, U64, Mask, inline, kernel
 from streamer.events.labels import LabelWindow, in_window
 from streamer.formats.positions import NEVER
 from streamer.join.entries import Entries, has_wrong_clock
 from streamer.join.thresholds import AHEAD_MS
-from streamer.kernels import I32, I64, U64, Mask, inline, kernel
 
 _ID, _TIME, _TRUSTED, _ARRIVAL, _PARTITION, _OFFSET = range(6)
 _NO_ROW = -1

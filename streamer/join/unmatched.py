@@ -11,6 +11,7 @@ from enum import IntEnum
 import numpy as np
 from msgspec.structs import replace
 
+from streamer.compiled.kernels import I64, U8, Mask
 from streamer.config.schema import Join
 from streamer.events.labels import LabelWindow, in_window
 from streamer.faults.shortfall import HIGHEST_RATE, Limits, Search, Span
@@ -20,7 +21,6 @@ from streamer.formats.positions import NEVER, Matching
 from streamer.join import thresholds
 from streamer.join.entries import Entries
 from streamer.join.shown import EXPLAINING_SHARE, LEAST_SHARE, Explained, WhatWasShown
-from streamer.kernels import I64, U8, Mask
 
 #: The histogram of delays is halved when it holds more clicks, so that it follows a change.
 _REMEMBERED_DELAYS = 2000

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, Mask, inline, kernel
 from streamer.config.schema import Join
 from streamer.events.examples import Examples
 from streamer.events.keys import Items
@@ -20,7 +21,6 @@ from streamer.join.repeats import IdBudget, RecentIds
 from streamer.join.shown import WhatWasShown
 from streamer.join.table import ClickTable
 from streamer.join.unmatched import UnmatchedRuns
-from streamer.kernels import I64, U8, Mask, inline, kernel
 
 #: What an impression takes besides its event.
 _COLUMN_BYTES = 70

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, Mask, inline, kernel
 from streamer.events.limits import Problem
 from streamer.join.entries import Entries
 from streamer.join.thresholds import AHEAD_MS, FEWEST_VOTERS, STOPPED_SIGHTINGS, STOPPED_SUSPECTS, VOTERS
-from streamer.kernels import I64, Mask, inline, kernel
 
 
 class Vote(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 from confluent_kafka import Message
 
+from streamer.compiled.kernels import I64, Mask
 from streamer.events.batch import Batch
 from streamer.kafka.reader import value_of
-from streamer.kernels import I64, Mask
 
 Headers = dict[str, bytes | str | None]
 

@@ -11,12 +11,12 @@ import ctypes
 import numpy as np
 from confluent_kafka import KafkaError
 
+from streamer.compiled.kernels import I64, U8, kernel
 from streamer.events.batch import Batch
 from streamer.kafka.columns import Columns, Keys, Parts, rows_by_partition
 from streamer.kafka.foreign import call_function, call_procedure, copy_from, int_at, word_at
 from streamer.kafka.librdkafka import Handle
 from streamer.kafka.reader import Notice, ends_of
-from streamer.kernels import I64, U8, kernel
 
 #: Where the public struct `rd_kafka_message_t` has its fields, in bytes.
 _ERROR_AT = 0

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from streamer.kernels import U8
+from streamer.compiled.kernels import U8
 
 _WORD = ir.IntType(64)
 

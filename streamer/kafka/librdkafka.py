@@ -19,7 +19,7 @@ from typing import Any, Self
 import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, cimpl
 
-from streamer.kernels import I64
+from streamer.compiled.kernels import I64
 
 #: Of both the Python client and librdkafka. Add one once tests/cluster/test_column_reader.py passes with it.
 TESTED_VERSIONS = {"2.15.0", "2.15.1", "2.16.0", "2.16.1", "2.16.2"}

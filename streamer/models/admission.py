@@ -14,8 +14,8 @@ have all their clicks but only some of their negatives, and so too high a weight
 
 import numpy as np
 
+from streamer.compiled.kernels import inline
 from streamer.events.hashing import combine
-from streamer.kernels import inline
 
 #: The value of `Setup.admission` when the configuration gives no probability.
 AUTOMATIC = 0.0

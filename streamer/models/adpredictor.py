@@ -21,7 +21,7 @@ why `tuning` may change the prior afterwards, and why rows from several threads 
 
 import math
 
-from streamer.kernels import F64, inline
+from streamer.compiled.kernels import F64, inline
 from streamer.models.links import pdf, truncation
 from streamer.models.state import NU, PRECISION, TAU
 

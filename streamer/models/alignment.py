@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamer.kernels import Array
+from streamer.compiled.kernels import Array
 
 _LINE_BYTES = 64
 

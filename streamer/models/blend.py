@@ -25,7 +25,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamer.kernels import F64, inline
+from streamer.compiled.kernels import F64, inline
 
 MEMBERS = ("ftrl", "adpredictor", "network")
 Inputs = tuple[float, ...]

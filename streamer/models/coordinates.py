@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F32, F64, I32, U8, U64, inline
 from streamer.features.batch import Features
-from streamer.intrinsics import prefetch
-from streamer.kernels import F32, F64, I32, U8, U64, inline
 from streamer.models.admission import admits, found_admission
 from streamer.models.adpredictor import update_belief
 from streamer.models.alignment import aligned_zeros

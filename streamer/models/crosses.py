@@ -9,10 +9,10 @@ Invariant: a found cross adds exactly one feature to an event, however long the 
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U16, U64, inline, kernel
 from streamer.config.features import FeatureSpec, Group
 from streamer.events.hashing import combine
 from streamer.features.batch import Features
-from streamer.kernels import I64, U16, U64, inline, kernel
 
 #: What `explain` and `inspect` give as the kind of a found cross.
 FOUND_KIND = "found cross"

@@ -27,10 +27,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F32, F64, I64, U8, U64, Array, Mask, kernel
 from streamer.config.features import MAX_FOUND
 from streamer.features.batch import Features
-from streamer.intrinsics import prefetch
-from streamer.kernels import F32, F64, I64, U8, U64, Array, Mask, kernel
 from streamer.models.admission import sample_weight
 from streamer.models.crosses import FIRST, SECOND, group_values
 from streamer.models.staleness import FRESH

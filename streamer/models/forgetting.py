@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64, U8, kernel
 from streamer.config import Config, Duration
-from streamer.kernels import F64, I64, U8, kernel
 from streamer.models.state import CHANGED, NU, OWNER, TAU, N, Z
 
 #: The clock reads the median time of each block of this many examples, so a few wrong times do not move it.

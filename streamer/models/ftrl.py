@@ -19,7 +19,7 @@ Invariant: a weight is a function of its row and its priors alone, and only this
 
 import math
 
-from streamer.kernels import F64, inline
+from streamer.compiled.kernels import F64, inline
 from streamer.models.state import INVERSE_ALPHA, RIDGE, N, Z
 
 

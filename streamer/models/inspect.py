@@ -9,8 +9,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.formats.quality import TableFill
-from streamer.kernels import F64
 from streamer.models.blend import ADPREDICTOR_INPUT, COEFFICIENTS, FTRL_INPUT, NETWORK_INPUT
 from streamer.models.crosses import FOUND_KIND
 from streamer.models.model import Model

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.intrinsics import prefetch
-from streamer.kernels import F64, I32, I64, U8, helper, inline, kernel
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F64, I32, I64, U8, helper, inline, kernel
 from streamer.models.state import OWNER, WIDTH
 
 #: Entries and sums take 92 bytes each, so at most 190 MB. When they are full, the oldest quarter goes.

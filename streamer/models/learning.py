@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F64, I64, U8, inline, kernel
 from streamer.features.batch import Features
-from streamer.intrinsics import prefetch
-from streamer.kernels import F64, I64, U8, inline, kernel
 from streamer.models.admission import admission_probability, sample_weight
 from streamer.models.adpredictor import likelihood_derivatives
 from streamer.models.blend import COEFFICIENTS, Inputs, blend_inputs, blend_log_odds, level_of, update_blend

@@ -5,7 +5,7 @@ They stay accurate and finite far into the tails, where predictions of rare clic
 
 import math
 
-from streamer.kernels import inline
+from streamer.compiled.kernels import inline
 
 #: Log-odds are held within this, so that no probability rounds to 0 or 1.
 MAX_LOG_ODDS = 35.0

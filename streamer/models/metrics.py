@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64, U8, Array, kernel
 from streamer.formats.quality import Measures, Quality
-from streamer.kernels import F64, I64, U8, Array, kernel
 from streamer.models import NAMES
 
 #: `recent` covers the last one to two times this many examples.

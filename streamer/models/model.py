@@ -6,13 +6,13 @@ from statistics import NormalDist
 import msgspec
 import numpy as np
 
+from streamer.compiled.kernels import F32, F64, I64, U8, Array
 from streamer.config import Config
 from streamer.config.features import MAX_BITS, Group
 from streamer.events.examples import Examples
 from streamer.features.batch import Features
 from streamer.formats.head import HEAD_FORMAT, FoundCross, Head, Priors, Slope, Weight
 from streamer.formats.quality import TableFill
-from streamer.kernels import F32, F64, I64, U8, Array
 from streamer.models import NAMES, state
 from streamer.models.blend import COEFFICIENTS
 from streamer.models.coordinates import Workspace, new_workspace

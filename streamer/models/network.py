@@ -28,8 +28,8 @@ import math
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, inline, vectorised
 from streamer.config.features import MAX_FOUND
-from streamer.kernels import F64, inline, vectorised
 from streamer.models.alignment import aligned_zeros
 from streamer.models.links import clip, sigmoid
 

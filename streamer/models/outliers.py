@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from streamer.kernels import F64, inline
+from streamer.compiled.kernels import F64, inline
 from streamer.models.ftrl import inverse_rate
 from streamer.models.state import NU, OWNER, PRECISION, TAU, N, Setup, Z
 

@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, F64, I64, U8, U64, helper, inline, kernel
 from streamer.config.features import MAX_FOUND
 from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
 from streamer.formats.head import Head
-from streamer.kernels import F32, F64, I64, U8, U64, helper, inline, kernel
 from streamer.models.coordinates import Coordinates, Workspace, gather, prefetch_row
 from streamer.models.crosses import copy_with_crosses
 from streamer.models.layers import (
@@ -163,7 +163,7 @@ def _sum_row(settled: F64, provisional: F64, priors: F64, out: F64) -> None:
 
 
 @inline
-def _sum_slot(view: Overlaid, slot: int, out: F64) -> bool:
+def sum_slot(view: Overlaid, slot: int, out: F64) -> bool:
     """Returns whether the slot is an outlier's."""
     provisional = view.layers.sums[sum_at(view.layers, slot)]
     _sum_row(view.table[slot], provisional, view.dense.priors, out)
@@ -177,14 +177,14 @@ def _sum_slot(view: Overlaid, slot: int, out: F64) -> bool:
 def _sum_rows(view: Overlaid, slots: I64, rows: F64) -> None:
     sum_dense(view)
     for i in range(len(slots)):
-        _sum_slot(view, slots[i], rows[i])
+        sum_slot(view, slots[i], rows[i])
 
 
 @kernel
 def _mark_outliers(view: Overlaid, slots: I64) -> None:
     """An outlier's row depends on the priors, so the next delta must have it again."""
     for slot in slots:
-        view.layers.changed[slot] |= _sum_slot(view, slot, view.scratch.rows[0])
+        view.layers.changed[slot] |= sum_slot(view, slot, view.scratch.rows[0])
 
 
 @inline
@@ -251,7 +251,7 @@ def load_event(view: Overlaid, features: Features, i: int) -> int:
         prefetch_row(view.table, event.hashes[k - dense_count])
     prefetch_sums(view.layers, scratch.slots[dense_count : len(coordinates)])
     for k in range(dense_count, len(coordinates)):
-        _sum_slot(view, scratch.slots[k], scratch.rows[k])
+        sum_slot(view, scratch.slots[k], scratch.rows[k])
         coordinates[k]["row"] = k
     for k in range(len(coordinates)):
         row = view.sum.rows[k] if k < dense_count else scratch.rows[k]

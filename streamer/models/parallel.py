@@ -17,11 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F64, I64, U8, inline, kernel
 from streamer.events.examples import Examples
 from streamer.features.batch import Features
-from streamer.features.extractor import Extractor
-from streamer.intrinsics import prefetch
-from streamer.kernels import F64, I64, U8, inline, kernel
 from streamer.models import NAMES
 from streamer.models.ftrl import inverse_rate
 from streamer.models.learning import run
@@ -64,29 +63,23 @@ class _Shard(NamedTuple):
     after: F64
     dense: Dense
     predictions: F64
-    #: Its examples' features, without the found crosses.
-    features: Features
 
 
-class ParallelTrainer:
+class ShardedUpdates:
     """Trains `model` in place, on `workers` threads. By default there is a shard for each."""
 
-    def __init__(
-        self, model: Model, workers: int, shards: int | None = None, extractor: Extractor | None = None
-    ) -> None:
+    def __init__(self, model: Model, workers: int, shards: int | None = None) -> None:
         self.model = model
         self.workers = workers
         self.shards = workers if shards is None else shards
         if min(self.workers, self.shards) < 1:
             raise ValueError("workers and shards must be at least 1")
-        self._extractor = extractor or Extractor(model.spec)
         self._per_thread = threading.local()
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="train")
 
-    def learn(self, examples: Examples) -> tuple[F64, U8]:
-        """Predictions, and each event's `Problem`. One with a problem is not learned, and predicts NaN."""
-        predictions = np.full((len(examples), len(NAMES)), np.nan)
-        problems = np.zeros(len(examples), np.uint8)
+    def learn(self, features: Features, examples: Examples) -> F64:
+        """It stands in for `Model.learn`."""
+        predictions = np.empty((len(examples), len(NAMES)))
         start = 0
         while start < len(examples):
             round_size = min(
@@ -94,15 +87,12 @@ class ParallelTrainer:
             )
             shards = min(self.shards, round_size // _MIN_SHARD_EXAMPLES)
             stop = min(start + (round_size if shards > 1 else _MAX_SHARD_EXAMPLES), len(examples))
-            part = examples.slice(start, stop)
-            part_problems = problems[start:stop]
-            if shards > 1:
-                predicted = self._learn_round(part, part_problems, shards)
-            else:
-                predicted = self.model.learn(*self._extract(part, part_problems))
-            predictions[start:stop][part_problems == 0] = predicted
+            part = features.slice(start, stop), examples.slice(start, stop)
+            predictions[start:stop] = (
+                self._learn_round(*part, shards) if shards > 1 else self.model.learn(*part)
+            )
             start = stop
-        return predictions, problems
+        return predictions
 
     def _longest_stable_round(self, negatives: float) -> int:
         """The most examples that a round may have.
@@ -116,17 +106,11 @@ class ParallelTrainer:
         groups = self.model.setup.groups + len(self.model.discovery.taken)
         return int(remembered / max(groups, _MIN_ROUND_DIVISOR))
 
-    def _extract(self, examples: Examples, problems: U8) -> tuple[Features, Examples]:
-        """Fill in `problems`, and return the examples that have none, with their features."""
-        features, problems[:] = self._extractor.extract_examples(examples)
-        if problems.any():
-            examples = examples.take(np.flatnonzero(problems == 0))
-            features, _ = self._extractor.extract_examples(examples)
-        return features, examples
-
-    def _learn_round(self, examples: Examples, problems: U8, shard_count: int) -> F64:
+    def _learn_round(self, features: Features, examples: Examples, shard_count: int) -> F64:
         def learn_slice(start: int, stop: int) -> _Shard:
-            return self._learn_shard(examples.slice(start, stop), problems[start:stop], epochs[start:stop])
+            return self._learn_shard(
+                features.slice(start, stop), examples.slice(start, stop), epochs[start:stop]
+            )
 
         model = self.model
         # The shards must agree on the crosses, so a review that falls within a round waits for its end.
@@ -136,23 +120,19 @@ class ParallelTrainer:
         shards = list(self._pool.map(learn_slice, cuts, cuts[1:]))
         _merge(model, shards)
         for shard, start, stop in zip(shards, cuts, cuts[1:], strict=False):
-            learned = start + np.flatnonzero(problems[start:stop] == 0)
-            labels = examples.labels[learned]
-            model.discovery.observe(
-                shard.features, labels, shard.predictions, examples.negatives, epochs[learned]
-            )
+            part = features.slice(start, stop)
+            labels = examples.labels[start:stop]
+            model.discovery.observe(part, labels, shard.predictions, examples.negatives, epochs[start:stop])
         # Fading touches the whole table, so any that fell due during the round is done after it.
-        good = problems == 0
-        for _, ftrl_kept, probit_kept in model.clock.advance(examples.time_ms[good], examples.labels[good]):
+        for _, ftrl_kept, probit_kept in model.clock.advance(examples.time_ms, examples.labels):
             model.forget(ftrl_kept, probit_kept)
         return np.concatenate([shard.predictions for shard in shards])
 
-    def _learn_shard(self, examples: Examples, problems: U8, epochs: I64) -> _Shard:
+    def _learn_shard(self, extracted: Features, examples: Examples, epochs: I64) -> _Shard:
         """Copy the rows that the examples use into a small table, and run the ordinary loop on that."""
         model = self.model
         if not hasattr(self._per_thread, "row_of_slot"):
             self._per_thread.row_of_slot = np.zeros(len(model.table), np.int32)
-        extracted, examples = self._extract(examples, problems)
         features, slots = renumber(model.with_crosses(extracted), self._per_thread.row_of_slot)
         # The loop takes a slot from a hash with a bit mask, so a table's length must be a power of two.
         table = np.empty((1 << len(slots).bit_length(), WIDTH))
@@ -165,8 +145,8 @@ class ParallelTrainer:
         workspace = model.new_workspace(features.longest)
         out = np.empty((len(examples), len(NAMES)))
         negatives = float(examples.negatives)
-        run(*state, features, examples.labels, negatives, epochs[problems == 0], workspace, out)
-        return _Shard(slots, written, before, table, dense, out, extracted)
+        run(*state, features, examples.labels, negatives, epochs, workspace, out)
+        return _Shard(slots, written, before, table, dense, out)
 
 
 def _merge(model: Model, shards: list[_Shard]) -> None:

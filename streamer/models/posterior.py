@@ -9,9 +9,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, I64
 from streamer.features.batch import Features
 from streamer.formats.head import Head
-from streamer.kernels import F64, I64
 from streamer.models.blend import NETWORK_INPUT, blend_derivatives, level_of
 from streamer.models.links import cdf, probit_log_odds
 from streamer.models.slopes import add_number

@@ -11,11 +11,11 @@ import math
 import numpy as np
 from msgspec.structs import astuple
 
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F32, F64, I32, I64, U16, U64, brief_kernel, helper
 from streamer.errors import FormatError
 from streamer.features.batch import Features
 from streamer.formats.head import Head
-from streamer.intrinsics import prefetch
-from streamer.kernels import F32, F64, I32, I64, U16, U64, brief_kernel, helper
 from streamer.models import NAMES
 from streamer.models.adpredictor import belief
 from streamer.models.blend import INPUTS, blend_inputs, blend_log_odds, level_of
@@ -39,10 +39,10 @@ from streamer.models.state import MU, PRECISION, RATE, S2, W
 
 # Every argument of a kernel adds to the time of a call, so the head is packed into one array.
 #: It has a row for each group: its three priors, and then its slope, which is all zeros if it has none.
-_SLOPE_W, _SLOPE_MU, _SLOPE_S2, _CENTRE, _SCALE = range(3, 8)
+SLOPE_W, SLOPE_MU, SLOPE_S2, _CENTRE, _SCALE = range(3, 8)
 #: The last row has the blend's coefficients, then the base log-odds, the bit mask that gives a slot,
 #: and the values that the three sums start from, and how many of the groups are found crosses.
-_BASE, _MASK, _START_SCORE, _START_MEAN, _START_VARIANCE, _FOUND = range(INPUTS, INPUTS + 6)
+BASE_LOG_ODDS, _MASK, START_SCORE, START_MEAN, START_VARIANCE, _FOUND = range(INPUTS, INPUTS + 6)
 #: The network is packed likewise. It has the rows BIAS and OUTPUT, two of scratch space, and from
 #: `_WEIGHTS` on a row for each unit. It has no rows if there is no network.
 _INPUTS, _ACTIVATIONS, _WEIGHTS = range(2, 5)
@@ -60,13 +60,13 @@ class Predictor:
 
     def __init__(self, head: Head) -> None:
         self.head = head
-        self._packed = _pack(head)
+        self.packed = _pack(head)
         found = [(cross.first, cross.second, own) for own, cross in enumerate(head.found, len(head.priors))]
         #: With the columns FIRST, SECOND and OWN.
         self.crosses = np.array(found, np.int64).reshape(-1, 3)
         # Threads can share the scratch space in these, because the kernel holds the GIL.
-        self._network = _pack_network(head)
-        self._marks = new_marks()
+        self.network = _pack_network(head)
+        self.marks = new_marks()
 
     def with_crosses(self, features: Features) -> Features:
         """Extracted features with those of the found crosses, as `predict` and `weigh` take them."""
@@ -87,7 +87,7 @@ class Predictor:
 
     def _run(self, rows: F32, row_of: I32, features: Features, details: F64) -> F64:
         out = np.empty((len(features.bounds) - 1, len(NAMES)))
-        if not _predict(self._packed, self._network, self._marks, rows, row_of, *features, out, details):
+        if not predict_events(self.packed, self.network, self.marks, rows, row_of, *features, out, details):
             raise FormatError("The model's head, rows and features do not fit together, or a row is damaged.")
         return out
 
@@ -95,16 +95,16 @@ class Predictor:
 def _pack(head: Head) -> F64:
     all_priors = [*head.priors, *(cross.priors for cross in head.found)]
     packed = np.zeros((len(all_priors) + 1, _FOUND + 1))
-    packed[:-1, :_SLOPE_W] = [astuple(priors) for priors in all_priors]
+    packed[:-1, :SLOPE_W] = [astuple(priors) for priors in all_priors]
     for slope in head.slopes:
-        packed[slope.group, _SLOPE_W : _SCALE + 1] = [slope.w, slope.mu, slope.s2, slope.centre, slope.scale]
+        packed[slope.group, SLOPE_W : _SCALE + 1] = [slope.w, slope.mu, slope.s2, slope.centre, slope.scale]
     last = packed[-1]
     last[:INPUTS] = head.blend
-    last[_BASE] = head.base
+    last[BASE_LOG_ODDS] = head.base
     last[_MASK] = 2**head.bits - 1
-    last[_START_SCORE] = head.bias.w
-    last[_START_MEAN] = head.bias.mu
-    last[_START_VARIANCE] = head.bias.s2 + head.noise
+    last[START_SCORE] = head.bias.w
+    last[START_MEAN] = head.bias.mu
+    last[START_VARIANCE] = head.bias.s2 + head.noise
     last[_FOUND] = len(head.found)
     return packed
 
@@ -123,7 +123,7 @@ def _pack_network(head: Head) -> F64:
 
 
 @brief_kernel
-def _predict(
+def predict_events(
     packed: F64,
     network: F64,
     marks: I32,
@@ -149,9 +149,9 @@ def _predict(
         if last[_FOUND] and not ends_with_crosses:
             return False
         inputs[:] = 0.0
-        score = last[_START_SCORE]
-        mean = last[_START_MEAN]
-        variance = last[_START_VARIANCE]
+        score = last[START_SCORE]
+        mean = last[START_MEAN]
+        variance = last[START_VARIANCE]
         slope_x = 0.0
         for j in range(bounds[i], bounds[i + 1]):
             if groups[j] >= group_count or not 0 <= row_of[j] < len(rows):
@@ -171,22 +171,22 @@ def _predict(
                 add_seen(inputs, groups[first], 1.0, tau, priors[PRECISION])
 
             slope = packed[groups[j]]
-            if slope[_SLOPE_S2] == 0:  # Only a numeric field has a slope, and its variance is never 0.
+            if slope[SLOPE_S2] == 0:  # Only a numeric field has a slope, and its variance is never 0.
                 continue
             if not math.isnan(magnitudes[j]):
                 slope_x = add_number(slope_x, magnitudes[j], slope[_CENTRE], slope[_SCALE])
             last_of_group = j + 1 == bounds[i + 1] or groups[j + 1] != groups[j]
             if last_of_group:
-                score += slope_x * slope[_SLOPE_W]
-                mean += slope_x * slope[_SLOPE_MU]
-                variance += slope_x * slope_x * slope[_SLOPE_S2]
+                score += slope_x * slope[SLOPE_W]
+                mean += slope_x * slope[SLOPE_MU]
+                variance += slope_x * slope_x * slope[SLOPE_S2]
                 if has_network:
-                    add_weights(inputs, groups[j], slope_x * slope[_SLOPE_W], slope_x * slope[_SLOPE_MU])
+                    add_weights(inputs, groups[j], slope_x * slope[SLOPE_W], slope_x * slope[SLOPE_MU])
                 slope_x = 0.0
         if not math.isfinite(score + mean + variance):
             return False
         ftrl, adpredictor = learners_log_odds(score, mean, variance)
-        base = last[_BASE]
+        base = last[BASE_LOG_ODDS]
         level = level_of(ftrl, adpredictor, base)
         corrected = 0.0
         if has_network:

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.config import Config
 from streamer.config.features import MAX_FOUND
 from streamer.config.models import AdPredictor, Ftrl
-from streamer.kernels import F64
 from streamer.models.admission import AUTOMATIC
 from streamer.models.blend import new_blend
 from streamer.models.network import new_network

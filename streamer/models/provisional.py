@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import helper, inline
 from streamer.features.batch import Features
-from streamer.kernels import helper, inline
 from streamer.models.admission import admission_probability
 from streamer.models.blend import update_blend
 from streamer.models.coordinates import Coordinates, Gradients, update_rows, weigh

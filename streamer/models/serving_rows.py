@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.kernels import F32, F64, I64, inline, kernel
+from streamer.compiled.kernels import F32, F64, I64, inline, kernel
 from streamer.models.adpredictor import belief
 from streamer.models.ftrl import effective_n, ftrl_weight, weight_numerator
 from streamer.models.state import INVERSE_ALPHA, NU, OWNER, PRECISION, RIDGE, TAU, N, Setup, Z
@@ -85,16 +85,6 @@ def write_serving_row(row: F64, setup: Setup, all_priors: F64, rounding: Roundin
         _write_exactly(row, setup, out)
     elif row[OWNER] != 0:
         _write_rounded(row, setup, all_priors[np.uint64(row[OWNER] - 1)], rounding, out)
-
-
-@inline
-def restore_evidence(serving_row: F32, setup: Setup, row: F64) -> None:
-    """Fill in a row of the table that has the weights which a scorer reads from the serving row."""
-    numerator, h, nu, tau = read_serving_row(serving_row)
-    row[Z] = -numerator - math.copysign(setup.l1, numerator)
-    row[N] = h * h if setup.fixed_ftrl else h
-    row[TAU] = tau
-    row[NU] = nu
 
 
 @inline

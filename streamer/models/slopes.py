@@ -13,7 +13,7 @@ Invariant: |x| is at most 3, whatever numbers an event holds.
 
 import math
 
-from streamer.kernels import F64, inline
+from streamer.compiled.kernels import F64, inline
 from streamer.models.links import clip
 
 #: The columns of a numeric field's statistics. The first three sum up its magnitudes, and the last two

@@ -14,11 +14,11 @@ that picks the same mark.
 
 import numpy as np
 
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import I32, I64, U64, helper, inline, kernel
 from streamer.config.features import MAX_FOUND
 from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
-from streamer.intrinsics import prefetch
-from streamer.kernels import I32, I64, U64, helper, inline, kernel
 
 #: A power of two. Two features of an event rarely pick one mark, and all fit the fastest cache.
 _MARKS = 4096

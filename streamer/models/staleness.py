@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.intrinsics import prefetch
-from streamer.kernels import F32, F64, I64, inline, kernel
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F32, F64, I64, inline, kernel
 from streamer.models.alignment import aligned_zeros
 from streamer.models.state import NU, TAU, N, Z
 from streamer.models.weights import Evidence, evidence_of

@@ -8,7 +8,7 @@ single row, in `Dense.rows`. The rows of all other terms are in the hashed table
 
 from typing import NamedTuple
 
-from streamer.kernels import F64
+from streamer.compiled.kernels import F64
 
 #: The columns of a row. Z and N are explained in `ftrl`, and TAU and NU in `adpredictor`.
 #: OWNER is one plus the term that wrote the row last, or 0 if the row is unused.

@@ -24,7 +24,7 @@ import math
 
 import numpy as np
 
-from streamer.kernels import F64, inline
+from streamer.compiled.kernels import F64, inline
 from streamer.models.links import clip
 from streamer.models.state import INVERSE_ALPHA, PRECISION, RIDGE, Setup
 

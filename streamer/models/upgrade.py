@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamer.kernels import Array
+from streamer.compiled.kernels import Array
 from streamer.models.blend import INPUTS, NETWORK_INPUT
 from streamer.models.model import Model
 

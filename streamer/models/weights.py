@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamer.kernels import F32, F64, inline, kernel
+from streamer.compiled.kernels import F32, F64, inline, kernel
 from streamer.models.adpredictor import belief
 from streamer.models.ftrl import effective_n, ftrl_weight_and_rate, weight_numerator
 from streamer.models.state import MU, NU, RATE, S2, TAU, N, Setup, W, Z

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from streamer.compiled.kernels import I64
 from streamer.formats.alarms import Alarm
 from streamer.formats.control import Live, Status
 from streamer.formats.delays import DELAY_EDGES_MS, Lateness
 from streamer.formats.positions import Wait
-from streamer.kernels import I64
 
 Role = Literal["join", "learn"]
 

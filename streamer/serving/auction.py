@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.errors import EventError
 from streamer.events.encoding import value_at
-from streamer.kernels import F64
 from streamer.serving.limits import check_field_name
 
 

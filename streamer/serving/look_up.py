@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from streamer.compiled.kernels import F32, I32, I64, U16, U64, brief_kernel
 from streamer.features.absence import add_absent
 from streamer.features.batch import Features
-from streamer.kernels import F32, I32, I64, U16, U64, brief_kernel
 from streamer.models.crosses import copy_with_crosses
 from streamer.serving.rows import Rows, row_of
 from streamer.serving.skew import EMPTY_EVENTS, EVENTS, FIELDS, WINDOW_EVENTS, Absences

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from streamer.clock import now_ms
+from streamer.compiled.kernels import F64, I32, I64, U8
 from streamer.config import FeatureSpec
 from streamer.config.expressions import WILDCARD, Expression, Function
 from streamer.config.features import Group
@@ -26,7 +27,6 @@ from streamer.features.extractor import NO_CONTEXTS, Contexts, Extractor
 from streamer.features.rules import Rules
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.snapshots import Snapshot
-from streamer.kernels import F64, I32, I64, U8
 from streamer.models import NAMES
 from streamer.models.crosses import found_group
 from streamer.models.posterior import Posterior

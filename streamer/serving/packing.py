@@ -5,10 +5,10 @@ from itertools import accumulate
 
 import numpy as np
 
+from streamer.compiled.kernels import I64, U8, brief_kernel
 from streamer.errors import EventError
 from streamer.events.encoding import from_python, from_python_many
 from streamer.events.wire import header, skip
-from streamer.kernels import I64, U8, brief_kernel
 
 #: The `data` and `bounds` of a `Batch`, which takes longer to make.
 Packed = tuple[U8, I64]

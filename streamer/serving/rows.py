@@ -18,7 +18,7 @@ from typing import Self
 
 import numpy as np
 
-from streamer.kernels import F32, I32, I64, inline, kernel
+from streamer.compiled.kernels import F32, I32, I64, inline, kernel
 
 #: New arrays have room for twice their rows, and this many more so that a tiny model is not often copied.
 _SPARE_ROWS = 1024

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.distribution import how_to_install
 from streamer.errors import EventError, StreamerError
 from streamer.events.batch import Batch
@@ -21,7 +22,6 @@ from streamer.features.shown import shown_value
 from streamer.formats.chunks import EncodedSnapshot
 from streamer.formats.model_files import write_model_file
 from streamer.frames import is_frame
-from streamer.kernels import F64
 from streamer.models import NAMES
 from streamer.models.crosses import FOUND_KIND
 from streamer.serving.auction import Placement, amounts, settle

@@ -12,9 +12,10 @@ from streamer.admin.examples import read_blocks
 from streamer.admin.status import read_status
 from streamer.kafka.examples import decode_blocks
 from streamer.kafka.pipeline import KafkaPipeline
-from streamer.learn.learner import Learner
-from streamer.learn.state import fingerprint
-from streamer.learn.store import Store
+from streamer.service.store import Store
+from streamer.training.blocks import learn_blocks
+from streamer.training.state import fingerprint
+from streamer.training.trainer import Trainer
 from tests.chaos.brokers import PATIENCE_S
 from tests.chaos.faults import PARTITIONS, SESSION_S, Faults
 from tests.chaos.processes import Process, Program, Watcher
@@ -100,20 +101,20 @@ def _stop_and_drain(processes):
 
 def _clean_pass(config, cluster, probes, answers):
     """The fingerprint of a learner that never stopped, and how many scorers' answers differ from its."""
-    learner = Learner(config)
+    trainer = Trainer(config)
     expected = {}
     with KafkaPipeline(config, cluster).open("examples") as log:
         for offset, block in decode_blocks(log.scan(0, log.committed_end_offset())):
-            learner.learn_blocks([(offset, block)])
-            expected[offset + 1] = learner.model.predict(learner.extractor.extract(probes)[0])
+            learn_blocks(trainer, [(offset, block)])
+            expected[offset + 1] = trainer.model.predict(trainer.extractor.extract(probes)[0])
     torn = sum(
         not np.allclose(scores, expected.get(metadata.examples_offset, np.nan), rtol=0, atol=1e-6)
         for metadata, scores in answers
     )
-    return fingerprint(learner), torn
+    return fingerprint(trainer), torn
 
 
 def _stored(config):
     with Store(config) as store:
-        store.load(learner := Learner(config))
-    return fingerprint(learner)
+        store.load(trainer := Trainer(config))
+    return fingerprint(trainer)

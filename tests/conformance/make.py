@@ -77,7 +77,7 @@ def write(name, rows):
 def main():
     source = Publishing(FEATURES)
     for seed, count in enumerate((8000, 500)):
-        source.learner.learn(examples(*traffic(count, seed * 16)))
+        source.trainer.learn(examples(*traffic(count, seed * 16)))
         source.publish()
     write_model_file(KIT / "model", "ads.snapshots", source.snapshots)
     scorer = Scorer.load(KIT / "model")

@@ -9,7 +9,7 @@ from streamer.config import parse_config
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
-from streamer.learn.learner import Learner
+from streamer.training.trainer import Trainer
 from streamer_replay.evaluation import Plan, evaluate
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.sources import SourceOptions
@@ -73,6 +73,6 @@ def step_of(rows, config=None, learned=True):
 
 def learner_without_delay(config):
     """Its figures are those with every label at once."""
-    learner = Learner(config)
-    learner.model.delay_ms = 0
-    return learner
+    trainer = Trainer(config)
+    trainer.model.delay_ms = 0
+    return trainer

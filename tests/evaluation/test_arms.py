@@ -7,7 +7,7 @@ import pytest
 from streamer.config import parse_config
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
-from streamer.learn.arms import ArmCounter, Experiment, summarise_arms
+from streamer.training.arms import ArmCounter, Experiment, summarise_arms
 
 CONFIG = parse_config({"features": {"categorical": ["ad"]}, "served": {"model": "arm", "probability": "p"}})
 EVENTS = Batch.of([msgspec.msgpack.encode({"arm": arm, "p": 0.05}) for arm in ("default", "next")])

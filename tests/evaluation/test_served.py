@@ -11,7 +11,7 @@ from streamer.events.examples import NO_DELAY
 from streamer.features.extractor import Extractor
 from streamer.models.model import Model
 from streamer_replay.evaluation import waiting
-from streamer_replay.evaluation.served import Served
+from streamer_replay.evaluation.backtest import Backtest
 from tests.evaluation.logs import FEATURES, configuration, examples_of, traffic, write_csv
 
 COUNT = 12_000
@@ -30,7 +30,7 @@ def log():
 def serve(examples, config=None, batch=COUNT):
     config = config or configuration()
     extractor = Extractor(config.features)
-    served = Served(config, has_click_times=examples.delay_ms is not None)
+    served = Backtest(config, has_click_times=examples.delay_ms is not None)
     parts = [
         examples.slice(start, min(start + batch, len(examples))) for start in range(0, len(examples), batch)
     ]

@@ -6,7 +6,8 @@ import pytest
 
 from streamer.errors import StreamerError
 from streamer.formats.examples import Block
-from streamer.learn.learner import Learner
+from streamer.training.blocks import learn_blocks
+from streamer.training.trainer import Trainer
 from streamer_replay import sources
 from streamer_replay.evaluation import Plan, evaluate
 from tests.evaluation.logs import (
@@ -69,10 +70,10 @@ def test_repeats_and_changes_of_sampling_in_the_topic_are_taken_as_the_learner_t
         sampled,
         replace(first, source_id="b"),
     ]
-    learner = learner_without_delay(configuration())
-    learner.learn_blocks(list(enumerate(blocks)))
+    trainer = learner_without_delay(configuration())
+    learn_blocks(trainer, list(enumerate(blocks)))
     result = evaluate(None, configuration())
-    assert {key: result[key] for key in (*SHARED, "models")} == learner.metrics.summary()
+    assert {key: result[key] for key in (*SHARED, "models")} == trainer.metrics.summary()
     assert result["examples"] == 2500
 
 
@@ -88,10 +89,10 @@ def test_repeats_and_changes_of_sampling_in_the_topic_are_taken_as_the_learner_t
 def test_where_and_unless_hold_for_examples_that_were_joined_without_them(blocks, rows, settings, counts):
     config = configuration(**settings)
     expected = sum(map(counts, rows[: sum(map(len, blocks))]))
-    learner = Learner(config)
-    learner.learn_blocks(list(enumerate(blocks)))
-    assert learner.examples == evaluate(None, config)["examples"] == expected
-    assert learner.journal.passed_over.get("left_out", 0) == sum(map(len, blocks)) - expected
+    trainer = Trainer(config)
+    learn_blocks(trainer, list(enumerate(blocks)))
+    assert trainer.examples == evaluate(None, config)["examples"] == expected
+    assert trainer.journal.passed_over.get("left_out", 0) == sum(map(len, blocks)) - expected
 
 
 def test_later_passes_ignore_new_examples_but_notice_deleted_ones(blocks, monkeypatch):

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from streamer.learn.slices import Slices
+from streamer.training.slices import Slices
 from tests.evaluation.logs import examples_of
 
 

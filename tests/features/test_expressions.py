@@ -15,7 +15,7 @@ from streamer.events.limits import Problem
 from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules, utc_offsets
 from streamer.features.shown import shown_value
-from streamer.learn.learner import Learner
+from streamer.training.trainer import Trainer
 from tests.features.test_features import extract, hashes
 
 
@@ -103,15 +103,15 @@ def share_learned(features, events, log_odds):
     truth = 1 / (1 + np.exp(-log_odds))
     labels = (np.random.default_rng(1).random(len(truth)) < truth).astype(np.uint8)
     examples = Examples(batch(events), np.arange(len(labels)), labels)
-    learner = Learner(parse_config({"features": {**features, "bits": 18}}))
-    assert not learner.learn(examples.slice(0, len(labels) - 3000)).any()
-    held_out, _ = learner.extractor.extract(examples.events.slice(len(labels) - 3000, len(labels)))
+    trainer = Trainer(parse_config({"features": {**features, "bits": 18}}))
+    assert not trainer.learn(examples.slice(0, len(labels) - 3000)).any()
+    held_out, _ = trainer.extractor.extract(examples.events.slice(len(labels) - 3000, len(labels)))
     truth = truth[-3000:]
 
     def loss(predicted):
         return -np.mean(truth * np.log(predicted) + (1 - truth) * np.log(1 - predicted))
 
-    return (loss(truth.mean()) - loss(learner.model.predict(held_out)[:, -1])) / (
+    return (loss(truth.mean()) - loss(trainer.model.predict(held_out)[:, -1])) / (
         loss(truth.mean()) - loss(truth)
     )
 

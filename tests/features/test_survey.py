@@ -6,9 +6,9 @@ from streamer.doctor.events import check_fields
 from streamer.events.examples import Examples
 from streamer.features.rules import Rules
 from streamer.features.survey import Survey
-from streamer.learn.learner import Learner
-from streamer.learn.offline import train
-from streamer.learn.store import Store
+from streamer.service.offline import train
+from streamer.service.store import Store
+from streamer.training.trainer import Trainer
 from tests.features.test_expressions import batch
 
 FEATURES = {"categorical": ["ad", "typo"], "numeric": ["price"], "crosses": [["ad", "slot"], ["ad", "gone"]]}
@@ -69,13 +69,13 @@ def test_an_older_model_says_what_it_cannot_read():
 def test_a_learner_reports_fields_after_training_and_sees_them_mended(tmp_path):
     config = parse_config({"features": {**FEATURES, "bits": 8}}, tmp_path)
     train(config, [examples([{"ad": 1, "slot": 2, "price": "n/a"}] * 100)])
-    learner = Learner(config)
+    trainer = Trainer(config)
     with Store(config) as store:
-        store.load(learner)
-    assert learner.absent_fields == ["gone", "typo"]
-    assert learner.journal.fields.unusable == {"price": '"n/a" is not a number'}
-    learner.learn(examples([{"price": 5, "typo": 1}] * 99 + [{"price": "n/a"}]))
-    assert (learner.absent_fields, learner.journal.fields.unusable) == (["gone"], {})
+        store.load(trainer)
+    assert trainer.absent_fields == ["gone", "typo"]
+    assert trainer.journal.fields.unusable == {"price": '"n/a" is not a number'}
+    trainer.learn(examples([{"price": 5, "typo": 1}] * 99 + [{"price": "n/a"}]))
+    assert (trainer.absent_fields, trainer.journal.fields.unusable) == (["gone"], {})
 
 
 def test_doctor_looks_into_pages_and_shows_no_dropped_value():

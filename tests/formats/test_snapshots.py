@@ -9,8 +9,8 @@ from streamer.formats import chunks
 from streamer.formats.chunks import Assembler
 from streamer.formats.model_files import read_model_file, write_model_file
 from streamer.formats.snapshots import Snapshot
-from streamer.learn.exporter import NotFiniteError
 from streamer.serving.model import ServedModel
+from streamer.training.exporter import NotFiniteError
 from tests.learning import FEATURES, Publishing, block, events, examples, predict
 
 PROBES = [*events(200, seed=99)[0], {}, {"ad": "new", "price": [1, 1e9], "tags": [1, 1]}]
@@ -29,7 +29,7 @@ def test_the_learner_a_full_snapshot_and_an_older_one_with_deltas_score_alike(bi
     by_deltas = ServedModel.of_chain(source.snapshots)
     full = ServedModel.of(source.publish(full=True))
     np.testing.assert_array_equal(scores(by_deltas), scores(full))
-    np.testing.assert_allclose(scores(full), predict(source.learner, PROBES), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(scores(full), predict(source.trainer, PROBES), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("exact", [True, False])
@@ -38,7 +38,7 @@ def test_a_weight_that_returns_to_zero_is_taken_back_by_a_delta(exact):
 
     def teach(*pairs):
         made = [{"ad": ad, "time": 1} for ad, _ in pairs]
-        source.learner.learn(examples(made, np.array([label for _, label in pairs], np.uint8)))
+        source.trainer.learn(examples(made, np.array([label for _, label in pairs], np.uint8)))
         source.publish()
         return (
             ServedModel.of_chain(source.snapshots)
@@ -50,7 +50,7 @@ def test_a_weight_that_returns_to_zero_is_taken_back_by_a_delta(exact):
     assert teach(*[("a", 1), ("b", 0)] * 10) > 0
     weights = [teach(("a", 0), ("b", 1)) for _ in range(10)]
     assert 0 in weights
-    source.learner.model.forget(0, 0)
+    source.trainer.model.forget(0, 0)
     source.publish()
     assert not len(Snapshot.decode(ServedModel.of_chain(source.snapshots).as_full_model()[1]).slots)
 
@@ -63,15 +63,15 @@ def test_the_default_snapshot_is_small_and_nearly_as_good():
     def loss(probabilities):
         return -np.log(np.where(held_out[1], probabilities, 1 - np.array(probabilities))).mean()
 
-    assert loss(small.score_many(held_out[0])) <= 1.001 * loss(predict(source.learner, held_out[0])[:, 2])
-    assert Snapshot.decode(source.snapshots[0].data).rows.shape[0] <= source.learner.model.fill()["used"]
+    assert loss(small.score_many(held_out[0])) <= 1.001 * loss(predict(source.trainer, held_out[0])[:, 2])
+    assert Snapshot.decode(source.snapshots[0].data).rows.shape[0] <= source.trainer.model.fill()["used"]
 
 
 def test_a_delta_holds_only_what_changed():
     source = Publishing(**EXACT).learn(3000)
     full = source.publish()
     delta = source.learn(1).publish()
-    features = 8 + len(source.learner.model.found_crosses())
+    features = 8 + len(source.trainer.model.found_crosses())
     assert len(Snapshot.decode(delta.data).slots) <= features < 50 < len(Snapshot.decode(full.data).slots)
 
 
@@ -136,7 +136,7 @@ def test_a_reader_written_from_the_schemas_gives_the_same_scores(settings, monke
 @pytest.mark.parametrize("where", ["table", "blend", "rows", "priors", "offsets"])
 def test_a_model_that_is_not_finite_gives_no_snapshot(where):
     source = Publishing().learn(1000)
-    model = source.learner.model
+    model = source.trainer.model
     damaged = model.table[np.flatnonzero(model.changed)[0]] if where == "table" else model.dense[where]
     damaged.flat[0] = np.nan
     with pytest.raises(NotFiniteError):
@@ -154,7 +154,7 @@ def test_wild_numbers_and_empty_events_leave_the_model_finite():
     wild = [float("nan"), float("inf"), -float("inf"), 1e308, -1e308, 5e-324, -3, "12.5", "n/a", None]
     source = Publishing(**EXACT)
     made = [{"time": 1, "price": price, "ad": price} for price in wild * 300] + [{"time": 1}] * 100
-    source.learner.learn(examples(made, block(len(made)).examples.labels))
+    source.trainer.learn(examples(made, block(len(made)).examples.labels))
     assert all(0 < score < 1 for score in ServedModel.of(source.publish()).score_many(made[:10]))
 
 

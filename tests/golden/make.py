@@ -16,13 +16,13 @@ from streamer.config import parse_config
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.control import Live, Point, Points, Struck
 from streamer.formats.model_files import write_model_file
-from streamer.learn import state
-from streamer.learn.changes import TOUCHED
-from streamer.learn.exporter import Exporter
-from streamer.learn.leader import status_of
-from streamer.learn.learner import Learner
-from streamer.learn.store import Store
+from streamer.service.leader import status_of
+from streamer.service.store import Store
 from streamer.serving.model import ServedModel
+from streamer.training import state
+from streamer.training.blocks import learn_blocks
+from streamer.training.changes import TOUCHED
+from streamer.training.trainer import Trainer
 from tests.simulation.world import YEAR_2015, World, traffic
 
 FOLDERS = sorted(Path(__file__).parent.glob("[0-9]"))
@@ -47,12 +47,12 @@ def make(folder):
     (folder / "position").write_text(world.cluster.commits[0].metadata)
 
     config = parse_config(SETTINGS, folder)
-    learner = Learner(config)
-    exporter, snapshots = Exporter(learner), []
+    trainer = Trainer(config)
+    snapshots = []
     with Store(config) as store:
         for version, rows in enumerate([range(150), range(150, 200)], 1):
-            learner.learn_blocks([(version, block.take(list(rows)))])
-            store.save(learner)
+            learn_blocks(trainer, [(version, block.take(list(rows)))])
+            store.save(trainer)
             parent = snapshots[-1].digest if snapshots else None
             metadata = SnapshotMetadata(
                 model="default",
@@ -60,16 +60,16 @@ def make(folder):
                 newest_version=version,
                 parent=parent,
                 created_ms=0,
-                examples=learner.examples,
+                examples=trainer.examples,
             )
             snapshots.append(
-                EncodedSnapshot.wrap(metadata, exporter.snapshot(full=not snapshots).encode(exact=False))
+                EncodedSnapshot.wrap(metadata, trainer.snapshot(full=not snapshots).encode(exact=False))
             )
     for needless in [*store.folder.glob("LOG*"), *store.folder.glob("*lock"), store.folder / "LOCK"]:
         needless.unlink()
     write_model_file(folder / "model", "ads.snapshots", snapshots)
-    (folder / "checkpoint-header").write_bytes(state.encode_header(learner))
-    (folder / "checkpoint-rows").write_bytes(*state.encode_rows(learner, learner.changed_slots(TOUCHED)))
+    (folder / "checkpoint-header").write_bytes(state.encode_header(trainer))
+    (folder / "checkpoint-rows").write_bytes(*state.encode_rows(trainer, trainer.changed_slots(TOUCHED)))
 
     point = Point(
         next_offset=3,
@@ -85,12 +85,12 @@ def make(folder):
     entries = [
         Live(model="default", changed_ms=0),
         Struck(topic_id="t", spans=[(3, 9)]),
-        Points(topic_id="t", origin="", definition=learner.definition, points=[point]),
-        status_of(learner, None, 0),
+        Points(topic_id="t", origin="", definition=trainer.definition, points=[point]),
+        status_of(trainer, None, 0),
     ]
     (folder / "control.json").write_bytes(msgspec.json.encode({entry.key(): entry for entry in entries}))
     expected = {
-        "fingerprint": state.fingerprint(learner),
+        "fingerprint": state.fingerprint(trainer),
         "clicks": len(clicks),
         "counts": world.positions()[0].counts,
         "scores": ServedModel.of_chain(snapshots).score_many(EVENTS),

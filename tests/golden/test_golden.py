@@ -18,11 +18,11 @@ from streamer.formats.control import Live, Points, Status, Struck
 from streamer.formats.examples import Block
 from streamer.formats.model_files import read_model_file
 from streamer.formats.positions import Position
-from streamer.learn import state
-from streamer.learn.changes import TOUCHED
-from streamer.learn.learner import Learner
-from streamer.learn.store import Store
 from streamer.models.upgrade import format_1_parts
+from streamer.service.store import Store
+from streamer.training import state
+from streamer.training.changes import TOUCHED
+from streamer.training.trainer import Trainer
 from tests.golden.make import EVENTS, FOLDER, FOLDERS, PAGE, copy_state
 
 
@@ -40,34 +40,34 @@ def newer(packed):
     return msgpack.packb({**msgpack.unpackb(packed), "format": 99, "something": "new"})
 
 
-def fingerprint_in(folder, learner):
+def fingerprint_in(folder, trainer):
     """`state.fingerprint` as the release of that format took it, over the numbers that it had."""
     if folder.name != "1":
-        return state.fingerprint(learner)
-    model = learner.model
+        return state.fingerprint(trainer)
+    model = trainer.model
     arrays = {f"model.{name}": model.dense[name][index] for name, index in format_1_parts(model).items()}
-    arrays |= {f"metrics.{name}": array for name, array in learner.metrics.dense.items()}
-    parts = [*state.encode_rows(learner, learner.changed_slots(TOUCHED))]
+    arrays |= {f"metrics.{name}": array for name, array in trainer.metrics.dense.items()}
+    parts = [*state.encode_rows(trainer, trainer.changed_slots(TOUCHED))]
     parts += [array.tobytes() for _, array in sorted(arrays.items())]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
 
 def test_rocksdb_state_opens_and_learns_on(folder, expected, tmp_path):
-    learner = Learner(copy_state(tmp_path, folder))
-    with Store(learner.config) as store:
-        store.load(learner)
-    assert fingerprint_in(folder, learner) == expected["fingerprint"]
-    learner.learn(Block.decode((folder / "block").read_bytes()).examples)
-    assert learner.examples == 400
+    trainer = Trainer(copy_state(tmp_path, folder))
+    with Store(trainer.config) as store:
+        store.load(trainer)
+    assert fingerprint_in(folder, trainer) == expected["fingerprint"]
+    trainer.learn(Block.decode((folder / "block").read_bytes()).examples)
+    assert trainer.examples == 400
 
 
 def test_a_checkpoint_opens(folder, expected, tmp_path):
-    learner = Learner(copy_state(tmp_path, folder))
+    trainer = Trainer(copy_state(tmp_path, folder))
     header = state.decode_header((folder / "checkpoint-header").read_bytes(), "it")
-    state.check_owner(header, learner, "it")
-    state.load_header(learner, header)
-    state.load_rows(learner, (folder / "checkpoint-rows").read_bytes())
-    assert fingerprint_in(folder, learner) == expected["fingerprint"]
+    state.check_owner(header, trainer, "it")
+    state.load_header(trainer, header)
+    state.load_rows(trainer, (folder / "checkpoint-rows").read_bytes())
+    assert fingerprint_in(folder, trainer) == expected["fingerprint"]
 
 
 def test_examples_positions_and_snapshots_open(folder, expected):

@@ -11,11 +11,11 @@ import random
 import sys
 from collections import Counter
 
+from streamer.compiled.kernels import inline
 from streamer.events.batch import Batch
 from streamer.events.limits import MAX_EVENT_BYTES
 from streamer.ingest import transcoding
 from streamer.ingest.framing import transcode_batch
-from streamer.kernels import inline
 from tests.ingest import random_avro, random_protobuf
 from tests.ingest.random_values import varint, zigzag
 from tests.protos import BidRequest

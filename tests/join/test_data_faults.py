@@ -14,9 +14,9 @@ from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.control import Live
 from streamer.formats.delays import Lateness
 from streamer.kafka.control import control_message
-from streamer.learn.exporter import Exporter
-from streamer.learn.learner import Learner
 from streamer.serving.model import ServedModel
+from streamer.training.blocks import learn_blocks
+from streamer.training.trainer import Trainer
 from tests.golden.make import FOLDER
 from tests.simulation import faults
 from tests.simulation.world import DAY, HOUR, MINUTE, NOW, SECOND, YEAR_2015, World, traffic
@@ -45,12 +45,10 @@ def resume(world):
 
 def served_share(world, sent):
     """A scorer's mean probability over the true one, from a model of the examples so far."""
-    learner = Learner(world.config)
-    learner.learn_blocks(list(enumerate(world.cluster.blocks)))
+    trainer = Trainer(world.config)
+    learn_blocks(trainer, list(enumerate(world.cluster.blocks)))
     metadata = SnapshotMetadata(model="", version=1, newest_version=1, created_ms=0, examples=0)
-    model = ServedModel.of(
-        EncodedSnapshot.wrap(metadata, Exporter(learner).snapshot(full=True).encode(False))
-    )
+    model = ServedModel.of(EncodedSnapshot.wrap(metadata, trainer.snapshot(full=True).encode(False)))
     return np.mean(model.score_many([{"ad": ad} for ad in range(4)])) / sent.ad_rates.mean()
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from streamer.config import parse_config
 from streamer.errors import ConfigError
-from streamer.learn.learner import Learner
+from streamer.training.blocks import learn_blocks
+from streamer.training.trainer import Trainer
 from tests.simulation.world import MINUTE, NOW, SECOND, YEAR_2015, World
 
 PAGES = {
@@ -118,9 +119,9 @@ def test_each_item_is_labelled_once_through_crashes_that_cut_pages(start_ms):
     assert ledger["clicks"]["matched_share"] > 0.98
     assert cut_pages or start_ms == NOW
 
-    learner = Learner(world.config)
-    learner.learn_blocks(list(enumerate(world.cluster.blocks * 2)))
-    assert (learner.examples, learner.journal.passed_over) == (len(labels), {"repeated": len(labels)})
+    trainer = Trainer(world.config)
+    learn_blocks(trainer, list(enumerate(world.cluster.blocks * 2)))
+    assert (trainer.examples, trainer.journal.passed_over) == (len(labels), {"repeated": len(labels)})
 
 
 @pytest.mark.parametrize("joiners", [1, 3])

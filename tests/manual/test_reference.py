@@ -17,7 +17,8 @@ from streamer.formats import chunks, control, examples, rejects, snapshots
 from streamer.formats.head import Head
 from streamer.formats.positions import Position
 from streamer.formats.rejects import Reject
-from streamer.learn import state, store
+from streamer.service import store
+from streamer.training import state
 from tests.manual.pages import PAGES, ROOT, blocks, keys, prose, read, rows
 from tests.simulation.world import YEAR_2015, World
 

@@ -13,15 +13,14 @@ from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
-from streamer.learn import state
-from streamer.learn.changes import TOUCHED
-from streamer.learn.exporter import Exporter
-from streamer.learn.leader import status_of
-from streamer.learn.learner import Learner
 from streamer.models.inspect import summarise
-from streamer.models.parallel import ParallelTrainer
+from streamer.models.parallel import ShardedUpdates
 from streamer.models.state import OWNER
+from streamer.service.leader import status_of
 from streamer.serving.model import ServedModel
+from streamer.training import state
+from streamer.training.changes import TOUCHED
+from streamer.training.trainer import Trainer
 from tests.models.streams import START_MS, clicks, measure, new_model, of_columns, state_bytes
 
 NAMES = tuple("abcdefghijkl")
@@ -96,38 +95,39 @@ def examples():
 
 
 @pytest.fixture(scope="module")
-def learner(examples):
-    learner = Learner(CONFIG)
-    learner.learn(examples)
-    return learner
+def trainer(examples):
+    trainer = Trainer(CONFIG)
+    trainer.learn(examples)
+    return trainer
 
 
-def test_crosses_survive_restarts_bit_for_bit(examples, learner):
-    resumed = Learner(CONFIG)
+def test_crosses_survive_restarts_bit_for_bit(examples, trainer):
+    resumed = Trainer(CONFIG)
     for start, stop in itertools.pairwise([0, 255, 256, 5000, 41_111, len(examples)]):
         header = state.decode_header(state.encode_header(resumed), "it")
         parts = list(state.encode_rows(resumed, resumed.changed_slots(TOUCHED)))
-        resumed = Learner(CONFIG)
+        resumed = Trainer(CONFIG)
         state.load_header(resumed, header)
         for part in parts:
             state.load_rows(resumed, part)
         resumed.learn(examples.slice(start, stop))
-    assert state_bytes(resumed.model) == state_bytes(learner.model)
+    assert state_bytes(resumed.model) == state_bytes(trainer.model)
 
 
 def test_parallel_training_finds_them_too(examples):
-    model = Learner(CONFIG).model
-    predictions, _ = ParallelTrainer(model, 2, 2).learn(examples)
+    trainer = Trainer(CONFIG)
+    model = trainer.model
+    predictions = ShardedUpdates(model, 2, 2).learn(trainer.extractor.extract_examples(examples)[0], examples)
     assert "b × c" in found(model)
     assert measure(predictions[-10_000:], examples.labels[-10_000:])[2] < 0.94
 
 
-def test_scorers_follow_and_everything_names_them(learner):
+def test_scorers_follow_and_everything_names_them(trainer):
     metadata = SnapshotMetadata(model="", version=1, newest_version=1, created_ms=0, examples=0, parent=None)
-    scorer = ServedModel.of(EncodedSnapshot.wrap(metadata, Exporter(learner).snapshot(True).encode(False)))
+    scorer = ServedModel.of(EncodedSnapshot.wrap(metadata, trainer.snapshot(True).encode(False)))
     event = {"a": 0, "b": 3, "c": 4, "d": 1}
     features, _ = Extractor(CONFIG.features).extract(Batch.of([msgpack.packb(event)]))
-    assert scorer.score(event) == pytest.approx(learner.model.predict(features)[0, 2], rel=0.02)
+    assert scorer.score(event) == pytest.approx(trainer.model.predict(features)[0, 2], rel=0.02)
 
     explanation = scorer.explain(event)
     largest = explanation.contributions[0]
@@ -137,6 +137,6 @@ def test_scorers_follow_and_everything_names_them(learner):
     assert 1 / (1 + math.exp(-total)) == pytest.approx(explanation.probability)
     assert "network" not in [each.kind for each in scorer.explain(event, model="ftrl").contributions]
 
-    heaviest = summarise(learner.model)["groups"][0]
+    heaviest = summarise(trainer.model)["groups"][0]
     assert (heaviest["name"], heaviest["kind"]) == ("b × c", "found cross")
-    assert "b × c" in status_of(learner, None, 0).found_crosses
+    assert "b × c" in status_of(trainer, None, 0).found_crosses

@@ -3,12 +3,14 @@ import msgspec
 import numpy as np
 import pytest
 
+from streamer.config import parse_config
 from streamer.config.models import AdPredictor, Ftrl
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
 from streamer.formats.head import Head
-from streamer.models.parallel import ParallelTrainer
+from streamer.models.parallel import ShardedUpdates
+from streamer.service import offline
 from tests.models.streams import START_MS, clicks, measure, new_model, state_bytes
 
 FIELDS = {"categorical": ("ad", "site", "position"), "numeric": ("price",), "crosses": (("ad", "site"),)}
@@ -29,13 +31,14 @@ def examples():
 
 def train(examples, workers, shards, **setup):
     model = new_model(16, FIELDS, **setup)
-    return model, *ParallelTrainer(model, workers, shards).learn(examples)
+    features, _ = Extractor(model.spec).extract(examples.events)
+    return model, ShardedUpdates(model, workers, shards).learn(features, examples)
 
 
 @pytest.mark.parametrize("setup", [{}, PAPERS])
 @pytest.mark.slow
 def test_eight_shards_learn_nearly_as_well_as_one(examples, setup):
-    (_, alone, _), (model, together, _) = (train(examples, 2, shards, **setup) for shards in (1, 8))
+    (_, alone), (model, together) = (train(examples, 2, shards, **setup) for shards in (1, 8))
     late = slice(COUNT // 2, None)
     assert (alone[late] != together[late]).any()
     ratio = measure(together[late], examples.labels[late]) / measure(alone[late], examples.labels[late])
@@ -62,7 +65,8 @@ def test_the_number_of_workers_changes_no_bit(examples):
 def test_unreadable_events_are_reported_and_not_learned(examples):
     bad = Examples(Batch.of([b"\xc1"] * 5000), np.full(5000, START_MS), np.ones(5000, np.uint8))
     mixed = Examples.concatenate([examples.slice(0, 60_000), bad, examples.slice(60_000, 70_000)])
-    model, predictions, problems = train(mixed, 2, 2)
-    assert np.flatnonzero(problems).tolist() == list(range(60_000, 65_000))
-    assert (np.isnan(predictions[:, 2]) == (problems != 0)).all()
+    config = parse_config({"features": {"categorical": ["ad"], "bits": 16}})
+    trainer, result = offline.train(config, [mixed], workers=2, store=False)
+    model = trainer.model
+    assert (result["refused"], result["examples"]) == (5000, 70_000)
     assert model.dense["totals"][0] == 70_000

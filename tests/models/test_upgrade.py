@@ -8,11 +8,11 @@ from streamer.config import parse_config
 from streamer.config.models import Blend
 from streamer.features.extractor import Extractor
 from streamer.formats.examples import Block
-from streamer.learn import state
-from streamer.learn.learner import Learner
 from streamer.models.blend import NETWORK_INPUT
 from streamer.models.model import Model
 from streamer.models.upgrade import format_1_parts
+from streamer.training import state
+from streamer.training.trainer import Trainer
 from tests.golden.make import FOLDER, SETTINGS
 from tests.models.streams import clicks, of_columns
 
@@ -21,10 +21,10 @@ EXAMPLES = Block.decode((FOLDER / "block").read_bytes()).examples
 
 
 def released():
-    learner = Learner(CONFIG)
-    state.load_header(learner, state.decode_header((FOLDER / "checkpoint-header").read_bytes(), "it"))
-    state.load_rows(learner, (FOLDER / "checkpoint-rows").read_bytes())
-    return learner.model
+    trainer = Trainer(CONFIG)
+    state.load_header(trainer, state.decode_header((FOLDER / "checkpoint-header").read_bytes(), "it"))
+    state.load_rows(trainer, (FOLDER / "checkpoint-rows").read_bytes())
+    return trainer.model
 
 
 def test_without_the_new_parts_it_learns_what_the_release_did():

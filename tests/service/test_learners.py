@@ -17,10 +17,11 @@ from streamer.errors import ConfigError
 from streamer.formats.control import Point
 from streamer.kafka import topics
 from streamer.kafka.cluster import Cluster
-from streamer.learn import offline
-from streamer.learn.learner import Learner
-from streamer.learn.restore_points import thin_out
-from streamer.learn.state import fingerprint
+from streamer.service import offline
+from streamer.service.restore_points import thin_out
+from streamer.training.blocks import learn_blocks
+from streamer.training.state import fingerprint
+from streamer.training.trainer import Trainer
 from tests.learning import FEATURES, block, scripted_block, send_blocks, timed_block
 
 EVENT = {"ad": 7, "position": 1, "price": 20}
@@ -45,9 +46,9 @@ def learn(pipeline, *blocks, **changes):
 
 
 def clean_pass(pipeline, *blocks):
-    learner = Learner(pipeline.config)
-    learner.learn_blocks(list(enumerate(blocks)))
-    return fingerprint(learner)
+    trainer = Trainer(pipeline.config)
+    learn_blocks(trainer, list(enumerate(blocks)))
+    return fingerprint(trainer)
 
 
 def expire_examples(pipeline):
@@ -245,7 +246,7 @@ def test_an_old_resume_does_not_end_the_hold_of_a_standby_that_takes_over(pipeli
         with pipeline.serving("learn", state_dir=tmp_path / "second") as second:
             until(lambda: second.learn and second.learn.report.status)
             send_blocks(pipeline, TIMED[1], scripted_block(2000, 4000))
-            until(lambda: second.learn.learner.journal.passed_over)
+            until(lambda: second.learn.trainer.journal.passed_over)
             leaving, staying = (active, second) if active.learn.report.active else (second, active)
             leaving.stop()
             until(lambda: staying.learn.report.active)

@@ -17,8 +17,8 @@ from streamer.clock import now_ms
 from streamer.errors import StreamerError
 from streamer.ingest.sampling import Sampler, size
 from streamer.kafka import clients
-from streamer.learn.learner import Learner
-from streamer.learn.store import Store
+from streamer.service.store import Store
+from streamer.training.trainer import Trainer
 from tests.learning import FEATURES, events, predict
 from tests.simulation.world import MINUTE, YEAR_2015, offline_join, traffic
 
@@ -63,9 +63,9 @@ def test_the_commands_take_events_from_the_topics_to_scores(pipeline, encoding):
 
     scored = pipeline.run("score", input="\n".join(map(json.dumps, impressions[:50]))).stdout.splitlines()
     with Store(config) as store:
-        store.load(learner := Learner(config))
+        store.load(trainer := Trainer(config))
     served = [[line["ftrl"], line["adpredictor"], line["blend"]] for line in map(json.loads, scored)]
-    np.testing.assert_allclose(served, predict(learner, impressions[:50]), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(served, predict(trainer, impressions[:50]), rtol=0, atol=1e-6)
 
 
 def test_live_traffic_flows_through_unkeyed_quiet_and_new_partitions_and_a_restart(pipeline):

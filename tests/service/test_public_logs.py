@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from streamer.admin.examples import read_examples
-from streamer.learn.learner import Learner
-from streamer.learn.store import Store
+from streamer.service.store import Store
+from streamer.training.trainer import Trainer
 from streamer_replay.send import send
 from streamer_replay.tables import TableOptions, open_table
 from tests.learning import predict
@@ -61,6 +61,6 @@ def test_a_table_loses_no_row_and_its_scorer_agrees(
     events = [example["event"] for example in read_examples(config)][-300:]
     scored = pipeline.run("score", input="\n".join(map(json.dumps, events))).stdout.splitlines()
     with Store(config) as store:
-        store.load(learner := Learner(config))
-    served, learned = np.array([json.loads(line)["blend"] for line in scored]), predict(learner, events)[:, 2]
+        store.load(trainer := Trainer(config))
+    served, learned = np.array([json.loads(line)["blend"] for line in scored]), predict(trainer, events)[:, 2]
     assert np.abs(served / learned - 1).mean() < 0.01

@@ -14,13 +14,12 @@ from streamer.events.examples import Examples
 from streamer.events.pages import split_pages
 from streamer.events.redact import Redactor
 from streamer.features.rules import utc_offsets
-from streamer.learn import state
-from streamer.learn.exporter import Exporter
-from streamer.learn.learner import Learner
-from streamer.learn.offline import snapshot_of
-from streamer.learn.store import Store
+from streamer.service.offline import snapshot_of
+from streamer.service.store import Store
 from streamer.serving.http.app import App
 from streamer.serving.model import ServedModel
+from streamer.training import state
+from streamer.training.trainer import Trainer
 from tests.features.test_expressions import batch
 from tests.golden.make import copy_state
 from tests.learning import Publishing
@@ -62,7 +61,7 @@ def paged():
         snapshots={"exact": True},
         monitoring={"slices": ["hour(time)", "user.group"]},
     )
-    publishing.learner.learn(items(map(page, range(4000))))
+    publishing.trainer.learn(items(map(page, range(4000))))
     publishing.publish()
     return publishing
 
@@ -74,8 +73,8 @@ def served(paged):
 
 def test_score_each_agrees_with_the_learner_without_a_database_of_zones(paged, monkeypatch):
     pages = list(map(page, range(30)))
-    learner = paged.learner
-    expected = learner.model.predict(learner.extractor.extract_examples(items(pages))[0])[:, -1]
+    trainer = paged.trainer
+    expected = trainer.model.predict(trainer.extractor.extract_examples(items(pages))[0])[:, -1]
     utc_offsets.cache_clear()
     zoneinfo.ZoneInfo.clear_cache()
     monkeypatch.setattr("streamer.features.rules.ZoneInfo", None)
@@ -88,7 +87,7 @@ def test_score_each_agrees_with_the_learner_without_a_database_of_zones(paged, m
 
 def test_an_item_has_the_features_of_the_merged_event(paged):
     examples = items(map(page, range(30))).take(np.array([9, 0, 10, 1, 2]))
-    extractor = paged.learner.extractor
+    extractor = paged.trainer.extractor
     flat, _ = extractor.extract(batch(map(examples.to_python, range(len(examples)))))
     for ours, theirs in zip(extractor.extract_examples(examples)[0], flat, strict=True):
         np.testing.assert_array_equal(ours, theirs)
@@ -117,8 +116,8 @@ def test_explanations_and_slices_show_what_functions_give(paged, served):
     values = {each.name: each.value for each in explanation.contributions}
     assert (values["hour(time)"], values["dot(taste, ads.style)"]) == ("6", 3)
     assert values["user.*"] == {"user.group": 1}
-    assert {row.value for row in paged.learner.slices.sums("user.group")} == {"0", "1", "2", None}
-    assert {row.value for row in paged.learner.slices.sums("hour(time)")} <= {*map(str, range(24)), None}
+    assert {row.value for row in paged.trainer.slices.sums("user.group")} == {"0", "1", "2", None}
+    assert {row.value for row in paged.trainer.slices.sums("hour(time)")} <= {*map(str, range(24)), None}
 
 
 def test_a_bad_page_or_context_is_named(served, model):
@@ -141,20 +140,20 @@ def test_pages_over_http(served, model):
 
 
 def test_a_model_of_format_1_goes_on_in_that_format(tmp_path):
-    learner = Learner(copy_state(tmp_path))
+    trainer = Trainer(copy_state(tmp_path))
     texts = batch([{"ad": "7.0"}, {"ad": 7}])
-    first, second = learner.extractor.extract(texts)[0].hashes.reshape(2, -1).tolist()
+    first, second = trainer.extractor.extract(texts)[0].hashes.reshape(2, -1).tolist()
     assert first == second
-    with Store(learner.config) as store:
-        store.load(learner)
-    first, second = learner.extractor.extract(texts)[0].hashes.reshape(2, -1).tolist()
+    with Store(trainer.config) as store:
+        store.load(trainer)
+    first, second = trainer.extractor.extract(texts)[0].hashes.reshape(2, -1).tolist()
     assert first != second
-    content = msgpack.unpackb(zstandard.decompress(Exporter(learner).snapshot(full=True).encode(exact=True)))
-    assert content["features_format"] == learner.definition["features_format"] == 1
-    assert ServedModel.of(snapshot_of(learner, 0)).rules.format == 1
+    content = msgpack.unpackb(zstandard.decompress(trainer.snapshot(full=True).encode(exact=True)))
+    assert content["features_format"] == trainer.definition["features_format"] == 1
+    assert ServedModel.of(snapshot_of(trainer, 0)).rules.format == 1
 
 
 def test_a_stored_model_refuses_another_time_zone(paged):
-    other = Publishing(FEATURES | {"timezone": "UTC"}).learner
+    other = Publishing(FEATURES | {"timezone": "UTC"}).trainer
     with pytest.raises(ConfigError, match="in Asia/Kolkata was removed"):
-        state.check_definition(paged.learner.definition, other, "it")
+        state.check_definition(paged.trainer.definition, other, "it")

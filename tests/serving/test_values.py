@@ -24,7 +24,7 @@ from streamer.events.encoding import from_json, from_python, from_python_many
 from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
 from streamer.frames.events import frame_events
-from streamer.learn import offline
+from streamer.service import offline
 from streamer_replay.notebook import _as_files
 from streamer_replay.sources import open_source
 

@@ -15,11 +15,12 @@ from streamer.formats.chunks import Assembler
 from streamer.formats.control import Live
 from streamer.kafka.control import Control
 from streamer.kafka.examples import decode_blocks
-from streamer.learn.learner import Learner
-from streamer.learn.loop import LearnLoop
-from streamer.learn.state import fingerprint
-from streamer.learn.store import Store
+from streamer.service.learn_loop import LearnLoop
+from streamer.service.store import Store
 from streamer.serving.model import ServedModel
+from streamer.training.blocks import learn_blocks
+from streamer.training.state import fingerprint
+from streamer.training.trainer import Trainer
 from tests.simulation.cluster import Group, GroupMember
 
 MODELS = {"default": 8, "next": 6}
@@ -37,12 +38,12 @@ class LearnerProcess:
 
     def start(self):
         self.store = Store(self.config)
-        learner = Learner(self.config)
-        self.store.load(learner)
+        trainer = Trainer(self.config)
+        self.store.load(trainer)
         self.member = GroupMember(self.group)
         self.group.join(self.member)
         self.loop = LearnLoop(
-            self.store, learner, self.world.cluster.own, self.member.lease, lambda: self.world.now
+            self.store, trainer, self.world.cluster.own, self.member.lease, lambda: self.world.now
         )
 
     def stop(self):
@@ -128,23 +129,23 @@ class Learners:
         end_offset = len(self.world.cluster.own.open("examples").records) - 1
         is_served = bool(self.served) and self.served[-1].metadata.examples_offset == end_offset
         return is_served and all(
-            each.loop.learner.journal.next_offset == end_offset for each in self.processes
+            each.loop.trainer.journal.next_offset == end_offset for each in self.processes
         )
 
     def check(self):
         """Each learner equals one that never stopped, and the scorer's last model is the live one's."""
         blocks = list(decode_blocks(filter(None, self.world.cluster.own.open("examples").records)))
         for process in self.processes:
-            learner = process.loop.learner
-            clean = Learner(process.config)
-            clean.journal.struck = learner.journal.struck
-            clean.learn_blocks(blocks)
-            assert fingerprint(learner) == fingerprint(clean)
+            trainer = process.loop.trainer
+            clean = Trainer(process.config)
+            clean.journal.struck = trainer.journal.struck
+            learn_blocks(clean, blocks)
+            assert fingerprint(trainer) == fingerprint(clean)
             if process.config.model == self.live.model:
                 assert self.served[-1].metadata.examples == clean.examples
                 expected = clean.model.predict(clean.extractor.extract(Batch.of(PROBES))[0])
                 np.testing.assert_allclose(self.served[-1].predict(PROBES), expected, rtol=0, atol=1e-6)
-        assert self.processes[0].loop.learner.journal.struck == self.processes[1].loop.learner.journal.struck
+        assert self.processes[0].loop.trainer.journal.struck == self.processes[1].loop.trainer.journal.struck
 
     def stop(self):
         for process in self.processes:

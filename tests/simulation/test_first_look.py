@@ -8,11 +8,12 @@ from confluent_kafka import KafkaException
 
 from streamer.formats.chunks import Assembler
 from streamer.kafka.examples import decode_blocks
-from streamer.learn.learner import Learner
-from streamer.learn.loop import LearnLoop
-from streamer.learn.state import fingerprint
-from streamer.learn.store import Store
+from streamer.service.learn_loop import LearnLoop
+from streamer.service.store import Store
 from streamer.serving.model import ServedModel
+from streamer.training.blocks import learn_blocks
+from streamer.training.state import fingerprint
+from streamer.training.trainer import Trainer
 from tests.simulation.cluster import Group, GroupMember, JoinerPorts
 from tests.simulation.world import MINUTE, SECOND, World
 
@@ -27,8 +28,8 @@ class Topics(JoinerPorts):
 
 class Site:
     def __init__(self, folder, **settings):
-        features = {"categorical": ["ad", "campaign", "user"], "bits": 14}
-        self.world = World(features=features, state_dir=str(folder), **settings)
+        settings.setdefault("features", {"categorical": ["ad", "campaign", "user"], "bits": 14})
+        self.world = World(state_dir=str(folder), **settings)
         self.random = np.random.default_rng(0)
         self.group = Group(self.world.cluster, lambda: 1)
         self.world.cluster.groups.append(self.group)
@@ -41,13 +42,13 @@ class Site:
     def start_learner(self):
         world = self.world
         self.store = Store(world.config)
-        learner = Learner(world.config)
-        self.store.load(learner)
+        trainer = Trainer(world.config)
+        self.store.load(trainer)
         self.member = GroupMember(self.group)
         self.group.join(self.member)
         clock = lambda: world.now  # noqa: E731
         topics = lambda: Topics(world.cluster)  # noqa: E731
-        self.loop = LearnLoop(self.store, learner, world.cluster.own, self.member.lease, clock, None, topics)
+        self.loop = LearnLoop(self.store, trainer, world.cluster.own, self.member.lease, clock, None, topics)
 
     def crash_learner(self):
         self.store.__exit__(None)
@@ -59,12 +60,15 @@ class Site:
         for _ in range(duration_ms // (2 * SECOND)):
             ads = [(int(ad), RATE) for ad in self.random.integers(20, size=2 * PER_SECOND)]
             self._show(ads + [extra] * 20 if extra else ads, clicks_lost, script_delay_ms)
-            self.world.turn(2 * SECOND)
-            for _ in range(2):
-                with suppress(KafkaException):
-                    self.loop.turn()
+            self.move_on(2 * SECOND)
             scores.append(self.score(extra[0] if extra else 3))
         return scores
+
+    def move_on(self, step_ms):
+        self.world.turn(step_ms)
+        for _ in range(2):
+            with suppress(KafkaException):
+                self.loop.turn()
 
     def score(self, ad):
         return self.scorer.score({"ad": ad, "campaign": ad, "user": "unseen"}) if self.scorer else None
@@ -100,7 +104,7 @@ def site(tmp_path):
 
 def test_a_first_model_comes_long_before_the_first_final_label(site):
     site.run(2 * MINUTE)
-    assert (site.loop.learner.examples, site.scorer.metadata.provisional) == (0, True)
+    assert (site.loop.trainer.examples, site.scorer.metadata.provisional) == (0, True)
     assert RATE / 2 < site.score(3) < RATE * 1.5
 
 
@@ -117,13 +121,13 @@ def test_a_new_ad_is_learned_within_90_seconds_and_again_after_a_crash_and_only_
     scores = site.run(18 * MINUTE, ("new", 10 * RATE))
     assert 7 * RATE < min(scores[60:]) <= max(scores[60:]) < 13 * RATE
 
-    clean = Learner(site.world.config)
+    clean = Trainer(site.world.config)
     site.world.loops.clear()
     for _ in range(20):
         site.loop.turn()
-    clean.learn_blocks(list(decode_blocks(filter(None, site.world.cluster.own.open("examples").records))))
+    learn_blocks(clean, list(decode_blocks(filter(None, site.world.cluster.own.open("examples").records))))
     assert clean.examples > 50_000
-    assert fingerprint(site.loop.learner) == fingerprint(clean)
+    assert fingerprint(site.loop.trainer) == fingerprint(clean)
 
 
 @pytest.mark.slow

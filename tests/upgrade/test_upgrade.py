@@ -10,9 +10,10 @@ from benchmarks.rig import until
 from streamer import Scorer
 from streamer.broker.cluster import LocalCluster
 from streamer.formats.examples import Block
-from streamer.learn.learner import Learner
-from streamer.learn.state import fingerprint
-from streamer.learn.store import Store
+from streamer.service.store import Store
+from streamer.training.blocks import learn_blocks
+from streamer.training.state import fingerprint
+from streamer.training.trainer import Trainer
 from tests.pipeline import Pipeline
 from tests.upgrade import make
 
@@ -45,7 +46,7 @@ def test_every_impression_is_learned_once_and_old_models_score_as_before(stopped
     old_learner = expected["status"]["learners"]["default"]
     if disk == "none":
         shutil.rmtree(stopped.config.state_dir)
-    clean = Learner(stopped.config)
+    clean = Trainer(stopped.config)
     with Store(stopped.config) as store:
         store.load(clean)
     assert Scorer.load(stopped.folder / "model").score_many(make.EVENTS) == old_scores
@@ -53,8 +54,8 @@ def test_every_impression_is_learned_once_and_old_models_score_as_before(stopped
     with stopped.scorer() as scorer:
         assert scorer.score_many(make.EVENTS) == old_scores
         make.send(stopped, make.PARTS[2])
-        learner = stopped.drain()["learners"]["default"]
-        until(lambda: scorer.model.metadata.examples == learner["examples"])
+        trainer = stopped.drain()["learners"]["default"]
+        until(lambda: scorer.model.metadata.examples == trainer["examples"])
         assert scorer.model.metadata.version > old_learner["version"]
 
     records = stopped.messages(stopped.config.topic("examples"))
@@ -62,10 +63,10 @@ def test_every_impression_is_learned_once_and_old_models_score_as_before(stopped
     labels = sorted(pair for _, block in blocks for pair in labels_of(block))
     clicked = make.clicked_numbers()
     assert labels == [(number, number in clicked) for number in range(make.PARTS[-1].stop)]
-    assert (learner["examples"], learner["lost_offsets"]) == (len(labels), 0)
+    assert (trainer["examples"], trainer["lost_offsets"]) == (len(labels), 0)
 
-    clean.learn_blocks([(offset, block) for offset, block in blocks if offset >= clean.journal.next_offset])
-    assert learner["fingerprint"] == fingerprint(clean)
+    learn_blocks(clean, [(offset, block) for offset, block in blocks if offset >= clean.journal.next_offset])
+    assert trainer["fingerprint"] == fingerprint(clean)
 
 
 def labels_of(block):

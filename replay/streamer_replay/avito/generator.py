@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from streamer.compiled.kernels import F64, I64
 from streamer.errors import StreamerError
-from streamer.kernels import F64, I64
 from streamer_replay.avito import files
 from streamer_replay.avito.market import (
     CATEGORY_COUNT,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.kernels import F64, I64, Mask
+from streamer.compiled.kernels import F64, I64, Mask
 from streamer_replay.avito.files import HOLD_OUT_FROM_S, SESSION_GAP_S
 
 Integers = NDArray[np.integer[Any]]

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamer.kernels import F64, I64
+from streamer.compiled.kernels import F64, I64
 
 #: 25 April 2015.
 START_S = 1_429_920_000

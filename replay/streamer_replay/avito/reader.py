@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamer.compiled.kernels import F64, I64, Mask
 from streamer.config import FeatureSpec
 from streamer.errors import StreamerError
 from streamer.events.times import to_ms
-from streamer.kernels import F64, I64, Mask
 from streamer_replay.avito.cache import Cache, damaged, open_cache
 from streamer_replay.avito.history import Tally, click_delays_ms, pair, uniform
 from streamer_replay.log import Rows

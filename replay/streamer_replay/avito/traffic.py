@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamer.kernels import F64, I64
+from streamer.compiled.kernels import F64, I64
 from streamer_replay.avito.files import (
     CONTEXT,
     HIGHLIGHTED,

@@ -7,10 +7,10 @@ import numpy as np
 import xgboost
 from sklearn.ensemble import RandomForestClassifier
 
+from streamer.compiled.kernels import F32, F64, I64, U8, U16, U64, kernel
 from streamer.config import FeatureSpec
 from streamer.errors import StreamerError
 from streamer.events.numbers import NumberReader
-from streamer.kernels import F32, F64, I64, U8, U16, U64, kernel
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.evaluation.references import PRIOR_CLICKS, PRIOR_IMPRESSIONS
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamer.kernels import F64
+from streamer.compiled.kernels import F64
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.evaluation.results import CalibrationCurve, LearningCurve, MethodCurves, Points, RocCurve
 from streamer_replay.evaluation.scores import MIN_PROBABILITY, Scores, entropy

@@ -9,15 +9,16 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.features.rules import Rules
 from streamer.formats.alarms import as_json
-from streamer.kernels import F64
-from streamer.learn.arms import ArmCounter, Experiment, summarise_arms
 from streamer.logs import get_logger
 from streamer.models import NAMES
 from streamer.threads import one_ahead
+from streamer.training.arms import ArmCounter, Experiment, summarise_arms
+from streamer_replay.evaluation.backtest import Backtest
 from streamer_replay.evaluation.curves import Curves
 from streamer_replay.evaluation.methods import Methods, Predicted, for_both_uses
 from streamer_replay.evaluation.outputs import PREDICTIONS, replacing
@@ -27,7 +28,6 @@ from streamer_replay.evaluation.predictions import PredictionsFile
 from streamer_replay.evaluation.protocol import Protocol, Step
 from streamer_replay.evaluation.results import AsServed, GivenField, Result
 from streamer_replay.evaluation.scores import Scores, difference
-from streamer_replay.evaluation.served import Served
 from streamer_replay.evaluation.slices import has_few_values, slice_results, track_slices
 from streamer_replay.sources import Source
 
@@ -90,7 +90,7 @@ class MainPass:
         self._methods = Methods(config, plan)
         self._arms = ArmCounter(config)
         self._experiment = Experiment()
-        self._served: Served | None = None
+        self._served: Backtest | None = None
         # Which methods there are is known only from the first scored step.
         self._scores = Scores(())
         self.lead: Lead | None = None
@@ -107,7 +107,7 @@ class MainPass:
             modelled = stack.enter_context(closing(one_ahead(map(self._methods.run_model, steps))))
             for number, (step, of_model) in enumerate(modelled):
                 if self._source.real_times and not plan.contest and not number:
-                    self._served = stack.enter_context(closing(Served(self._config, step.has_click_times)))
+                    self._served = stack.enter_context(closing(Backtest(self._config, step.has_click_times)))
                 at_once = thread.submit(self._run_at_once, step, of_model)
                 as_served = self._served.run(step.examples, step.features) if self._served else None
                 by_method = at_once.result()
@@ -210,7 +210,7 @@ class MainPass:
         return f"The log ends before a scorer would have had a model, with a window of {join.window}."
 
 
-def _as_served(scores: Scores, served: Served, config: Config) -> AsServed:
+def _as_served(scores: Scores, served: Backtest, config: Config) -> AsServed:
     quality = scores.summary()
     measures = quality["models"]
     at_once = {name: measures.pop(_AT_ONCE.format(name)) for name in NAMES}
@@ -225,5 +225,5 @@ def _as_served(scores: Scores, served: Served, config: Config) -> AsServed:
         grace=str(served.join.grace),
         first_look=str(served.join.first_look) if served.join.has_first_look else None,
         lacks_click_times=config.join.has_first_look and not served.join.has_first_look,
-        alarms=[as_json(alarm) for alarm in served.guard.alarms if alarm.severity != "note"],
+        alarms=[as_json(alarm) for alarm in served.trainer.guard.alarms if alarm.severity != "note"],
     )

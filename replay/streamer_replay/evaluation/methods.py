@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.config import Config
-from streamer.kernels import F64
 from streamer.logs import get_logger
 from streamer.models import NAMES
 from streamer.models.model import Model

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from streamer.intrinsics import prefetch
-from streamer.kernels import F64, I64, U8, U64, kernel
+from streamer.compiled.intrinsics import prefetch
+from streamer.compiled.kernels import F64, I64, U8, U64, kernel
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.evaluation.references import PRIOR_CLICKS, PRIOR_IMPRESSIONS
 

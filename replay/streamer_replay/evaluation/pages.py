@@ -12,13 +12,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from streamer.compiled.kernels import F64, U8, U64
 from streamer.config import Config, FeatureSpec
 from streamer.events.examples import Examples
 from streamer.features.absence import missing_hashes
 from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
-from streamer.kernels import F64, U8, U64
-from streamer.learn.slices import whole_values
+from streamer.training.slices import whole_values
 from streamer_replay.evaluation.plan import Plan
 from streamer_replay.evaluation.results import PageMeasures, PageRanking
 

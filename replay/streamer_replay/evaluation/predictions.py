@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamer.admin.examples import ids_of, whole_events
+from streamer.compiled.kernels import F64
 from streamer.config import Config
-from streamer.kernels import F64
 from streamer_replay.encode import id_parts
 from streamer_replay.evaluation.outputs import PREDICTIONS
 from streamer_replay.evaluation.protocol import Step

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamer.compiled.kernels import F64, U64
 from streamer.config import Config
 from streamer.config.schema import Join
 from streamer.errors import StreamerError
@@ -22,7 +23,6 @@ from streamer.events.limits import Problem
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
-from streamer.kernels import F64, U64
 from streamer.models.model import Model
 from streamer.threads import one_ahead
 from streamer_replay.evaluation.pages import PageReader, page_field

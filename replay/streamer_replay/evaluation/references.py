@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.errors import StreamerError
 from streamer.events.numbers import NumberReader
-from streamer.kernels import F64
 from streamer_replay.evaluation.protocol import Step
 
 #: Before any data, estimates of the click rate start at 10%, with the weight of three impressions.

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.events.examples import Examples
 from streamer.formats.quality import Quality
-from streamer.kernels import F64
 from streamer.models.metrics import Metrics
 from streamer_replay.evaluation.results import Difference
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamer.features.rules import Rules
-from streamer.learn.slices import Slices, SliceSums
+from streamer.training.slices import Slices, SliceSums
 from streamer_replay.evaluation.results import SliceResult
 from streamer_replay.evaluation.scores import entropy
 

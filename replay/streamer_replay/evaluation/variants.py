@@ -8,17 +8,17 @@ from itertools import repeat
 
 import numpy as np
 
+from streamer.compiled.kernels import F64
 from streamer.errors import StreamerError
 from streamer.features.extractor import Extractor
-from streamer.kernels import F64
 from streamer.models import NAMES, state
+from streamer_replay.evaluation.backtest import Backtest
 from streamer_replay.evaluation.main_pass import Lead
 from streamer_replay.evaluation.methods import model_at_once
 from streamer_replay.evaluation.plan import Plan, Variant
 from streamer_replay.evaluation.protocol import Protocol, Step, labelled_by
 from streamer_replay.evaluation.references import Constant
 from streamer_replay.evaluation.scores import Scores
-from streamer_replay.evaluation.served import Served
 
 #: The memory for the tables of one pass. As served, a variant has two: the learner's and the scorers'.
 _PASS_BYTES = 1536 << 20
@@ -34,7 +34,7 @@ class _Trial:
         self._config = variant.config
         self._extractor = Extractor.of(variant.config)
         self._model = None if lead.is_served else model_at_once(variant.config, plan)
-        self._served: Served | None = None
+        self._served: Backtest | None = None
         self._constant = Constant()
         self._to_skip = lead.skipped
 
@@ -56,7 +56,7 @@ class _Trial:
         step = step._replace(examples=labelled_by(step.compared, self._config.join))
         if self._model:
             return step.run(self._model, features)
-        self._served = self._served or Served(self._config, step.has_click_times)
+        self._served = self._served or Backtest(self._config, step.has_click_times)
         predictions = self._served.run(step.examples, features)
         # Its first model may come later than the main configuration's.
         return np.where(np.isnan(predictions), self._constant.run(step)[:, None], predictions)
@@ -66,7 +66,7 @@ def run_variants(
     protocol: Protocol, wanted: Sequence[Variant], plan: Plan, lead: Lead
 ) -> Iterator[tuple[Variant, Scores]]:
     table_bytes = max((8 * state.WIDTH << variant.config.features.bits for variant in wanted), default=1)
-    per_pass = max(_PASS_BYTES // (table_bytes * (2 if lead.is_served else 1)), 1)
+    per_pass = max(_PASS_BYTES // table_bytes, 1)
     for first in range(0, len(wanted), per_pass):
         group = wanted[first : first + per_pass]
         title = f"Variants {first + 1} to {first + len(group)} of {len(wanted)}"

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.compiled.kernels import I64
 from streamer.events.examples import Examples
 from streamer.features.batch import Features
-from streamer.kernels import I64
 
 #: So much is kept in memory, and the rest on disk.
 _MEMORY_BYTES = 256 << 20

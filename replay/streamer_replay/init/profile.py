@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from streamer.compiled.kernels import I64
 from streamer.ingest.detection import (
     MIN_VALUES,
     FieldCounts,
@@ -16,7 +17,6 @@ from streamer.ingest.detection import (
     looks_like_time,
     name_words,
 )
-from streamer.kernels import I64
 from streamer_replay.spellings import LABELS, NUMBERS
 
 #: The keys of [features].

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from streamer.compiled.kernels import U8
 from streamer.config import Config, Source
 from streamer.config.expressions import Expression
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.keys import KeyReader
-from streamer.kernels import U8
 from streamer.logs import get_logger
 from streamer_replay.database import Database
 from streamer_replay.tables.options import TableOptions

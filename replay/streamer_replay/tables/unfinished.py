@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamer.compiled.kernels import F64, I64
 from streamer.config.schema import Join
 from streamer.durations import spell_duration
 from streamer.events.labels import LabelWindow, in_window_sql
 from streamer.events.times import to_iso
-from streamer.kernels import F64, I64
 from streamer.logs import get_logger
 from streamer_replay.database import Database
 from streamer_replay.log import Rows

@@ -7,9 +7,9 @@ from operator import attrgetter
 
 from msgspec.structs import asdict
 
+from streamer.compiled.kernels import F64
 from streamer.errors import EventError
 from streamer.events.encoding import from_python, from_python_many, printable
-from streamer.kernels import F64
 from streamer.models import NAMES
 from streamer.serving.http.messages import (
     Ranking,

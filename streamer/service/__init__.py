@@ -1,0 +1,1 @@
+"""The running service: its loops, leases, publisher and store."""

@@ -1,0 +1,1 @@
+"""Training, with no knowledge of Kafka. Start at `trainer`."""

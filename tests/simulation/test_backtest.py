@@ -1,0 +1,64 @@
+"""A backtest against the service itself: a joiner, a learner and a scorer, under a moved clock."""
+
+import numpy as np
+import pytest
+
+from streamer.events.batch import Batch
+from streamer.events.encoding import from_python
+from streamer.events.examples import NO_DELAY, Examples
+from streamer_replay.evaluation.backtest import Backtest
+from tests.simulation.test_first_look import Site
+from tests.simulation.world import NOW, SECOND
+
+EVERY_MS = 2 * SECOND
+#: Enough for a backtest to learn final labels before every snapshot, as the service does.
+PER_SNAPSHOT = 300
+SNAPSHOTS = 150
+
+
+def synthetic_log():
+    random = np.random.default_rng(0)
+    count = PER_SNAPSHOT * SNAPSHOTS
+    # No event falls on a snapshot's own millisecond, nor on another event's.
+    time_ms = NOW + np.arange(count) * EVERY_MS // PER_SNAPSHOT // 2 * 2 + 1
+    ad, site = random.integers(12, size=(2, count))
+    price = random.lognormal(3, 1, count)
+    rate = 0.03 * np.where((ad + site) % 2, 3, 1) * (1 + ad / 6) * (price / 20) ** -0.2
+    labels = random.random(count) < rate
+    delay_ms = random.lognormal(np.log(1500), 1, count).clip(2, 39_000).astype(np.int64) // 2 * 2
+    columns = {"id": np.arange(count), "time": time_ms, "ad": ad, "site": site, "price": price}
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    events = [dict(zip(columns, row, strict=True)) for row in rows]
+    batch = Batch.of(list(map(from_python, events)))
+    return events, Examples(
+        batch, time_ms, labels.astype(np.uint8), delay_ms=np.where(labels, delay_ms, NO_DELAY)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_look", ["4s", "0s"])
+@pytest.mark.parametrize(("exact", "tolerance"), [(True, 1e-12), (False, 0.02)])
+def test_a_backtest_predicts_what_a_scorer_of_the_service_does(tmp_path, first_look, exact, tolerance):
+    site = Site(
+        tmp_path,
+        impressions=1,
+        features={"categorical": ["ad", "site"], "numeric": ["price"], "bits": 14},
+        join={"window": "40s", "grace": "4s", "first_look": first_look},
+        snapshots={"every": "2s", "exact": exact},
+    )
+    events, log = synthetic_log()
+    clicked = np.flatnonzero(log.labels).tolist()
+    site.world.live(events, [{"id": i, "time": int(log.time_ms[i] + log.delay_ms[i])} for i in clicked])
+    served = np.full((len(log), 3), np.nan)
+    for start in range(0, len(log), PER_SNAPSHOT):
+        shown = slice(start, start + PER_SNAPSHOT)
+        if site.scorer:
+            served[shown] = site.scorer.predict(list(map(from_python, events[shown])))
+        site.move_on(EVERY_MS)
+    site.crash_learner()
+    assert site.scorer.found_crosses
+
+    backtest = Backtest(site.world.config, has_click_times=True)
+    predicted = backtest.run(log, backtest.trainer.extractor.extract_examples(log)[0])
+    backtest.close()
+    np.testing.assert_allclose(predicted, served, rtol=tolerance)
