@@ -4,8 +4,8 @@ A backtest has a snapshot every few seconds of its log, far too many to encode. 
 the looks change what a snapshot holds. So one kernel takes the looks that are due, writes the part of the
 head that they change and the rows that the next event needs, and calls the scorer's kernel on those.
 
-Invariant: with `snapshots.exact`, the predictions equal a scorer's. Otherwise a scorer's rows were rounded
-when they last changed, and these are rounded now.
+Invariant: the predictions are those of a full snapshot. A scorer that follows deltas differs slightly, since
+its rows were rounded, and their looks weighed, under the priors of the time when they last changed.
 """
 
 from typing import NamedTuple
