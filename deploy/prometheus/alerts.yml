@@ -1,4 +1,4 @@
-# Each alert has an entry under its name in docs/runbook.md. No rule depends on a job's name.
+# Each alert has an entry under its name in docs/operations.md. No rule depends on a job's name.
 groups:
   - name: streamer-processes
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pipeline }}: the {{ $labels.role }} role has work and makes no progress"
-          runbook: docs/runbook.md#streamerstalled
+          runbook: docs/operations.md#streamerstalled
 
       # A dead process has no series, so these two remember what there used to be.
       - alert: StreamerNoJoiner
@@ -21,7 +21,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ or $labels.pipeline \"Streamer\" }}: no joiner is reading impressions"
-          runbook: docs/runbook.md#streamernojoiner
+          runbook: docs/operations.md#streamernojoiner
 
       - alert: StreamerNoActiveLearner
         expr: |
@@ -33,7 +33,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ or $labels.pipeline \"Streamer\" }}: no learner is active{{ with $labels.model }} for the model {{ . }}{{ end }}"
-          runbook: docs/runbook.md#streamernoactivelearner
+          runbook: docs/operations.md#streamernoactivelearner
 
       - alert: StreamerJoinerLag
         expr: |
@@ -43,7 +43,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: impressions wait {{ $value | humanizeDuration }} beyond their window"
-          runbook: docs/runbook.md#streamerjoinerlag
+          runbook: docs/operations.md#streamerjoinerlag
 
       - alert: StreamerLearnerLag
         expr: streamer_learner_lag_offsets > 3000
@@ -51,7 +51,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: a learner of the model {{ $labels.model }} is {{ $value }} offsets behind"
-          runbook: docs/runbook.md#streamerlearnerlag
+          runbook: docs/operations.md#streamerlearnerlag
 
   - name: streamer-data
     rules:
@@ -61,7 +61,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pipeline }}: impressions wait for missing clicks: {{ $labels.cause }}"
-          runbook: docs/runbook.md#streamerclicksstopped
+          runbook: docs/operations.md#streamerclicksstopped
 
       - alert: StreamerClicksUnmatched
         expr: max by (pipeline, cause) (streamer_alarm{cause=~"clicks_unmatched|clocks_disagree"}) == 1
@@ -69,7 +69,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pipeline }}: impressions are skipped, as next to no click matches them: {{ $labels.cause }}"
-          runbook: docs/runbook.md#streamerclicksunmatched
+          runbook: docs/operations.md#streamerclicksunmatched
 
       - alert: StreamerWrongClock
         expr: max by (pipeline, cause) (streamer_alarm{cause=~".+_clock_.+"}) == 1
@@ -77,7 +77,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: a producer's clock is wrong: {{ $labels.cause }}"
-          runbook: docs/runbook.md#streamerwrongclock
+          runbook: docs/operations.md#streamerwrongclock
 
       # Clicks are read a window, or a whole backlog, before they are matched. The conditions leave that out,
       # but no backlog explains that none match at all.
@@ -95,7 +95,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pipeline }}: only {{ $value | humanizePercentage }} of clicks match an impression; check the id fields"
-          runbook: docs/runbook.md#streamerclicksnotmatching
+          runbook: docs/operations.md#streamerclicksnotmatching
 
       - alert: StreamerImpressionsRejected
         expr: |
@@ -105,7 +105,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pipeline }}: {{ $value | humanizePercentage }} of impressions are rejected as {{ $labels.reason }}; check format, id and time"
-          runbook: docs/runbook.md#streamerimpressionsrejected
+          runbook: docs/operations.md#streamerimpressionsrejected
 
       - alert: StreamerClicksRejected
         expr: |
@@ -115,7 +115,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pipeline }}: {{ $value | humanizePercentage }} of clicks are rejected as {{ $labels.reason }}; check format, id and time"
-          runbook: docs/runbook.md#streamerclicksrejected
+          runbook: docs/operations.md#streamerclicksrejected
 
       - alert: StreamerWindowTooShort
         expr: max by (pipeline) (streamer_clicks_late_ratio and on (instance) streamer_alarm{cause="window_too_short"} == 1)
@@ -123,7 +123,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: {{ $value | humanizePercentage }} of clicks come after the window"
-          runbook: docs/runbook.md#streamerwindowtooshort
+          runbook: docs/operations.md#streamerwindowtooshort
 
       - alert: StreamerImpressionsSkipped
         expr: |
@@ -132,7 +132,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: {{ $value | humanizePercentage }} of impressions are skipped as {{ $labels.reason }}"
-          runbook: docs/runbook.md#streamerimpressionsskipped
+          runbook: docs/operations.md#streamerimpressionsskipped
 
       - alert: StreamerDataExpired
         expr: |
@@ -141,7 +141,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: Kafka deleted impressions or examples before they were read"
-          runbook: docs/runbook.md#streamerdataexpired
+          runbook: docs/operations.md#streamerdataexpired
 
       - alert: StreamerFieldsAbsent
         expr: max by (pipeline, model) (streamer_absent_fields and streamer_learned_examples_total > 10000) > 0
@@ -149,7 +149,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: no example has had {{ $value }} of the fields of the model {{ $labels.model }}"
-          runbook: docs/runbook.md#streamerfieldsabsent
+          runbook: docs/operations.md#streamerfieldsabsent
 
   - name: streamer-model
     rules:
@@ -162,7 +162,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.pipeline }}, model {{ $labels.model }}: {{ $labels.cause }}, for {{ or $labels.part "all traffic" }}'
-          runbook: docs/runbook.md#streamerguardalarm
+          runbook: docs/operations.md#streamerguardalarm
 
       - alert: StreamerGuardWarning
         expr: |
@@ -173,7 +173,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}, model {{ $labels.model }}: {{ $labels.cause }}; streamer status has the details"
-          runbook: docs/runbook.md#streamerguardwarning
+          runbook: docs/operations.md#streamerguardwarning
 
       - alert: StreamerGateClosed
         expr: max by (pipeline, model) (streamer_gate_closed) == 1
@@ -181,7 +181,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} cannot be published"
-          runbook: docs/runbook.md#streamergateclosed
+          runbook: docs/operations.md#streamergateclosed
 
       - alert: StreamerModelStale
         expr: min by (pipeline) (streamer_snapshot_age_seconds) > 900
@@ -189,7 +189,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: the last snapshot is {{ $value | humanizeDuration }} old"
-          runbook: docs/runbook.md#streamermodelstale
+          runbook: docs/operations.md#streamermodelstale
 
       - alert: StreamerNothingPublished
         expr: |
@@ -200,7 +200,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: learners run, but none of them publishes"
-          runbook: docs/runbook.md#streamernothingpublished
+          runbook: docs/operations.md#streamernothingpublished
 
       - alert: StreamerStillRolledBack
         expr: max by (pipeline) (streamer_rolled_back) == 1
@@ -208,7 +208,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: a rollback still keeps scorers on an old model"
-          runbook: docs/runbook.md#streamerstillrolledback
+          runbook: docs/operations.md#streamerstillrolledback
 
       - alert: StreamerFirstLookStopped
         expr: max by (pipeline, model) (streamer_first_look_running) == 0
@@ -216,7 +216,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} learns from final labels only"
-          runbook: docs/runbook.md#streamerfirstlookstopped
+          runbook: docs/operations.md#streamerfirstlookstopped
 
       # Off by a tenth, and by three times what chance does to that many clicks.
       - alert: StreamerMiscalibrated
@@ -229,7 +229,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} is {{ $value | humanizePercentage }} off in the clicks it predicts"
-          runbook: docs/runbook.md#streamermiscalibrated
+          runbook: docs/operations.md#streamermiscalibrated
 
       - alert: StreamerSliceMiscalibrated
         expr: |
@@ -241,7 +241,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: the model {{ $labels.model }} is {{ $value | humanizePercentage }} off for one value of {{ $labels.field }}"
-          runbook: docs/runbook.md#streamerslicemiscalibrated
+          runbook: docs/operations.md#streamerslicemiscalibrated
 
       - alert: StreamerModelTableFull
         expr: max by (pipeline, model) (streamer_table_fill_ratio) > 0.5
@@ -249,7 +249,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: {{ $value | humanizePercentage }} of the table of the model {{ $labels.model }} is in use"
-          runbook: docs/runbook.md#streamermodeltablefull
+          runbook: docs/operations.md#streamermodeltablefull
 
       # A joiner reads ahead to half of the table by choice, and beyond only by need.
       - alert: StreamerClickTableFull
@@ -258,7 +258,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pipeline }}: the click table is {{ $value | humanizePercentage }} full"
-          runbook: docs/runbook.md#streamerclicktablefull
+          runbook: docs/operations.md#streamerclicktablefull
 
   - name: streamer-scorers
     rules:
@@ -268,7 +268,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "the scorer {{ $labels.instance }} has no model"
-          runbook: docs/runbook.md#streamerscorernotready
+          runbook: docs/operations.md#streamerscorernotready
 
       - alert: StreamerScorerStale
         expr: streamer_scorer_model_age_seconds > 1800
@@ -276,7 +276,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "the scorer {{ $labels.instance }} holds a model that is {{ $value | humanizeDuration }} old"
-          runbook: docs/runbook.md#streamerscorerstale
+          runbook: docs/operations.md#streamerscorerstale
 
       - alert: StreamerRequestsLackAField
         expr: streamer_scorer_absent_ratio - streamer_scorer_training_absent_ratio > 0.2
@@ -284,4 +284,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "requests to the scorer {{ $labels.instance }} lack {{ $labels.field }} far more often than the examples did"
-          runbook: docs/runbook.md#streamerrequestslackafield
+          runbook: docs/operations.md#streamerrequestslackafield

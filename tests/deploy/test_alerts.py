@@ -43,8 +43,8 @@ def scorer_metrics():
     [
         "deploy/prometheus/alerts.yml",
         "deploy/grafana/dashboard.json",
-        "docs/monitoring.md",
-        "docs/runbook.md",
+        "docs/reference/metrics.md",
+        "docs/operations.md",
     ],
 )
 def test_every_metric_named_exists(path):
@@ -64,16 +64,16 @@ def test_every_alarm_has_exactly_one_alert_of_its_severity_and_is_in_the_manual(
     for alarm in (*(Alarm(cause, 0) for cause in Cause), Alarm(Cause.FIELD_VANISHED, 0, mattered=True)):
         severities = [rule["labels"]["severity"] for rule in alerts_for(alarm)]
         assert severities == ([] if alarm.severity == "note" else [alarm.severity]), alarm
-        assert not severities or f"`{alarm.cause}`" in (ROOT / "docs/runbook.md").read_text()
+        assert not severities or f"`{alarm.cause}`" in (ROOT / "docs/operations.md").read_text()
 
 
 def test_the_manual_lists_every_metric():
-    listed = metrics_in("docs/monitoring.md")
+    listed = metrics_in("docs/reference/metrics.md")
     assert ({metric.full_name for metric in Metric} | scorer_metrics()) - listed == set()
 
 
 def test_each_alert_points_to_its_own_runbook_entry():
-    entries = re.findall(r"^### (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(r"^### (\w+)$", (ROOT / "docs/operations.md").read_text(), re.MULTILINE)
     assert entries == [rule["alert"] for rule in RULES]
     for rule in RULES:
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/operations.md#{rule['alert'].lower()}"

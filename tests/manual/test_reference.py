@@ -21,6 +21,7 @@ from streamer.learn import state, store
 from tests.manual.pages import PAGES, ROOT, blocks, keys, prose, read, rows
 from tests.simulation.world import YEAR_2015, World
 
+CONFIGURATION = "docs/reference/configuration.md"
 ANY_FEATURES = {"features": {"crosses": [["a", "b"]]}}
 
 
@@ -55,7 +56,7 @@ def test_the_schemas_describe_a_reject_and_every_reason():
 
 
 def test_every_configuration_key_is_documented():
-    manual = " ".join(read(f"docs/{page}.md") for page in ("configuration", "models", "monitoring"))
+    manual = read(CONFIGURATION)
     for table in msgspec.structs.fields(Config):
         if isinstance(table.type, type) and issubclass(table.type, Section):
             for key in table.type.__struct_fields__:
@@ -65,9 +66,7 @@ def test_every_configuration_key_is_documented():
 
 
 def test_the_stated_defaults_are_the_defaults():
-    stated = [
-        row[:2] for row in rows("docs/configuration.md") if row[1].startswith("`") and row[0] != "`kafka`"
-    ]
+    stated = [row[:2] for row in rows(CONFIGURATION) if row[1].startswith("`") and row[0] != "`kafka`"]
     settings = tomllib.loads("\n".join(f"{key.strip('`')} = {value.strip('`')}" for key, value in stated))
     settings["features"] |= ANY_FEATURES["features"]
     assert len(stated) > 25
