@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.guard.market import FEATURES, Market, Story
 from streamer.compiled.kernels import F64
 from streamer.config import parse_config
+from streamer.faults.fates import Judgement, Labels
 from streamer.faults.guard import Guard
-from streamer.faults.watch import Judgement, Labels
 from streamer.features.extractor import Extractor
 from streamer.formats.alarms import Alarm
 from streamer_replay.evaluation.backtest import Backtest

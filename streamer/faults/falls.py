@@ -1,4 +1,4 @@
-"""Judges a fall that the watch has found, and keeps track of the levels that are usual.
+"""Judges a fall that a detector has signalled, and keeps track of the levels that are usual.
 
 A fall is a fault if it is abrupt and deep, goes below what is usual for the hour, and the traffic has not
 changed. Next to no clicks are a fault whatever the amount of traffic, unless other things are being shown.
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.compiled.kernels import F64
-from streamer.faults.around import Around
-from streamer.faults.detector import evidence_of_step
+from streamer.faults.change_point import ChangePoint
+from streamer.faults.cusum import evidence_of_step
+from streamer.faults.detectors import Detectors
 from streamer.faults.mix import expected_share, tag_of
 from streamer.faults.shortfall import NEXT_TO_NONE
 from streamer.faults.values import ALL_TRAFFIC, FALL, HOURS, NOWHERE, State, Values, odds_of
-from streamer.faults.watch import Watch
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
@@ -72,24 +72,24 @@ class NoFault(Enum):
     WAIT = auto()
 
 
-def judge_fall(watch: Watch, slot: int, around: Around) -> Fall | NoFault:
+def judge_fall(detectors: Detectors, slot: int, change: ChangePoint) -> Fall | NoFault:
     """The fall of this value, or of all traffic if that fits better, if it is a fault."""
-    usual = float(watch.values.tests[slot, FALL]["usual"])
-    if around.clicks_before < _LEAST_CLICKS_BEFORE:
+    usual = float(detectors.values.tests[slot, FALL]["usual"])
+    if change.clicks_before < _LEAST_CLICKS_BEFORE:
         # The usual odds came from elsewhere, or from long ago.
-        _, after = around.sides(slot, 0)
+        _, after = change.sides(slot, 0)
         is_silent = slot == ALL_TRAFFIC and after.clicks < NEXT_TO_NONE * usual * after.negatives
         return Fall(slot, usual, after.clicks, after.negatives) if is_silent else NoFault.FOLLOW
-    if slot != ALL_TRAFFIC and not _is_established(watch, around, slot):
+    if slot != ALL_TRAFFIC and not _is_established(detectors, change, slot):
         return NoFault.FOLLOW
-    place, is_clear = _place_of_fall(watch, around, slot)
+    place, is_clear = _place_of_fall(detectors, change, slot)
     if place == NOWHERE:
         # It may have a fault of its own too, which shows once the other value's is held.
-        _, after = around.sides(slot, 0)
+        _, after = change.sides(slot, 0)
         return NoFault.WAIT if after.clicks < _DEEP_FOR_A_VALUE * usual * after.negatives else NoFault.FOLLOW
-    record = watch.values.records[place]
+    record = detectors.values.records[place]
     span = _CLICKS_BEFORE if place == ALL_TRAFFIC else _CLICKS_BEFORE_A_VALUE
-    before, after = around.sides(place, span)
+    before, after = change.sides(place, span)
     if before.clicks < _LEAST_CLICKS_BEFORE or not (before.negatives and after.negatives):
         return NoFault.FOLLOW
     earlier = before.clicks / before.negatives
@@ -101,29 +101,29 @@ def judge_fall(watch: Watch, slot: int, around: Around) -> Fall | NoFault:
         and (is_silent or before.clicks >= _ENOUGH_CLICKS_BEFORE)
         and odds < (_DEEP if place == ALL_TRAFFIC else _DEEP_FOR_A_VALUE) * earlier
         and odds < _DEEP * record["low"]
-        and (is_silent or abs(around.change_in_traffic(place, span)) < _EXPLAINING_AMOUNT * depth)
+        and (is_silent or abs(change.change_in_traffic(place, span)) < _EXPLAINING_AMOUNT * depth)
         and expected_share(before, after) > math.exp(-_EXPLAINING_MIX * depth)
     )
-    sigmas = max(_abruptness(around, place, clicks) for clicks in _SPANS) if could_be_a_fault else 0
+    sigmas = max(_abruptness(change, place, clicks) for clicks in _SPANS) if could_be_a_fault else 0
     if sigmas >= _ABRUPT_SIGMAS and is_clear:
         return Fall(place, earlier, after.clicks, after.negatives)
     return NoFault.WAIT if sigmas >= _UNSURE_SIGMAS else NoFault.FOLLOW
 
 
-def _place_of_fall(watch: Watch, around: Around, slot: int) -> tuple[int, bool]:
+def _place_of_fall(detectors: Detectors, change: ChangePoint, slot: int) -> tuple[int, bool]:
     """Whether this value's fall or that of all traffic explains the missing clicks, and whether clearly so.
 
     NOWHERE if another value's does. That one's own test will tell.
     """
-    before, after = around.all_traffic(slot, _CLICKS_BEFORE)
+    before, after = change.all_traffic(slot, _CLICKS_BEFORE)
     overall = _fits(*(np.array([[each.clicks], [each.negatives]]) for each in (before, after)))[0]
     best = 0.0
     own = 0.0
     for column in range(before.tags.shape[1]):
         fits = _fits(before.counts(column), after.counts(column))
         best = max(best, fits.max())
-        if column == watch.values.records[slot]["column"]:
-            own = fits[tag_of(watch.values.hashes[slot])]
+        if column == detectors.values.records[slot]["column"]:
+            own = fits[tag_of(detectors.values.hashes[slot])]
     if best < overall + _CLEAR_LEAD:
         return ALL_TRAFFIC, overall >= min(best + _CLEAR_LEAD, _OVERWHELMING)
     # Of values that go together, such as a phone and its system, the first to tell is taken.
@@ -141,17 +141,17 @@ def _fits(before: F64, after: F64) -> F64:
     return fits
 
 
-def _is_established(watch: Watch, around: Around, slot: int) -> bool:
+def _is_established(detectors: Detectors, change: ChangePoint, slot: int) -> bool:
     """Whether a value is large, and old enough to have a usual level. A new story is bound to fade."""
-    now_ms = int(watch.progress[0]["now_ms"])
-    age_ms, watched_ms = now_ms - watch.values.records["first_ms"][[slot, ALL_TRAFFIC]]
-    return bool(age_ms >= min(DAY_MS, 0.9 * watched_ms) and around.share_of_clicks(slot) >= _LARGE_SHARE)
+    now_ms = int(detectors.progress[0]["now_ms"])
+    age_ms, observed_ms = now_ms - detectors.values.records["first_ms"][[slot, ALL_TRAFFIC]]
+    return bool(age_ms >= min(DAY_MS, 0.9 * observed_ms) and change.share_of_clicks(slot) >= _LARGE_SHARE)
 
 
-def _abruptness(around: Around, slot: int, clicks_before: int) -> float:
+def _abruptness(change: ChangePoint, slot: int, clicks_before: int) -> float:
     """The clicks' shortfall from a gradual fall, in standard errors. Roots vary alike at any level."""
-    before, after = around.sides(slot, clicks_before)
-    drift = math.exp(-_DRIFT_PER_HOUR * around.hours_between(slot, clicks_before))
+    before, after = change.sides(slot, clicks_before)
+    drift = math.exp(-_DRIFT_PER_HOUR * change.hours_between(slot, clicks_before))
     scale = drift * after.negatives / max(before.negatives, 1)
     return (
         2

@@ -26,11 +26,13 @@ from msgspec.structs import replace
 from streamer.compiled.kernels import Mask
 from streamer.config import Config
 from streamer.events.encoding import value_at
-from streamer.faults.around import Around
+from streamer.faults.change_point import ChangePoint
+from streamer.faults.detectors import Signal, new_detectors
 from streamer.faults.falls import DAY_MS, HOUR_MS, Fall, NoFault, judge_fall, take_as_usual, update_lows
+from streamer.faults.fates import Judgement, Labels
 from streamer.faults.mix import Shown, expected_share, gain_of_field
+from streamer.faults.scan import scan
 from streamer.faults.values import ALL_TRAFFIC, FALL, ONE_DELAY, RISE, TOO_KEEN, State, odds_of
-from streamer.faults.watch import Judgement, Labels, News, new_watch, scan
 from streamer.features.batch import Features
 from streamer.formats.alarms import Alarm, Cause
 
@@ -61,7 +63,7 @@ _MOST_VALUE_CHARACTERS = 60
 
 
 class Holds(msgspec.Struct):
-    """The guard's state, apart from the arrays of its watch."""
+    """The guard's state, apart from the arrays of its detectors."""
 
     #: The alarm of each value that is held, by its slot, and of each field that has vanished, by its column.
     values: dict[int, Alarm] = {}
@@ -80,17 +82,19 @@ class StoredGuard(msgspec.Struct):
 
 class Guard:
     def __init__(self, config: Config) -> None:
-        self._watch = new_watch(config.features)
-        self._groups = [config.features.groups[number] for number in self._watch.groups]
+        self._detectors = new_detectors(config.features)
+        self._groups = [config.features.groups[number] for number in self._detectors.groups]
         self._patience_ms: float = int(config.gate.patience)
         self.holds = Holds()
 
     def stored(self) -> StoredGuard:
-        return StoredGuard(self.holds, {name: array.tobytes() for name, array in self._watch.arrays.items()})
+        return StoredGuard(
+            self.holds, {name: array.tobytes() for name, array in self._detectors.arrays.items()}
+        )
 
     def load(self, stored: StoredGuard) -> None:
         self.holds = stored.holds
-        arrays = self._watch.arrays
+        arrays = self._detectors.arrays
         for name, data in stored.arrays.items():
             arrays[name][...] = np.frombuffer(data, arrays[name].dtype).reshape(arrays[name].shape)
 
@@ -101,28 +105,28 @@ class Guard:
         """
         early = copy.deepcopy(self)
         early._patience_ms = math.inf
-        watch = early._watch
-        records = watch.values.records
+        detectors = early._detectors
+        records = detectors.values.records
         if base_odds and not records[ALL_TRAFFIC]["clicks"]:
             records["clicks"][ALL_TRAFFIC] = _HOUSEKEEPING_CLICKS
             records["negatives"][ALL_TRAFFIC] = _HOUSEKEEPING_CLICKS / base_odds
-        for odds in (records["low"], records["earlier"], watch.values.lows):
+        for odds in (records["low"], records["earlier"], detectors.values.lows):
             odds *= share
         for negatives in (records["negatives"], records["new_negatives"]):
             negatives /= share
-        for weights in (watch.rows["weight"], watch.rows["unheld_weight"]):
-            weights[~watch.rows["clicked"]] /= share
-        watch.values.tests["evidence"][:, [FALL, RISE]] = 0
+        for weights in (detectors.rows["weight"], detectors.rows["unheld_weight"]):
+            weights[~detectors.rows["clicked"]] /= share
+        detectors.values.tests["evidence"][:, [FALL, RISE]] = 0
         return early
 
     @property
     def now_ms(self) -> int:
         """The event time that it has reached."""
-        return int(self._watch.progress[0]["now_ms"])
+        return int(self._detectors.progress[0]["now_ms"])
 
     @property
     def lasting(self) -> list[Alarm]:
-        records = self._watch.values.records
+        records = self._detectors.values.records
         reported: list[Alarm] = []
         for slot, alarm in self.holds.values.items():
             if alarm.cause is Cause.CLICK_RATE_FELL:
@@ -143,18 +147,18 @@ class Guard:
         """`event_at` decodes one of the examples, to name a value."""
         count = len(labels.clicked)
         judgement = Judgement(np.empty(count, np.uint8), np.empty(count))
-        progress = self._watch.progress[0]
+        progress = self._detectors.progress[0]
         stop = 0
         while stop < count:
-            stop = scan(self._watch, features, labels, stop, judgement)
-            if progress["news"]:
-                self._take_news(News(progress["news"]), int(progress["subject"]), event_at, stop - 1)
-                self._instruct_watch()
+            stop = scan(self._detectors, features, labels, stop, judgement)
+            if progress["signal"]:
+                self._take_signal(Signal(progress["signal"]), int(progress["subject"]), event_at, stop - 1)
+                self._instruct_scan()
         return judgement
 
     def has_scripted_value(self, features: Features) -> Mask:
         """Which events have a value that a script clicks."""
-        values = self._watch.values
+        values = self._detectors.values
         scripted = [slot for slot in self.holds.values if self._state_of(slot) == State.SCRIPTED]
         if not scripted or ALL_TRAFFIC in scripted:
             return np.full(len(features.bounds) - 1, bool(scripted))
@@ -166,7 +170,7 @@ class Guard:
         self.holds.acceptances += 1
         for slot in list(self.holds.values):
             if self._state_of(slot) != State.FALLEN:
-                self._watch.values.records[slot]["is_cleared"] = True
+                self._detectors.values.records[slot]["is_cleared"] = True
                 self._release(slot)
         self.accept_faults()
 
@@ -174,17 +178,17 @@ class Guard:
         """Take the falls and the vanished fields that began before a time as real."""
         for slot, alarm in list(self.holds.values.items()):
             if self._state_of(slot) == State.FALLEN and alarm.since_ms <= before_ms:
-                take_as_usual(self._watch.values, slot)
+                take_as_usual(self._detectors.values, slot)
                 self._release(slot)
         for column, alarm in list(self.holds.fields.items()):
             if alarm.since_ms <= before_ms:
-                self._watch.fields[column]["rows"] = 0
+                self._detectors.fields[column]["rows"] = 0
                 self._release_field(column)
-        self._instruct_watch()
+        self._instruct_scan()
 
     def hold_fall(self, fall: Fall, alarm: Alarm) -> None:
         """Keep a value at its earlier odds."""
-        values = self._watch.values
+        values = self._detectors.values
         record = values.records[fall.slot]
         record["state"] = State.FALLEN
         record["earlier"] = fall.earlier_odds
@@ -194,95 +198,99 @@ class Guard:
         values.records["new_clicks"] = 0
         values.records["new_negatives"] = 0
         self.holds.values[fall.slot] = alarm
-        self._instruct_watch()
+        self._instruct_scan()
 
     def column_of(self, group: int) -> int | None:
-        """A group's place among the watched fields."""
-        return next((column for column, each in enumerate(self._watch.groups) if each == group), None)
+        """A group's place among the tested fields."""
+        return next((column for column, each in enumerate(self._detectors.groups) if each == group), None)
 
     def report_field(self, column: int, alarm: Alarm) -> None:
-        self._watch.fields[column]["has_vanished"] = True
+        self._detectors.fields[column]["has_vanished"] = True
         self.holds.fields[column] = alarm
-        self._instruct_watch()
+        self._instruct_scan()
 
-    def _take_news(self, news: News, subject: int, event_at: Callable[[int], object], example: int) -> None:
+    def _take_signal(
+        self, signal: Signal, subject: int, event_at: Callable[[int], object], example: int
+    ) -> None:
         def name(slot: int) -> str:
             return "" if slot == ALL_TRAFFIC else self._name(slot, event_at(example))
 
-        match news:
-            case News.TIME_IS_DUE:
+        match signal:
+            case Signal.TIME_IS_DUE:
                 self._keep_house()
-            case News.FELL:
+            case Signal.FELL:
                 self._take_fall(subject, name)
-            case News.ROSE:
+            case Signal.ROSE:
                 self._take_rise(subject, name)
-            case News.SCRIPT_FOUND:
+            case Signal.SCRIPT_FOUND:
                 self._hold_script(
                     subject, State.SCRIPTED, Alarm(Cause.CLICKS_SCRIPTED, self.now_ms, subject=name(subject))
                 )
-            case News.ROBOT_FOUND:
+            case Signal.ROBOT_FOUND:
                 self._hold_script(
                     subject, State.ROBOT, Alarm(Cause.USER_SCRIPTED, self.now_ms, subject=name(subject))
                 )
-            case News.RECOVERED:
+            case Signal.RECOVERED:
                 self._release(subject)
-            case News.FIELD_VANISHED:
+            case Signal.FIELD_VANISHED:
                 self._take_vanished_field(subject)
-            case News.FIELD_RETURNED:
+            case Signal.FIELD_RETURNED:
                 self._release_field(subject)
 
     def _take_fall(self, slot: int, name: Callable[[int], str]) -> None:
-        test = self._watch.values.tests[slot, FALL]
-        around = Around.step_of(self._watch, slot, FALL)
+        """A detector has signalled a fall. Hold it, follow it, or wait for more clicks."""
+        test = self._detectors.values.tests[slot, FALL]
+        change = ChangePoint.step_of(self._detectors, slot, FALL)
         if self._state_of(slot) == State.FALLEN:
-            if expected_share(*around.sides(slot, _COMPARED_CLICKS)) < _OTHER_TRAFFIC:
+            if expected_share(*change.sides(slot, _COMPARED_CLICKS)) < _OTHER_TRAFFIC:
                 self._release(slot)  # Its earlier level says nothing of what is shown now.
-            self._follow(slot, around)
+            self._follow(slot, change)
             return
-        verdict = judge_fall(self._watch, slot, around)
+        verdict = judge_fall(self._detectors, slot, change)
         if verdict is NoFault.WAIT:
             test["evidence"] *= _EVIDENCE_KEPT_WHILE_WAITING
         elif verdict is NoFault.FOLLOW:
-            self._follow(slot, around)
+            self._follow(slot, change)
         else:
             # Otherwise the values that come with it would be found to have fallen too.
-            around.thin(verdict.slot, (verdict.clicks + 0.5) / verdict.negatives / verdict.earlier_odds)
+            change.thin(verdict.slot, (verdict.clicks + 0.5) / verdict.negatives / verdict.earlier_odds)
             missed = verdict.negatives * verdict.earlier_odds - verdict.clicks
-            self._watch.values.records[verdict.slot]["to_undo"] = missed
-            self.hold_fall(verdict, Alarm(Cause.CLICK_RATE_FELL, around.since_ms, subject=name(verdict.slot)))
+            self._detectors.values.records[verdict.slot]["to_undo"] = missed
+            self.hold_fall(verdict, Alarm(Cause.CLICK_RATE_FELL, change.since_ms, subject=name(verdict.slot)))
 
     def _take_rise(self, slot: int, name: Callable[[int], str]) -> None:
-        around = Around.step_of(self._watch, slot, RISE)
-        factor, log_error = _rise_of(*around.sides(slot, _COMPARED_CLICKS))
+        """A rise is always followed. A large one is noted, for the part that rose."""
+        change = ChangePoint.step_of(self._detectors, slot, RISE)
+        factor, log_error = _rise_of(*change.sides(slot, _COMPARED_CLICKS))
         if slot == ALL_TRAFFIC:
             least = max(_NOTED_RISE, math.exp(_NOTED_SIGMAS_OVERALL * log_error))
         else:
-            overall, _ = _rise_of(*around.all_traffic(slot, _COMPARED_CLICKS))
+            overall, _ = _rise_of(*change.all_traffic(slot, _COMPARED_CLICKS))
             least = max(overall, 1) * max(_NOTED_RISE, math.exp(_NOTED_SIGMAS * log_error))
-        self._follow(slot, around)
+        self._follow(slot, change)
         if any(self._state_of(held) == State.FALLEN for held in self.holds.values):
             return  # It may be a repair.
         if factor >= least:
             note = Alarm(
                 Cause.CLICK_RATE_ROSE,
-                around.since_ms,
+                change.since_ms,
                 self.now_ms,
                 ratio=round(factor, 1),
                 subject=name(slot),
             )
             self.holds.notes = [*self.holds.notes, note][-_MOST_REPORTED:]
 
-    def _follow(self, slot: int, around: Around) -> None:
+    def _follow(self, slot: int, change: ChangePoint) -> None:
         """Take the value's odds since the change point as its recent ones."""
-        values = self._watch.values
-        _, after = around.sides(slot, 0)
+        values = self._detectors.values
+        _, after = change.sides(slot, 0)
         values.records[slot]["clicks"] = after.clicks
         values.records[slot]["negatives"] = after.negatives
-        values.records[slot]["stepped_row"] = self._watch.progress[0]["rows"]
+        values.records[slot]["stepped_row"] = self._detectors.progress[0]["rows"]
         values.tests["evidence"][slot, [FALL, RISE]] = 0
 
     def _hold_script(self, slot: int, state: State, alarm: Alarm) -> None:
-        values = self._watch.values
+        values = self._detectors.values
         record = values.records[slot]
         record["state"] = state
         record["scripted_ms"] = self.now_ms
@@ -292,22 +300,23 @@ class Guard:
         self.holds.values[slot] = alarm
 
     def _take_vanished_field(self, column: int) -> None:
-        around = Around(self._watch, int(self._watch.field_tests[column]["since"]))
-        before, after = around.sides(ALL_TRAFFIC, _COMPARED_CLICKS)
+        change = ChangePoint(self._detectors, int(self._detectors.field_tests[column]["since"]))
+        before, after = change.sides(ALL_TRAFFIC, _COMPARED_CLICKS)
         # House ads have no price, but nothing is broken. The fields that are still there tell.
-        others = self._watch.field_tests["evidence"] < self._watch.field_tests[column]["evidence"] / 2
+        others = self._detectors.field_tests["evidence"] < self._detectors.field_tests[column]["evidence"] / 2
         share = expected_share(*(side._replace(tags=side.tags[:, others]) for side in (before, after)))
         if share < _OTHER_TRAFFIC:
-            self._watch.fields[column]["rows"] = 0
-            self._watch.field_tests[column]["evidence"] = 0
+            self._detectors.fields[column]["rows"] = 0
+            self._detectors.field_tests[column]["evidence"] = 0
             return
         group = self._groups[column]
         cause = Cause.FIELD_NOT_A_NUMBER if group.kind == "numeric" else Cause.FIELD_VANISHED
         mattered = gain_of_field(before, column) >= _REAL_GAIN
-        self.report_field(column, Alarm(cause, around.since_ms, subject=group.name, mattered=mattered))
+        self.report_field(column, Alarm(cause, change.since_ms, subject=group.name, mattered=mattered))
 
     def _keep_house(self) -> None:
-        values = self._watch.values
+        """Update the usual levels, and end the holds whose time is over."""
+        values = self._detectors.values
         everything = values.records[ALL_TRAFFIC]
         everything["first_ms"] = min(everything["first_ms"] or self.now_ms, self.now_ms)
         if everything["new_clicks"] >= _HOUSEKEEPING_CLICKS:
@@ -321,19 +330,20 @@ class Guard:
         values.records["is_cleared"] &= self.now_ms - values.records["scripted_ms"] < DAY_MS
         self.accept_faults(self.now_ms - self._patience_ms)
 
-    def _instruct_watch(self) -> None:
+    def _instruct_scan(self) -> None:
+        """Tell the kernel whether it may leave out negatives, and when next to signal the time."""
         falls = [alarm for alarm in self.holds.values.values() if alarm.cause is Cause.CLICK_RATE_FELL]
         faults = [*falls, *self.holds.fields.values()]
-        progress = self._watch.progress[0]
+        progress = self._detectors.progress[0]
         progress["holds_negatives"] = bool(falls)
         housekeeping_ms = (self.now_ms // _HOUSEKEEPING_MS + 1) * _HOUSEKEEPING_MS
         progress["due_ms"] = min([housekeeping_ms, *(alarm.since_ms + self._patience_ms for alarm in faults)])
 
     def _state_of(self, slot: int) -> State:
-        return State(self._watch.values.records[slot]["state"])
+        return State(self._detectors.values.records[slot]["state"])
 
     def _release(self, slot: int) -> None:
-        values = self._watch.values
+        values = self._detectors.values
         if self._state_of(slot) == State.FALLEN:
             # The other values have seen the repair as a rise.
             values.tests["evidence"][:, RISE] = 0
@@ -344,8 +354,8 @@ class Guard:
         self._end(self.holds.values.pop(slot))
 
     def _release_field(self, column: int) -> None:
-        self._watch.fields[column]["has_vanished"] = False
-        self._watch.field_tests[column]["evidence"] = 0
+        self._detectors.fields[column]["has_vanished"] = False
+        self._detectors.field_tests[column]["evidence"] = 0
         self._end(self.holds.fields.pop(column))
 
     def _end(self, alarm: Alarm) -> None:
@@ -353,7 +363,7 @@ class Guard:
 
     def _name(self, slot: int, event: object) -> str:
         """The field, and its value if that is a scalar. `examples.drop` may name a part of a map."""
-        group = self._groups[self._watch.values.records[slot]["column"]]
+        group = self._groups[self._detectors.values.records[slot]["column"]]
         values = [value_at(event, name) for name in group.fields]
         if group.kind == "numeric" or not all(isinstance(value, str | int | float) for value in values):
             return f"a value of {group.name}"

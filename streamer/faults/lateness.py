@@ -19,7 +19,7 @@ WINDOW_QUANTILE = 0.98
 _WINDOW_STEP_MS = 300_000
 #: With fewer clicks, their upper quantile is just the longest delay.
 _MIN_CLICKS = 50
-#: A part is large from this share of the clicks on.
+#: A part is large from this share of the clicks on. A smaller one should not set everyone's window.
 _LARGE_SHARE = 0.03
 #: Its late share must exceed this, and that of the other traffic, by so many standard errors.
 _HARMLESS_SHARE = 0.05

@@ -32,7 +32,7 @@ _SIGMAS = 4.0
 class Shown(NamedTuple):
     """A sample of impressions, in order of time."""
 
-    #: A row for each impression and a column for each watched field: 16 bits of its value's hash.
+    #: A row for each impression and a column for each tested field: 16 bits of its value's hash.
     tags: U16
     clicked: Mask
     #: How many impressions each stands for.
@@ -44,7 +44,7 @@ class Shown(NamedTuple):
         features, problems = extractor.extract_examples(items.examples)
         good = np.flatnonzero((problems == 0) & (items.keys.problems == 0))
         good = good[np.argsort(items.keys.time_ms[good], kind="stable")]
-        groups = watched_groups(extractor.spec)
+        groups = tested_groups(extractor.spec)
         tags = np.zeros((len(good), len(groups)), np.uint16)
         _tag_all(features.take(good), groups, tags)
         return cls(
@@ -76,7 +76,7 @@ class Shown(NamedTuple):
         )
 
 
-def watched_groups(spec: FeatureSpec) -> I64:
+def tested_groups(spec: FeatureSpec) -> I64:
     """The groups whose values divide the traffic into parts.
 
     A cross adds nothing if its fields are listed too. The hour changes by itself, and explains nothing.

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamer.compiled.kernels import F64, inline
 from streamer.events.examples import NO_DELAY
-from streamer.faults.detector import observe, restart_if_clear
+from streamer.faults.cusum import observe, restart_if_clear
 from streamer.faults.values import MORE_CLICKS, ONE_DELAY, TOO_KEEN, Values
 
 #: The bins of delays are 4% wide. The first has all up to a second, and the last all over a week.

@@ -1,6 +1,6 @@
 """Finds the stretches of a series in which next to none of the expected clicks came.
 
-This is the `detector` for counts. Each item adds the clicks expected of it to the evidence, and takes
+This is the CUSUM for counts. Each item adds the clicks expected of it to the evidence, and takes
 CLICK_WEIGHT off for each click that came, so seeing none of n has a chance of e^-n. The same test, reversed,
 finds the end.
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.compiled.kernels import F64, I64, inline, kernel
-from streamer.faults.detector import evidence_of_fall
+from streamer.faults.cusum import evidence_of_fall
 
 #: What one click that did come takes off the evidence. So evidence grows only while under this share of the
 #: expected clicks come. A smaller loss could be a real change, and is left to the guard.
@@ -58,6 +58,7 @@ class Limits(NamedTuple):
 
 @inline
 def evidence_of(exposure: float, clicks: float, rate: float, highest_rate: float) -> float:
+    """What one item adds to the evidence of a shortfall, scaled down if the rate is above the highest."""
     evidence = evidence_of_fall(clicks, rate * exposure, _FACTOR)
     return evidence if rate <= highest_rate else evidence * highest_rate / rate
 
@@ -105,6 +106,7 @@ def _usual_rate(state: F64, ceiling: float) -> float:
 
 @inline
 def _learn(state: F64) -> None:
+    """The items since evidence was last zero were healthy, so they go into the recent rate."""
     state[_CLICKS] += state[_NEW_CLICKS]
     state[_EXPOSURE] += state[_NEW_EXPOSURE]
     state[_NEW_CLICKS] = state[_NEW_EXPOSURE] = 0.0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.compiled.kernels import F32, U64, inline
-from streamer.faults.detector import TEST, Records
+from streamer.faults.cusum import TEST, Records
 
 #: All traffic is treated as a value that every example has.
 ALL_TRAFFIC = 0
@@ -37,7 +37,7 @@ VALUE = np.dtype(
         ("state", "u1"),
         # Somebody has said that its clicks are no script's. That holds until they have stopped for a day.
         ("is_cleared", "?"),
-        # Its field, among the watched ones.
+        # Its field, among the tested ones.
         ("column", "i2"),
         ("first_ms", "i8"),
         # Its clicks, of which old ones count for less. The value with the fewest gives up its slot.
@@ -97,6 +97,7 @@ def odds_of(record: np.void) -> float:
 
 @inline
 def _first_way(values: Values, value: np.uint64) -> int:
+    """The first of the adjacent slots in which a value may be. All traffic's slot lies before them all."""
     return _WAYS + int(np.int64(value) & (len(values.hashes) - 2 * _WAYS))
 
 

@@ -52,7 +52,7 @@ class FirstLook:
     def state(self) -> str:
         if self._reader is None:
             return f"resting: {self._trouble}"
-        return f"paused: {self.lookout.pause}" if self.provisional.pause else LOOKS_RUNNING
+        return f"paused: {self.provisional.pause}" if self.provisional.pause else LOOKS_RUNNING
 
     def turn(self, is_publishing: bool, lag_offsets: int) -> None:
         if not is_publishing and not self.is_reading and self._clock() < self._due_ms:

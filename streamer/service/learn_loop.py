@@ -306,7 +306,7 @@ class LearnLoop:
     def _report(self) -> None:
         leader = self._leader
         publisher = self._publisher if leader else None
-        if self._reported and not self._has_news(self._reported, publisher):
+        if self._reported and not self._has_changed(self._reported, publisher):
             return
         first_look = self._first_look.state if self._first_look else ""
         status = status_of(self.trainer, publisher, self._clock(), first_look=first_look)
@@ -316,7 +316,7 @@ class LearnLoop:
         self._reported = status
         self.report.status = status
 
-    def _has_news(self, reported: Status, publisher: Publisher | None) -> bool:
+    def _has_changed(self, reported: Status, publisher: Publisher | None) -> bool:
         if self._clock() - reported.reported_ms >= _HEARTBEAT_MS:
             return True
         if reported.next_offset != self.trainer.journal.next_offset:

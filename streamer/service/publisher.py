@@ -86,7 +86,7 @@ class Publisher:
         self._writer = None
 
     def prepare(self, now_ms: int) -> None:
-        """Make a snapshot for `send_some`, if this model has news."""
+        """Make a snapshot for `send_some`, if this model has changed."""
         if not self._trainer.has_model:
             return
         self._choose_topic()
@@ -99,7 +99,7 @@ class Publisher:
             self._fail(error)  # It can still be compared and promoted.
             return
         writer = self._take_writer(extent.topic_id)
-        if writer is None or self._upload or not self._has_news(self.last):
+        if writer is None or self._upload or not self._has_changed(self.last):
             return
         try:
             encoded = self._encode(extent, now_ms)
@@ -198,7 +198,7 @@ class Publisher:
             self._upload = None
             self._chain = None
 
-    def _has_news(self, last: SnapshotMetadata | None) -> bool:
+    def _has_changed(self, last: SnapshotMetadata | None) -> bool:
         journal = self._trainer.journal
         if last is None or not same_topic(last.examples_topic_id, journal.topic_id):
             return True

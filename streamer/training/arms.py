@@ -33,6 +33,7 @@ _MOST_ARMS = 12
 _ENDED_MS = 86_400_000
 #: A stray name must not cut the comparison short, so an arm's start counts only once it is this large.
 _STRAY_IMPRESSIONS = 100
+#: Short enough for the arms' shares and the click rate to be steady, and long enough to hold a small arm.
 _STRATUM_EXAMPLES = 256
 _MAX_NAME_CHARACTERS = 100
 _Z_95 = 1.96

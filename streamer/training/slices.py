@@ -23,6 +23,7 @@ from streamer.models import NAMES
 MAX_VALUES = 20
 OTHER = "(other)"
 MISSING = "(missing)"
+#: An example's weight in a slice halves over so many.
 _HALF_LIFE_EXAMPLES = 500_000
 #: So many of the values without a row are counted, to find those that have grown.
 _RIVALS = 1024

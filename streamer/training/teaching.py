@@ -8,8 +8,8 @@ import numpy as np
 
 from streamer.compiled.kernels import F64
 from streamer.events.examples import NO_DELAY, Examples
+from streamer.faults.fates import MAKING_UP_COPIES, Fate, Labels
 from streamer.faults.guard import Guard
-from streamer.faults.watch import MAKING_UP_COPIES, Fate, Labels
 from streamer.features.batch import Features
 
 #: Predicts each example and then learns it, as `Model.learn` does.

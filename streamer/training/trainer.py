@@ -33,7 +33,8 @@ from streamer.training.looks.schedule import with_delays_of
 from streamer.training.slices import Slices
 from streamer.training.teaching import Taught, Update, teach
 
-#: A model that has no final label yet is served once its looks have had so many clicks.
+#: A model that has no final label yet is served once its looks have had so many clicks. With fewer,
+#: chance alone puts the base rate off by over a fifth.
 FIRST_MODEL_CLICKS = 20
 
 

@@ -95,4 +95,4 @@ def test_a_backtest_predicts_what_a_scorer_of_the_service_does(tmp_path, first_l
 def test_a_scorer_whose_rounded_rows_came_in_deltas_is_close_to_it(tmp_path):
     served, predicted = served_and_predicted(tmp_path, "4s")
     assert np.array_equal(np.isnan(served), np.isnan(predicted))
-    assert np.nanmean(np.abs(predicted / served - 1)) < 0.005
+    assert np.nanmean(np.abs(predicted / served - 1)) < 0.001

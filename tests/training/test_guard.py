@@ -14,8 +14,8 @@ from benchmarks.guard.scenarios import SMALL_AD, both, campaign, drop, lose, sca
 from streamer.config import FeatureSpec, parse_config
 from streamer.events.batch import Batch
 from streamer.events.examples import NO_DELAY, Examples
+from streamer.faults.fates import Labels
 from streamer.faults.guard import Guard
-from streamer.faults.watch import Labels
 from streamer.formats.alarms import Cause
 from streamer.models.model import Model
 from streamer.training import state

@@ -13,8 +13,8 @@ import numpy as np
 
 from streamer.config import Config
 from streamer.events.examples import NO_DELAY
+from streamer.faults.fates import Fate, Labels
 from streamer.faults.guard import Guard
-from streamer.faults.watch import Fate, Labels
 from streamer.features.batch import Features
 from streamer.formats.alarms import Alarm, Cause
 from streamer.models.layers import keep_only

@@ -20,6 +20,7 @@ from streamer.models.state import CLICKS, NON_CLICKS
 _AGE_FACTOR = 4
 #: These many delays give a share of a half to within 2%.
 _KEPT_DELAYS = 2048
+#: From so many on, final labels give the shares. A share of a half is then known to within 0.07.
 ENOUGH_DELAYS = 50
 #: Before a later look has found any click, it is expected to find this share of those of the first.
 _LATER_SHARE = 0.03

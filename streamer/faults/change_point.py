@@ -1,4 +1,4 @@
-"""The watch's sample on either side of a change point."""
+"""The detectors' sample on either side of a change point."""
 
 import math
 from typing import Self
@@ -6,46 +6,49 @@ from typing import Self
 import numpy as np
 
 from streamer.compiled.kernels import Mask
-from streamer.faults.detector import evidence_of_step
+from streamer.faults.cusum import evidence_of_step
+from streamer.faults.detectors import Detectors
 from streamer.faults.mix import Shown, tag_of
 from streamer.faults.values import ALL_TRAFFIC, FALL, State
-from streamer.faults.watch import Watch
 
 _HOUR_MS = 3_600_000
 
 
-class Around:
-    """Each method is about one value's examples.
+class ChangePoint:
+    """A copy of the sample in order of time, cut at the row where a change began.
 
-    Those before go back to its last step, but no further than so many `clicks` of all traffic.
+    Methods take one value's `slot`. Its examples before the change go back to its last step, but no further
+    than so many `clicks` of all traffic.
     """
 
-    def __init__(self, watch: Watch, since_row: int, weight: str = "weight") -> None:
-        self._values = watch.values
-        stop = int(watch.progress[0]["rows"])
-        self._first_row = max(stop - len(watch.rows), 0)
-        self._ring = watch.rows
-        self._order = order = np.arange(self._first_row, stop) % len(watch.rows)
-        self._rows = watch.rows[order]
-        self._shown = Shown(watch.tags[order], self._rows["clicked"], self._rows[weight].astype(np.float64))
+    def __init__(self, detectors: Detectors, since_row: int, weight: str = "weight") -> None:
+        self._values = detectors.values
+        stop = int(detectors.progress[0]["rows"])
+        self._first_row = max(stop - len(detectors.rows), 0)
+        self._ring = detectors.rows
+        self._order = order = np.arange(self._first_row, stop) % len(detectors.rows)
+        self._rows = detectors.rows[order]
+        self._shown = Shown(
+            detectors.tags[order], self._rows["clicked"], self._rows[weight].astype(np.float64)
+        )
         self._middle = max(since_row - self._first_row, 0)
 
     @classmethod
-    def step_of(cls, watch: Watch, slot: int, test: int) -> Self:
-        """Around the likeliest start of the step that a test has found.
+    def step_of(cls, detectors: Detectors, slot: int, test: int) -> Self:
+        """At the likeliest start of the step that a test has found.
 
         The test's own change point is too early if its usual odds were a little off.
         """
-        found = watch.values.tests[slot, test]
-        has_fallen = watch.values.records[slot]["state"] == State.FALLEN
-        around = cls(watch, int(found["since"]), "unheld_weight" if has_fallen else "weight")
-        rows = around._middle + np.flatnonzero(around._own(slot)[around._middle :])
-        _, clicked, weights = around._shown.rows(rows[::-1])
+        found = detectors.values.tests[slot, test]
+        has_fallen = detectors.values.records[slot]["state"] == State.FALLEN
+        change = cls(detectors, int(found["since"]), "unheld_weight" if has_fallen else "weight")
+        rows = change._middle + np.flatnonzero(change._own(slot)[change._middle :])
+        _, clicked, weights = change._shown.rows(rows[::-1])
         clicks = np.cumsum(clicked)
         expected = np.cumsum(weights * ~clicked) * found["usual"]
         is_that_way = clicks < expected if test == FALL else clicks > expected
-        around._middle = int(rows[-1 - np.argmax(evidence_of_step(clicks, expected) * is_that_way)])
-        return around
+        change._middle = int(rows[-1 - np.argmax(evidence_of_step(clicks, expected) * is_that_way)])
+        return change
 
     @property
     def since_ms(self) -> int:
@@ -83,7 +86,7 @@ class Around:
         return math.log(paces[1] / paces[0])
 
     def thin(self, slot: int, kept: float) -> None:
-        """Weigh the value's negatives in the watch's sample as if its hold had begun at the change point."""
+        """Weigh the value's negatives in the sample as if its hold had begun at the change point."""
         is_thinned = self._own(slot) & ~self._shown.clicked
         self._ring["weight"][self._order[self._middle :][is_thinned[self._middle :]]] *= kept
 
@@ -96,6 +99,7 @@ class Around:
         return own
 
     def _spans(self, slot: int, clicks: int) -> tuple[slice, slice]:
+        """The rows before the change that show the value's level then, and all rows since."""
         clicked = np.flatnonzero(self._shown.clicked[: self._middle])
         start = int(clicked[-clicks - 1]) + 1 if len(clicked) > clicks else 0
         own_step, overall_step = self._values.records["stepped_row"][[slot, ALL_TRAFFIC]] - self._first_row
