@@ -37,7 +37,7 @@ def new_ad(count):
     return of_columns(np.c_[np.full(count, NEW_AD), np.arange(count) % 20], np.zeros(count)).features
 
 
-def lookout_on_new_ad(model, count, rate, over_ms):
+def looks_at_new_ad(model, count, rate, over_ms):
     random = np.random.default_rng(1)
     provisional = ProvisionalLabels(CONFIG, model, Guard(CONFIG))
     provisional.follow(START_MS, DELAYS_MS)
@@ -79,7 +79,7 @@ def test_the_slopes_are_those_of_the_likelihood(clicked, before, by, negatives):
 @pytest.mark.parametrize(("count", "over_ms", "is_sampled"), [(20_000, 10_000, False), (150_000, 2000, True)])
 def test_looks_give_the_rate_of_the_whole_window(model, count, over_ms, is_sampled, age_ms, monkeypatch):
     monkeypatch.setattr(pending, "_FEATURES_PER_S", 5000)
-    provisional, taken = lookout_on_new_ad(model, count, 0.05, over_ms)
+    provisional, taken = looks_at_new_ad(model, count, 0.05, over_ms)
     assert (taken < count) == is_sampled
     provisional.look(START_MS + age_ms)
     assert score_of_new_ad(provisional.overlay, model)[:2] == pytest.approx(0.05, rel=0.15)
@@ -89,7 +89,7 @@ def test_the_model_is_untouched_and_settling_takes_everything_out(model):
     stored = state_bytes(model)
     marks = model.changed.copy()
     head, rows = published(model, model)
-    provisional, _ = lookout_on_new_ad(model, 600, 0.3, 240_000)
+    provisional, _ = looks_at_new_ad(model, 600, 0.3, 240_000)
     overlay = provisional.overlay
     provisional.look(START_MS + 300_000)
     changed = overlay.take_changed()
