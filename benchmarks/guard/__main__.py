@@ -2,8 +2,8 @@
 
     python -m benchmarks.guard [--business] [--faults] [--month] [--logs PATH ...] [--only TEXT] [--seeds N]
 
-All but `--logs` use synthetic traffic. A log is an Avito folder, or a table as `PATH:LABEL`. The excess
-loss is the log loss as served over the least possible, less 1. Exits 1 if any line says MISS.
+All but `--logs` use synthetic traffic. A log is an Avito folder, or a table as `PATH:LABEL[:CLICK_TIME]`.
+The excess loss is the log loss as served over the least possible, less 1. Exits 1 if any line says MISS.
 """
 
 import argparse
@@ -140,12 +140,14 @@ def judge_log(name: str, config: Config, examples: Examples) -> str:
 
 
 def read_log(argument: str) -> tuple[str, Config, Examples]:
-    name, _, label = argument.partition(":")
+    name, label, click_time = f"{argument}::".split(":")[:3]
     path = Path(name)
     # Criteo's file has no header, and iPinYou's clicks are a log of their own.
     columns = (label, "I1..I13", "C1..C26") if path.name == "criteo.tsv" else ()
     clicks = Path(label) if Path(label).is_file() else None
-    table = TableOptions(label=label, columns=columns) if label and not clicks else TableOptions()
+    table = TableOptions()
+    if label and not clicks:
+        table = TableOptions(label=label, columns=columns, click_time=click_time or None)
     config = ready_config()
     if not path.is_dir():
         with tempfile.TemporaryDirectory() as folder:

@@ -25,6 +25,9 @@ _REMEMBERED_DELAYS = 4000
 _LEAST_DELAYS = 100
 #: A delay at which more than this share of all clicks come is one that people have.
 _UNUSUAL_SHARE = 0.12
+#: The first bin is far wider than the others. Where it has this share, it may hold most of a quick ad's
+#: clicks.
+_UNUSUAL_INSTANT_SHARE = 0.04
 #: One delay is tested as 70% of a value's clicks against 15%. Evidence takes ten clicks in a row.
 _ONE_DELAY_ODDS = 0.18
 _ONE_DELAY_FACTOR = 13.0
@@ -71,10 +74,12 @@ def count_delay(delays: F64, delay_bin: int) -> None:
 
 @inline
 def is_unusual(delays: F64, delay_bin: int) -> bool:
+    """Whether few of all clicks come at about this delay."""
     nearby = 0.0
     for k in range(max(delay_bin - 1, 0), min(delay_bin + 2, DELAY_BINS)):
         nearby += delays[k]
-    return bool(delays[DELAY_BINS] >= _LEAST_DELAYS and nearby < _UNUSUAL_SHARE * delays[DELAY_BINS])
+    share = _UNUSUAL_INSTANT_SHARE if delay_bin <= 1 else _UNUSUAL_SHARE
+    return bool(delays[DELAY_BINS] >= _LEAST_DELAYS and nearby < share * delays[DELAY_BINS])
 
 
 @inline

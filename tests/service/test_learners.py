@@ -22,7 +22,7 @@ from streamer.service.restore_points import thin_out
 from streamer.training.blocks import learn_blocks
 from streamer.training.state import fingerprint
 from streamer.training.trainer import Trainer
-from tests.learning import FEATURES, block, scripted_block, send_blocks, timed_block
+from tests.learning import FEATURES, block, events, scripted_block, send_blocks, timed_block
 
 EVENT = {"ad": 7, "position": 1, "price": 20}
 BLOCKS = [block(2000, number, 2000 * number) for number in range(6)]
@@ -170,16 +170,16 @@ def test_scorers_stay_on_a_rollback_until_resume(pipeline):
         assert scorer.version > models[1].version
 
 
-def test_a_flood_is_held_back_and_can_be_struck_out(pipeline, tmp_path):
+def test_a_flood_that_looks_like_real_interest_is_learned_and_can_be_struck_out(pipeline, tmp_path):
     good = learn(pipeline, *BLOCKS[:2])
     flooded = learn(pipeline, FLOOD)
-    assert "click rate" in flooded["gate"]
-    assert learn(pipeline)["version"] == flooded["version"] == good["version"]
+    assert (flooded["examples"], flooded["alarms"]) == (6000, [])
+    assert flooded["version"] > good["version"]
     shutil.copytree(pipeline.config.state_dir, tmp_path / "stale")
     with pipeline.serving("learn"), pipeline.scorer() as scorer:
         pipeline.run("models", "restore", pipeline.models("listing")["restore_points"][0]["point"])
         send_blocks(pipeline, BLOCKS[3])
-        until(lambda: scorer.model.metadata.examples == 6000 and scorer.version > good["version"])
+        until(lambda: scorer.model.metadata.examples == 6000 and scorer.version > flooded["version"])
     for folder in ("state", "stale", "empty"):
         status = learn(pipeline, state_dir=tmp_path / folder)
         assert status["fingerprint"] == clean_pass(pipeline, *BLOCKS[:2], BLOCKS[3])
@@ -234,7 +234,8 @@ def test_a_held_fall_outlives_the_disk_and_is_learned_once_it_is_accepted(pipeli
         pipeline.models("resume")
         version = learn(pipeline, *halved[40:])["version"]
         until(lambda: scorer.version == version)
-        assert scorer.score(EVENT) / before.score(EVENT) == pytest.approx(0.5, abs=0.1)
+        shown, _ = events(2000)
+        assert sum(scorer.score_many(shown)) / sum(before.score_many(shown)) == pytest.approx(0.5, abs=0.1)
 
 
 def test_an_old_resume_does_not_end_the_hold_of_a_standby_that_takes_over(pipeline, tmp_path):

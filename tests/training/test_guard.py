@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.guard import scenarios
 from benchmarks.guard.__main__ import SIZES, judge_business, judge_fault
-from benchmarks.guard.market import FEATURES, START_MS, Market, Script
+from benchmarks.guard.market import ADS, FEATURES, START_MS, Market, Script
 from benchmarks.guard.scenarios import SMALL_AD, both, campaign, drop, lose, scale, scripted, seasons, viral
 from streamer.config import FeatureSpec, parse_config
 from streamer.events.batch import Batch
@@ -140,6 +140,17 @@ def test_a_script_is_left_out_until_it_stops_and_never_accepted_by_time(negative
     assert learning.level(SMALL_AD) < 2
     assert not learning.learn(60)
     assert [alarm.subject for alarm in learning.trainer.guard.alarms] == [f"ad = {SMALL_AD}"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quick_ad_is_no_script_where_many_people_click_within_a_second(seed):
+    def quick_site(minute, passed):
+        minute.delays_ms.update(dict.fromkeys(range(ADS), 4000))
+
+    learning = Learning(seed, quiet=1)
+    assert not learning.learn(60, quick_site)
+    learning.learn(20, both(quick_site, campaign(0.1, 3, delay_ms=400)))
+    assert not [alarm for alarm in learning.trainer.guard.alarms if alarm.severity != "note"]
 
 
 def test_a_script_that_is_accepted_is_learned():
