@@ -36,6 +36,9 @@ _DEEP_FOR_A_VALUE = 0.5
 _DRIFT_PER_HOUR = 0.4
 _ABRUPT_SIGMAS = 4.0
 _UNSURE_SIGMAS = 2.0
+#: A real step gives a signal only after some 40 missing clicks. With far fewer, the signal came from a
+#: gradual fall, and the step is the unluckiest stretch of it.
+_LEAST_MISSING_CLICKS = 30
 #: The sampling of negatives adds a quarter to the variance of a count of clicks.
 _DISPERSION = 1.25
 #: A value with a smaller share of the clicks is followed wherever it goes.
@@ -105,7 +108,8 @@ def judge_fall(detectors: Detectors, slot: int, change: ChangePoint) -> Fall | N
         and expected_share(before, after) > math.exp(-_EXPLAINING_MIX * depth)
     )
     sigmas = max(_abruptness(change, place, clicks) for clicks in _SPANS) if could_be_a_fault else 0
-    if sigmas >= _ABRUPT_SIGMAS and is_clear:
+    missing_clicks = earlier * after.negatives - after.clicks
+    if sigmas >= _ABRUPT_SIGMAS and is_clear and missing_clicks >= _LEAST_MISSING_CLICKS:
         return Fall(place, earlier, after.clicks, after.negatives)
     return NoFault.WAIT if sigmas >= _UNSURE_SIGMAS else NoFault.FOLLOW
 

@@ -157,9 +157,9 @@ class Guard:
         return judgement
 
     def has_scripted_value(self, features: Features) -> Mask:
-        """Which events have a value that a script clicks."""
+        """Which events have a value that a script clicks, or a user who is one."""
         values = self._detectors.values
-        scripted = [slot for slot in self.holds.values if self._state_of(slot) == State.SCRIPTED]
+        scripted = [slot for slot in self.holds.values if self._state_of(slot) != State.FALLEN]
         if not scripted or ALL_TRAFFIC in scripted:
             return np.full(len(features.bounds) - 1, bool(scripted))
         so_far = np.append(0, np.cumsum(np.isin(features.hashes, values.hashes[scripted])))

@@ -77,6 +77,18 @@ def test_a_fault_is_named_and_kept_from_scorers(scenario):
     assert "MISS" not in judge_fault(scenario, SIZES["usual"], error)
 
 
+@pytest.mark.slow
+def test_an_ads_unlucky_minutes_in_a_gradual_fall_are_no_fault():
+    (night,) = (each for each in scenarios.business() if each.name == "night falls in 60 minutes")
+    assert "MISS" not in judge_business(night, SIZES["busy"])
+
+
+@pytest.mark.slow
+def test_users_that_only_the_final_labels_show_to_be_scripts_leave_the_looks_too():
+    (robots,) = (each for each in scenarios.faults() if each.name == "on all ads, by 5 users")
+    assert "MISS" not in judge_fault(robots, SIZES["busy"], error=0.25)
+
+
 def test_real_changes_leave_the_model_bit_for_bit_as_it_is_without_a_guard():
     learning = Learning(quiet=30)
     guarded = Trainer(learning.trainer.config)

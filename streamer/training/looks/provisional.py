@@ -95,7 +95,7 @@ class ProvisionalLabels:
                 found_ms = int(records["time_ms"][first])
                 self._fault_ms = alarm.since_ms
                 self._confirm_by_ms = found_ms + max(found_ms - alarm.since_ms, _CONFIRMING_MS)
-        # A script that waits longer than the first look shows only in the final labels.
+        # A script whose clicks mostly come after the first look shows only in the final labels.
         is_scripted = self._final_guard.has_scripted_value(features) & ~guard.has_scripted_value(features)
         records["is_left_out"] |= is_scripted
         has_slow_script = bool(is_scripted.any())
