@@ -14,8 +14,6 @@ from streamer.clock import now_ms
 from streamer.config import Config
 from streamer.config.schema import OwnTopic
 from streamer.errors import StreamerError
-from streamer.join.kafka_ports import KafkaJoinTopics
-from streamer.join.loop import JoinLoop
 from streamer.kafka import replication
 from streamer.kafka.cluster import ROLE_PATIENCE_S, Cluster
 from streamer.kafka.errors import describe, raise_if_lasting
@@ -27,8 +25,9 @@ from streamer.logs import get_logger
 from streamer.monitoring.reading import Reading
 from streamer.monitoring.reports import Pulse, Role
 from streamer.monitoring.server import Monitor
+from streamer.service.join_loop import JoinLoop
+from streamer.service.join_topics import KafkaJoinTopics, KafkaUserTopics
 from streamer.service.learn_loop import GROWING, LearnLoop
-from streamer.service.look_topics import KafkaUserTopics
 from streamer.service.store import Store
 from streamer.threads import in_thread
 from streamer.training.trainer import Trainer
@@ -47,6 +46,8 @@ _COMPLAIN_S = 30.0
 #: A drain takes a topic as complete only if it does not grow for this long.
 _STILL_S = 1.0
 _START_PATIENCE_S = 60.0
+#: The learner waits while its first look does, and looks matter less than final labels.
+_LOOK_PATIENCE_S = 3.0
 _Started = TypeVar("_Started")
 
 log = get_logger(__name__)
@@ -165,11 +166,14 @@ class Service:
             pipeline = KafkaPipeline(config, cluster)
             complete = self._joined if self._drain else None
             membership = Membership(cluster.properties, config.learn_group, config.topic("examples"))
-            open_topics = partial(KafkaUserTopics, config, cluster.properties) if looks else None
+            open_topics = partial(self._open_user_topics, cluster) if looks else None
             self.learn = LearnLoop(store, trainer, pipeline, membership.poll, now_ms, complete, open_topics)
             del trainer  # A restored one may replace it, and tables are large.
             with closing(self.learn), closing(membership):
                 self._drive("learn", self.learn)
+
+    def _open_user_topics(self, cluster: Cluster) -> KafkaUserTopics:
+        return KafkaUserTopics(self.config, Cluster(cluster.properties, _LOOK_PATIENCE_S))
 
     def _drive(self, role: Role, loop: JoinLoop | LearnLoop) -> None:
         """Turn a loop until it has finished or is stopped. Kafka's passing errors only pause it."""

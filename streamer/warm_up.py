@@ -10,18 +10,19 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.examples import Examples
 from streamer.events.json_events import json_to_events
-from streamer.events.keys import Items, KeyReader
 from streamer.faults.mix import Shown
 from streamer.features.extractor import Extractor
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.formats.positions import Position
 from streamer.ingest.record_fields import RecordFields
-from streamer.ingest.records import Records
-from streamer.join.joiner import EndOffsets, Joiner
+from streamer.join.feeds import EndOffsets
+from streamer.join.joiner import Joiner
 from streamer.join.start import Start
 from streamer.kafka.columns import Columns
 from streamer.kafka.direct import load_kernels
+from streamer.prepare.keys import Items, KeyReader
+from streamer.prepare.records import Records
 from streamer.serving.model import ServedModel
 from streamer.training import state
 from streamer.training.blocks import learn_blocks
@@ -52,7 +53,7 @@ def warm_up_join(config: Config) -> None:
     _warm_up_source(config, config.clicks)
     config = msgspec.structs.replace(config, impressions=Impressions(), clicks=Clicks(), join=Join())
     joiner = Joiner(config, Start("", 1, {0: Position()}, {0: 0}, set()), _NoImpressions(), drain=True)
-    joiner.add_impressions(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
+    joiner.waiting[0].add(Records(_EVENTS, _OFFSETS, _OFFSETS))
     joiner.add_clicks(0, Records(_EVENTS, _OFFSETS, _OFFSETS))
     joiner.note_ends(EndOffsets(0, {0: len(_EVENTS)}, {0: len(_EVENTS)}))
     joiner.step(0)

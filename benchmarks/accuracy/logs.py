@@ -13,7 +13,7 @@ from streamer.events.examples import Examples
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
 from streamer_replay.encode import to_examples
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 from streamer_replay.tables import TableOptions, open_table
 
 
@@ -77,7 +77,7 @@ class Log(NamedTuple):
     has_times: bool
 
     @classmethod
-    def of(cls, batches: Iterable[Rows], spec: FeatureSpec, has_times: bool) -> Self:
+    def of(cls, batches: Iterable[LogRows], spec: FeatureSpec, has_times: bool) -> Self:
         parts = list(batches)
         examples = Examples.concatenate([to_examples(rows, Config(features=spec)) for rows in parts])
         features, _ = Extractor(spec).extract(examples.events)

@@ -18,7 +18,7 @@ from streamer.models.model import Model
 from streamer.models.parallel import ShardedUpdates
 from streamer_replay.avito import open_avito, ready_config
 from streamer_replay.encode import to_examples
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 
 BLEND = NAMES.index("blend")
 NEVER_FORGET = {"ftrl": Ftrl(half_life=Duration(0)), "adpredictor": AdPredictor(half_life=Duration(0))}
@@ -53,7 +53,7 @@ def shift() -> Checks:
     time_ms = 1_700_000_000_000 + np.arange(count) * (365 * 86_400_000 // count)
     default = Config(features=FeatureSpec(categorical=tuple(sizes)))
     config = Config(features=FeatureSpec(categorical=tuple(sizes), discover=0))
-    rows = Rows(pa.record_batch(fields), pa.array(np.arange(count)), time_ms, labels, time_ms)
+    rows = LogRows(pa.record_batch(fields), pa.array(np.arange(count)), time_ms, labels, time_ms)
     examples = to_examples(rows, config)
     features, _ = Extractor(config.features).extract(examples.events)
 

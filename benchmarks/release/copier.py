@@ -13,13 +13,13 @@ from streamer.config import Config, load_config
 from streamer.formats.examples import BLOCK_BYTES
 from streamer.join.feeder import FETCH_RECORDS
 from streamer.join.joiner import Joiner
-from streamer.join.kafka_ports import FEED_TUNING
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.columns import Parts
 from streamer.kafka.ports import Outgoing
 from streamer.kafka.topics import create_own_topics
 from streamer.kafka.transactions import KafkaWriter
+from streamer.service.join_topics import FEED_TUNING
 
 
 def copy(config: Config, count: int) -> int:

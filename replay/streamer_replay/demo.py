@@ -25,7 +25,7 @@ from streamer.run import Service
 from streamer.serving.scorer import Scorer
 from streamer_replay.avito import AvitoLog, generate, open_avito, ready_config
 from streamer_replay.encode import to_examples
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 from streamer_replay.send import send
 
 #: About half a million impressions: enough to see the loss fall, and quick to generate.
@@ -111,7 +111,7 @@ def _configuration(broker: LocalCluster, folder: Path) -> Config:
     )
 
 
-def _paced(log: Iterable[Rows], rows_per_s: float, stopping: Event) -> Iterator[Rows]:
+def _paced(log: Iterable[LogRows], rows_per_s: float, stopping: Event) -> Iterator[LogRows]:
     due_s = time.monotonic()
     for rows in log:
         for start in range(0, len(rows.labels), _PIECE_ROWS):

@@ -9,10 +9,10 @@ from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.times import SECONDS_BELOW
 from streamer.frames.events import pack_tree, place, tree_of
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 
 
-def to_examples(rows: Rows, config: Config) -> Examples:
+def to_examples(rows: LogRows, config: Config) -> Examples:
     """The impressions that replay would send, as msgpack, with the rows' own labels."""
     return Examples(
         to_events(rows.fields, rows.ids, rows.time_ms, config.impressions), rows.time_ms, rows.labels

@@ -8,7 +8,7 @@ from streamer.compiled.kernels import I64, U8
 
 
 @dataclass(frozen=True)
-class Rows:
+class LogRows:
     """Consecutive impressions of a labelled log, in time order."""
 
     #: What each impression carries. Never the label, nor the time of the click.
@@ -20,14 +20,18 @@ class Rows:
     #: Meaningful only where the label is 1.
     click_time_ms: I64
 
-    def slice(self, start: int, stop: int) -> "Rows":
+    def slice(self, start: int, stop: int) -> "LogRows":
         rows = slice(start, stop)
-        return Rows(
+        return LogRows(
             self.fields[rows], self.ids[rows], self.time_ms[rows], self.labels[rows], self.click_time_ms[rows]
         )
 
     def __len__(self) -> int:
         return len(self.time_ms)
+
+
+#: The name by which the manual of 0.2.0 knows it.
+Rows = LogRows
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from streamer.config import Config, Source
 from streamer.events.labels import LabelWindow, in_window_sql
 from streamer.faults.lateness import Delays
 from streamer_replay.database import TemporaryDatabase
-from streamer_replay.log import Events, Rows
+from streamer_replay.log import Events, LogRows
 from streamer_replay.tables.fields import (
     Fields,
     find_id_columns,
@@ -46,18 +46,18 @@ def open_pair(impressions: str | Path, clicks: str | Path, options: TableOptions
 
 
 class Pair:
-    """Yields `Rows`: the first impression of each id, positive if a click with that id is in its window.
+    """Yields `LogRows`: the first impression of each id, positive if a click with that id is in its window.
 
     `impressions()` and `clicks()` yield the two logs as they are.
     """
 
     real_times = True
     real_click_times = True
-    #: The number of `Rows`, which is the number of different ids.
+    #: The number of `LogRows`, which is the number of different ids.
     count: int
     #: The number of impressions in the log, repeats included.
     logged: int
-    #: The names in `Rows.fields`.
+    #: The names in `LogRows.fields`.
     columns: tuple[str, ...]
 
     def __init__(self, impressions: Sheet, clicks: Sheet, options: TableOptions, config: Config) -> None:
@@ -115,14 +115,14 @@ class Pair:
             FROM firsts LEFT JOIN ({self._clicks_sql}) AS clicked USING ({ids}) GROUP BY ALL""")
         return "outcomes"
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[LogRows]:
         query = f"""
             SELECT * REPLACE (coalesce(click_ms, -1) AS click_ms)
             FROM ({self._impressions_sql}) JOIN {self._outcomes} USING (position, time_ms)
             ORDER BY time_ms, position"""
         for batch in self._database.batches(query):
             click_ms = np.array(batch["click_ms"])
-            yield Rows(
+            yield LogRows(
                 self._fields.take(batch),
                 take_ids(batch, len(self._id_names)),
                 np.array(batch["time_ms"]),

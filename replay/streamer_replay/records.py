@@ -13,11 +13,11 @@ from streamer.config import Config
 from streamer.events.batch import Batch
 from streamer.frames.packing import text_bytes
 from streamer_replay.encode import id_parts, to_events, to_json
-from streamer_replay.log import Events, Rows
+from streamer_replay.log import Events, LogRows
 
 
 @dataclass(frozen=True)
-class Records:
+class OutgoingRecords:
     keys: Batch
     values: Batch
     time_ms: I64
@@ -65,43 +65,47 @@ class Records:
         return self.slice(0, at), self.slice(at, len(self))
 
 
-def merge_rows(log: Iterable[Rows], config: Config) -> Iterator[Records]:
+def merge_rows(log: Iterable[LogRows], config: Config) -> Iterator[OutgoingRecords]:
     """A labelled log's records. A click is held back until the impressions have passed its time.
 
     No batch is empty.
     """
-    held: list[Records] = []
+    held: list[OutgoingRecords] = []
     for rows in log:
         if not len(rows):
             continue
         clicked = np.flatnonzero(rows.labels)
         clicks = Events(None, rows.ids.take(clicked), rows.click_time_ms[clicked])
-        waiting = Records.merge(*held, Records.encode(clicks, config, is_click=True))
+        waiting = OutgoingRecords.merge(*held, OutgoingRecords.encode(clicks, config, is_click=True))
         due, later = waiting.split(rows.time_ms[-1])
         held = [later]
         impressions = Events(rows.fields, rows.ids, rows.time_ms)
-        yield Records.merge(Records.encode(impressions, config, is_click=False), due)
+        yield OutgoingRecords.merge(OutgoingRecords.encode(impressions, config, is_click=False), due)
     yield from filter(len, held)
 
 
-def merge_logs(impressions: Iterable[Events], clicks: Iterable[Events], config: Config) -> Iterator[Records]:
+def merge_logs(
+    impressions: Iterable[Events], clicks: Iterable[Events], config: Config
+) -> Iterator[OutgoingRecords]:
     """The records of two logs, with one batch of each in memory. No batch is empty.
 
     Whichever batch ends first goes out whole, with the part of the other that is due by then. At equal
     times, impressions come before clicks.
     """
-    impression_batches = filter(len, (Records.encode(each, config, is_click=False) for each in impressions))
-    click_batches = filter(len, (Records.encode(each, config, is_click=True) for each in clicks))
+    impression_batches = filter(
+        len, (OutgoingRecords.encode(each, config, is_click=False) for each in impressions)
+    )
+    click_batches = filter(len, (OutgoingRecords.encode(each, config, is_click=True) for each in clicks))
     shown = next(impression_batches, None)
     clicked = next(click_batches, None)
     while shown and clicked:
         if shown.time_ms[-1] <= clicked.time_ms[-1]:
             due, clicked = clicked.split(shown.time_ms[-1])
-            yield Records.merge(shown, due)
+            yield OutgoingRecords.merge(shown, due)
             shown = next(impression_batches, None)
         else:
             due, shown = shown.split(clicked.time_ms[-1] + 1)
-            yield Records.merge(due, clicked)
+            yield OutgoingRecords.merge(due, clicked)
             clicked = next(click_batches, None)
     yield from filter(None, (shown, clicked))
     yield from impression_batches

@@ -17,8 +17,8 @@ from streamer.events.times import to_iso
 from streamer.kafka.clients import REQUEST_TIMEOUT_S, producer
 from streamer.logs import get_logger
 from streamer.threads import one_ahead
-from streamer_replay.log import Events, Rows
-from streamer_replay.records import Records, merge_logs, merge_rows
+from streamer_replay.log import Events, LogRows
+from streamer_replay.records import OutgoingRecords, merge_logs, merge_rows
 from streamer_replay.topics import REPLAY_HEADER, prepare_topics
 
 #: A paced replay sleeps at least this long, so that it sends batches and not single records.
@@ -37,7 +37,7 @@ class Sent:
 
 
 def send(
-    rows: Iterable[Rows],
+    rows: Iterable[LogRows],
     config: Config,
     *,
     speed: float | None = None,
@@ -65,7 +65,7 @@ def send_logs(
 
 
 def _send(
-    merged: Iterator[Records], config: Config, speed: float | None, total: int | None, progress: bool
+    merged: Iterator[OutgoingRecords], config: Config, speed: float | None, total: int | None, progress: bool
 ) -> Sent:
     if speed is not None and not speed > 0:
         raise StreamerError(f"the speed must be above zero, not {speed:g}. Leave it out to send flat out.")
@@ -94,7 +94,7 @@ def _send(
     return Sent(impressions, clicks)
 
 
-def _paced(merged: Iterator[Records], speed: float) -> Iterator[Records]:
+def _paced(merged: Iterator[OutgoingRecords], speed: float) -> Iterator[OutgoingRecords]:
     """Cut the records into pieces, and yield each when it is due."""
     first_ms = None
     for records in merged:
@@ -127,7 +127,7 @@ class _Writer:
         for topic in self._topics:
             self._producer.list_topics(topic, REQUEST_TIMEOUT_S)
 
-    def write(self, records: Records) -> None:
+    def write(self, records: OutgoingRecords) -> None:
         produce = self._producer.produce
         headers = _HEADERS
         topics = self._topics[records.is_click].tolist()

@@ -15,16 +15,16 @@ from streamer.config import Config, Duration, load_config
 from streamer.doctor.findings import inert
 from streamer.errors import StreamerError
 from streamer.events.examples import NO_DELAY, Examples
-from streamer.events.keys import KeyReader
 from streamer.events.labels import keeps_negative
-from streamer.events.selection import Selection
 from streamer.faults.lateness import find_late_part
 from streamer.formats.examples import Block
 from streamer.logs import get_logger
+from streamer.prepare.keys import KeyReader
+from streamer.prepare.selection import Selection
 from streamer_replay.avito import AvitoLog, AvitoRows, load_or_write_config, open_avito, ready_config
 from streamer_replay.avito.files import is_avito_folder, source_files
 from streamer_replay.encode import to_examples
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 from streamer_replay.pairs import Pair, open_pair
 from streamer_replay.tables import Table, TableOptions, as_joined, open_table
 from streamer_replay.tables.folders import find_files
@@ -51,7 +51,7 @@ class Part(NamedTuple):
 
     examples: Examples
     true_probability: F64 | None = None
-    #: As in `Rows`. The examples topic has them only in its events.
+    #: As in `LogRows`. The examples topic has them only in its events.
     ids: pa.Array | None = None
 
     def take(self, indexes: I64) -> "Part":
@@ -165,7 +165,7 @@ def _late_part(table: Table | Pair, window: Duration) -> str | None:
 
 
 def log_parts(
-    log: Iterable[Rows], config: Config, sample: bool = True, real_click_times: bool = False
+    log: Iterable[LogRows], config: Config, sample: bool = True, real_click_times: bool = False
 ) -> Iterator[Part]:
     """Label rows by the join's window, and keep the negatives that the joiner would keep."""
     share = config.examples.negatives

@@ -14,11 +14,11 @@ from streamer.config.sources import is_record_field
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json
-from streamer.events.keys import KeyReader
 from streamer.kafka.clients import consumer
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.errors import BrokerError, MissingTopic, describe
 from streamer.kafka.topics import create_topic
+from streamer.prepare.keys import KeyReader
 
 REPLAY_HEADER = "streamer.replay"
 #: Of a topic that replay creates: enough to try several joiners.

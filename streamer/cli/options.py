@@ -31,7 +31,7 @@ def time_ms(option: str, text: str | None) -> int | None:
     from streamer.config.sources import Impressions
     from streamer.events.batch import Batch
     from streamer.events.encoding import from_python
-    from streamer.events.keys import KeyReader
+    from streamer.prepare.keys import KeyReader
 
     if text is None:
         return None

@@ -16,12 +16,12 @@ from streamer.compiled.kernels import F64, I64, U64
 from streamer.config import Config, Source
 from streamer.config.sources import TIMESTAMP
 from streamer.events.encoding import value_at
-from streamer.events.keys import KeyReader
 from streamer.events.labels import LabelWindow, in_window
 from streamer.faults.lateness import Delays
 from streamer.ingest.detection import MIN_DISTINCT_ID_SHARE, FieldCounts, IdFields, id_candidates, id_pairs
 from streamer.ingest.sampling import Ranges, Sample, Sampler, shares, size
 from streamer.ingest.shapes import decoded, fields_of
+from streamer.prepare.keys import KeyReader
 
 #: The most that are read. At a click rate of 1 in 1,000, these impressions still have some 60 clicks.
 IMPRESSIONS = 60_000

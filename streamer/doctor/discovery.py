@@ -13,7 +13,6 @@ from streamer.config.sources import HEADERS, KEY, TIMESTAMP, Clicks
 from streamer.doctor.cohort import Cohort, IdChoice, draw_cohort
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
-from streamer.events.keys import is_left_out
 from streamer.faults.lateness import propose_window
 from streamer.ingest.layouts import holds_pages, kind_filter, list_candidates
 from streamer.ingest.sampling import Sampler
@@ -28,6 +27,7 @@ from streamer.ingest.shapes import (
 from streamer.ingest.source import EventSource
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.reader import value_of
+from streamer.prepare.keys import is_left_out
 
 #: Any part of a record may turn out to hold the id, the time or the kind.
 _RECORD_FIELDS = (KEY, TIMESTAMP, HEADERS)

@@ -10,9 +10,7 @@ from streamer.config.expressions import Expression
 from streamer.doctor.findings import Finding, fault, ok, quoted, warning
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
-from streamer.events.keys import KeyReader, is_left_out
 from streamer.events.limits import Problem
-from streamer.events.pages import split_pages
 from streamer.events.redact import Redactor
 from streamer.features.rules import Rules
 from streamer.features.survey import FieldReport, Survey
@@ -26,6 +24,8 @@ from streamer.ingest.shapes import (
     show_unread_time,
 )
 from streamer.kafka.reader import value_of
+from streamer.prepare.keys import KeyReader, is_left_out
+from streamer.prepare.pages import split_pages
 
 #: Rejecting more than this share of events points to the configuration, and not to a few bad events.
 _MAX_REFUSED_SHARE = 0.1

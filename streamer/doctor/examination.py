@@ -19,11 +19,11 @@ from streamer.doctor.joining import check_matches, delay_quantile_ms
 from streamer.doctor.rules import check_rules
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
-from streamer.events.keys import is_refused
 from streamer.ingest.sampling import Sampler
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.errors import BrokerError, describe
 from streamer.kafka.transactions import check_properties
+from streamer.prepare.keys import is_refused
 
 #: How long after the impressions the clicks of a topic that is still growing are sampled.
 _SETTLE_S = 2.0

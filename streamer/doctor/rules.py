@@ -7,10 +7,10 @@ import numpy as np
 from streamer.config import Source
 from streamer.config.sources import Clicks
 from streamer.doctor.findings import Finding, fault, ok, quoted, warning
-from streamer.events.keys import Items, is_left_out
 from streamer.ingest.layouts import Fields, holds_pages, kind_filter, list_candidates
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.shapes import fields_of, is_readable, problems_of
+from streamer.prepare.keys import Items, is_left_out
 
 _MAX_SHOWN_VALUES = 8
 

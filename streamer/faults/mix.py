@@ -16,9 +16,9 @@ import numpy as np
 from streamer.compiled.kernels import F64, I64, U16, Mask, inline, kernel
 from streamer.config import FeatureSpec
 from streamer.config.expressions import Expression
-from streamer.events.keys import Items
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
+from streamer.prepare.keys import Items
 
 _TAGS = 1 << 16
 #: So many impressions of a topic show its mix.

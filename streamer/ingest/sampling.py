@@ -17,13 +17,13 @@ from streamer.clock import now_ms
 from streamer.compiled.kernels import I64
 from streamer.config import Config, Source
 from streamer.events.batch import Batch
-from streamer.events.keys import Items, KeyReader, is_refused
 from streamer.ingest.source import EventSource, arrivals_ms
 from streamer.kafka.clients import REQUEST_TIMEOUT_S
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.columns import timestamps_of
 from streamer.kafka.errors import no_answer
 from streamer.kafka.reader import Reader, offset_of, partition_of
+from streamer.prepare.keys import Items, KeyReader, is_refused
 
 #: Offsets in each partition.
 Ranges = Mapping[int, range]

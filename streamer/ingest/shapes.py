@@ -14,7 +14,6 @@ from streamer.config import Source
 from streamer.config.sources import Clicks, is_record_field
 from streamer.events.batch import Batch
 from streamer.events.encoding import to_python, value_at
-from streamer.events.keys import KeyReader
 from streamer.events.limits import Problem
 from streamer.ingest.decoders import decode_json
 from streamer.ingest.detection import (
@@ -25,6 +24,7 @@ from streamer.ingest.detection import (
     looks_like_time,
 )
 from streamer.ingest.framing import is_framed
+from streamer.prepare.keys import KeyReader
 
 Format = Literal["msgpack", "json", "avro", "protobuf"]
 

@@ -14,8 +14,8 @@ from streamer.config.sources import is_record_field
 from streamer.events.batch import Batch
 from streamer.ingest.decoders import decoder
 from streamer.ingest.record_fields import RecordFields
-from streamer.ingest.records import Records
 from streamer.kafka.columns import Columns, Parts
+from streamer.prepare.records import Records
 
 #: The year 2000. An older record timestamp is missing, or was given in seconds.
 _OLDEST_TIMESTAMP_MS = 946_684_800_000

@@ -1,13 +1,14 @@
 """Labels impressions with their clicks. It holds the clicks, and lets impressions wait in their topic.
 
-Three steps decide an impression's fate, and each has one module:
+    stream_join  what both joins are made of: `clicks` in a `table`, `waiting` impressions, and `watermarks`
+    feeder       fills either from the two `feeds`
+    joiner       the final join. `release` says which impressions leave, and `examples` labels them
+    outages      where far fewer clicks came than expected, impressions wait or are skipped
+    unmatched    where clicks came but match nothing, they are skipped
+    provisional  the same join at the first look's delay
 
-1. `clock`: on entry, a record gets a time that can be trusted. Those times make each partition's watermark.
-2. `joiner`: an impression leaves once the clicks' watermark has passed the end of its window.
-3. `missing` and `unmatched`: where far fewer clicks came than expected, impressions wait or are skipped.
+Invariant: an impression gets a final label only if every click partition has been read past its window, and
+no shortfall of clicks touches that window. Every other impression waits, or is counted under a reason.
 
-Invariant: an impression is labelled only if every click partition has been read past its window, and no
-shortfall of clicks touches that window. Every other impression waits, or is counted under a reason.
-
-Only `kafka_ports` touches Kafka or the wall clock. `thresholds` holds every number, with its reason.
+Nothing here touches Kafka or the wall clock. `streamer.service` drives both joins.
 """

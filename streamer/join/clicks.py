@@ -1,17 +1,17 @@
-"""The click topic as one joiner sees it: a clock for each partition, the clicks and their watermark."""
+"""The click topic as one join sees it: a clock for each partition, the clicks and their watermark."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streamer.config.schema import Join
+from streamer.config import Config
 from streamer.events.labels import LabelWindow
 from streamer.formats.positions import NEVER
-from streamer.join import thresholds
-from streamer.join.bins import ClickBins
-from streamer.join.clock import Clock, Kind, State
-from streamer.join.entries import Entries
 from streamer.join.table import ClickTable
+from streamer.join.watermarks import PartitionClock, PartitionState
+from streamer.prepare.entries import Entries
+from streamer.prepare.jumps import VOTERS
+from streamer.prepare.preparer import ClickPreparer
 
 
 class Watermark(NamedTuple):
@@ -31,42 +31,49 @@ class Watermark(NamedTuple):
         return Watermark(min(self.event_ms, event_ms), self.arrival_ms)
 
 
-class Clicks:
-    def __init__(self, join: Join, drain: bool) -> None:
-        self.clocks: dict[int, Clock] = {}
-        self.table = ClickTable(LabelWindow.of(join))
-        bin_ms = max(
-            join.grace // thresholds.BINS_PER_GRACE, join.window // thresholds.MOST_BINS_PER_WINDOW, 1
-        )
-        self.bins = ClickBins(bin_ms)
+class ClickStore:
+    def __init__(self, config: Config, drain: bool) -> None:
+        self.clocks: dict[int, PartitionClock] = {}
+        self.table = ClickTable(LabelWindow.of(config.join))
         #: No impression can need an older click.
         self.floor_ms = -NEVER
         #: The oldest time among the clicks added since a caller last reset this.
         self.oldest_added_ms = NEVER
         #: For the partitions whose earlier records were deleted: the first times that they still hold.
         self._first_retained_ms: dict[int, list[int]] = {}
-        self._join = join
+        self._config = config
+        self._join = config.join
         self._drain = drain
 
     def open(self, partition: int, next_offset: int, truncated: bool = False) -> None:
-        self.clocks[partition] = Clock(self._join, Kind.clicks(self._join), next_offset, self._drain)
+        preparer = ClickPreparer(self._config)
+        self.clocks[partition] = PartitionClock(preparer, int(self._join.grace), next_offset, self._drain)
         if truncated:
             self._first_retained_ms[partition] = []
 
-    def hold(self, partition: int, entries: Entries) -> None:
-        """Take in what a partition's clock has admitted."""
-        if newly_stopped_ms := self.clocks[partition].stopped.take_new():
+    def hold(self, partition: int, entries: Entries) -> Entries:
+        """Put a partition's next clicks into the table. Returns those that are usable, and over the floor."""
+        if newly_stopped_ms := self.clocks[partition].preparer.stopped.take_new():
             self.table.retime(newly_stopped_ms)
             self.oldest_added_ms = min(self.oldest_added_ms, *newly_stopped_ms)
         good = entries.rows(entries.problems == 0)
         if (retained_ms := self._first_retained_ms.get(partition)) is not None:
-            retained_ms += good.trusted_ms[: thresholds.VOTERS - len(retained_ms)].tolist()
+            retained_ms += good.trusted_ms[: VOTERS - len(retained_ms)].tolist()
         needed = good.rows(good.trusted_ms >= self.floor_ms)
         if needed.size:
             self.table.add(partition, needed)
-            self.bins.add(partition, needed.trusted_ms)
             oldest_ms = int(min(needed.time_ms.min(), needed.trusted_ms.min()))
             self.oldest_added_ms = min(self.oldest_added_ms, oldest_ms)
+        return needed
+
+    def evict(self) -> None:
+        """Drop the clicks under the floor. That takes a pass over the table, so it waits for an eighth."""
+        if 8 * self.table.count_before(self.floor_ms) > len(self.table):
+            self.table.evict(self.floor_ms)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.table) >= self._join.max_clicks
 
     @property
     def half_full(self) -> bool:
@@ -75,9 +82,15 @@ class Clicks:
 
     @property
     def complete(self) -> bool:
+        """Whether a drain has read every click."""
         return all(clock.event_watermark_ms == NEVER for clock in self.clocks.values())
 
-    def behind(self, event_ms: int) -> dict[int, Clock]:
+    @property
+    def can_wait(self) -> bool:
+        """Whether more clicks may come, and there is room to read on until they do."""
+        return not (self.complete or self.half_full)
+
+    def behind(self, event_ms: int) -> dict[int, PartitionClock]:
         """The partitions whose own times do not show that they are past a time."""
         return {number: clock for number, clock in self.clocks.items() if clock.event_watermark_ms < event_ms}
 
@@ -101,12 +114,12 @@ class Clicks:
             after_arrival_ms = min(clock.arrival_watermark_ms for clock in self.clocks.values())
         from_ms = max(self.floor_ms, wanted_ms - self._join.window - self._join.late)
         held_ms = self.table.oldest_arriving_ms(after_arrival_ms, from_ms, int(self._join.grace))
-        return min(held_ms, *(clock.oldest_unjudged_ms for clock in self.clocks.values()))
+        return min(held_ms, *(clock.oldest_held_ms for clock in self.clocks.values()))
 
     def restart_offsets(self) -> list[int]:
         """Reading from these gives a successor every click that is held now."""
         firsts = self.table.first_offsets
-        return [firsts.get(number, clock.admitted_offset) for number, clock in sorted(self.clocks.items())]
+        return [firsts.get(number, clock.next_ready[0]) for number, clock in sorted(self.clocks.items())]
 
     @property
     def truncated(self) -> set[int]:
@@ -117,8 +130,8 @@ class Clicks:
         """The time from which no deleted click is missing: NEVER if none is left, None if not yet known."""
         for number, retained_ms in self._first_retained_ms.items():
             clock = self.clocks[number]
-            is_read = clock.state is not State.READING and clock.admitted_offset == clock.next_offset
-            if len(retained_ms) < thresholds.VOTERS and not is_read:
+            is_read = clock.state is not PartitionState.READING and not clock.preparer.held.size
+            if len(retained_ms) < VOTERS and not is_read:
                 return None
         # The median of a partition's first clicks is safe from a few wrong times among them.
         medians_ms = [int(np.median(times_ms)) for times_ms in self._first_retained_ms.values() if times_ms]

@@ -9,7 +9,6 @@ from streamer.compiled.kernels import I64, Mask
 from streamer.config import Config
 from streamer.events.examples import NO_DELAY
 from streamer.events.interleave import interleave
-from streamer.events.keys import LEFT_OUT, OTHER_KIND, is_refused
 from streamer.events.labels import keeps_negative
 from streamer.events.limits import Problem
 from streamer.events.redact import Redactor
@@ -17,10 +16,11 @@ from streamer.formats.delays import count_delays, no_delays
 from streamer.formats.examples import Block
 from streamer.formats.positions import Position, Skip
 from streamer.formats.rejects import Reject
-from streamer.join.entries import REPEAT, Entries, has_wrong_clock
 from streamer.join.lateness import LateClicks
 from streamer.join.table import ClickTable
-from streamer.join.waiting import Leaving, Waiting
+from streamer.join.waiting import JoinerQueue, Leaving
+from streamer.prepare.entries import REPEAT, Entries, has_wrong_clock
+from streamer.prepare.keys import LEFT_OUT, OTHER_KIND, is_refused
 
 #: About the size of a message in the rejects topic.
 _REJECT_BYTES = 256
@@ -58,7 +58,7 @@ class ExampleMaker:
         self.bytes = 0
         return output
 
-    def add(self, waiting: dict[int, Waiting], leaving: dict[int, Leaving]) -> I64:
+    def add(self, waiting: dict[int, JoinerQueue], leaving: dict[int, Leaving]) -> I64:
         """Returns the times of the impressions that got a label."""
         labelled = [self._label(number, waiting[number], part) for number, part in leaving.items()]
         has_label, clicked, delay_ms, kept = map(np.concatenate, zip(*labelled, strict=True))
@@ -88,11 +88,10 @@ class ExampleMaker:
 
     def _write(self, leaving: dict[int, Leaving], entries: Entries, delay_ms: I64, rows: I64) -> None:
         """`rows` are the examples among all that leave, in order."""
-        is_wrong = has_wrong_clock(entries.time_ms, entries.trusted_ms)
         delay_ms = delay_ms[rows]
         examples = replace(
             interleave([batch for part in leaving.values() for batch in part.events], rows),
-            time_ms=np.where(is_wrong, entries.trusted_ms, entries.time_ms)[rows],
+            time_ms=entries.with_wrong_times_mended().time_ms[rows],
             labels=(delay_ms != NO_DELAY).view(np.uint8),
             delay_ms=delay_ms,
             negatives=self._config.examples.negatives,
@@ -106,11 +105,11 @@ class ExampleMaker:
         self.blocks += blocks
         self.bytes += sum(map(len, blocks))
 
-    def _label(self, partition: int, waiting: Waiting, leaving: Leaving) -> _Labelled:
+    def _label(self, partition: int, waiting: JoinerQueue, leaving: Leaving) -> _Labelled:
         position = waiting.position
         entries = leaving.entries
         usable = waiting.usable(entries)
-        has_label = usable & (leaving.doubts == 0)
+        has_label = usable & (leaving.exclusions == 0)
         left_out = (entries.problems == LEFT_OUT) | (entries.problems == OTHER_KIND)
         position.count("read", np.count_nonzero(~left_out))
         if left_out.any():
@@ -121,7 +120,7 @@ class ExampleMaker:
         matches = self._table.match(
             np.where(usable, entries.ids, np.uint64(0)), entries.time_ms, entries.trusted_ms
         )
-        waiting.unmatched.advance(entries, usable, matches.clicked, matches.delay_ms, leaving.doubts)
+        waiting.unmatched.advance(entries, usable, matches.clicked, matches.delay_ms, leaving.exclusions)
         clicked = matches.clicked & has_label
         kept = has_label & (clicked | keeps_negative(entries.ids, self._config.examples.negatives))
         self.delays += count_delays(matches.delay_ms[clicked])

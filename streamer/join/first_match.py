@@ -10,10 +10,10 @@ from streamer.config.schema import Join
 from streamer.faults.shortfall import EVIDENT
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.positions import NEVER
-from streamer.join.waiting import Waiting
+from streamer.join.waiting import JoinerQueue
 
 
-class Step(Enum):
+class FirstMatchAction(Enum):
     LABEL = auto()
     READ_ON = auto()
     HOLD = auto()
@@ -21,7 +21,7 @@ class Step(Enum):
 
 
 class FirstMatch:
-    def __init__(self, join: Join, waiting: dict[int, Waiting]) -> None:
+    def __init__(self, join: Join, waiting: dict[int, JoinerQueue]) -> None:
         self.alarm: Alarm | None = None
         self._join = join
         self._waiting = waiting
@@ -33,21 +33,25 @@ class FirstMatch:
         self._is_settled = self.alarm is not None
         self.alarm = None
 
-    def next_step(self, has_clicks: bool, assumed_rate: float, lookahead_bytes: int, now_ms: int) -> Step:
-        """For ripe impressions, once `Waiting.match` has run."""
+    def next_action(
+        self, has_clicks: bool, assumed_rate: float, lookahead_bytes: int, now_ms: int
+    ) -> FirstMatchAction:
+        """For due impressions, once `JoinerQueue.match` has run."""
         queues = self._waiting.values()
         if self._is_settled or any(waiting.has_match for waiting in queues):
             self.alarm = None
-            return Step.LABEL
+            return FirstMatchAction.LABEL
         # The first few may be too few to show a fault, and once they have left, no click would be expected.
         if any(waiting.can_read_on(lookahead_bytes) for waiting in queues):
-            return Step.READ_ON
+            return FirstMatchAction.READ_ON
         if not has_clicks:
-            return Step.LABEL  # Whether they are missing is for `MissingClicks` to say.
+            return FirstMatchAction.LABEL  # Whether they are missing is for `MissingClicks` to say.
         if self.alarm is None:
             if sum(map(len, queues)) * assumed_rate < EVIDENT:
-                return Step.LABEL
+                return FirstMatchAction.LABEL
             since_ms = min(waiting.times().oldest_ms for waiting in queues)
             self.alarm = Alarm(Cause.CLICKS_UNMATCHED, since_ms, partitions=tuple(sorted(self._waiting)))
             self._held_since_ms = now_ms
-        return Step.HOLD if now_ms - self._held_since_ms < self._join.late else Step.SKIP
+        return (
+            FirstMatchAction.HOLD if now_ms - self._held_since_ms < self._join.late else FirstMatchAction.SKIP
+        )

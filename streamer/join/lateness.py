@@ -12,10 +12,12 @@ from streamer.config.schema import Join
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.delays import Lateness, count_delays
 from streamer.formats.positions import NEVER
-from streamer.join.entries import Entries
 from streamer.join.table import ClickTable
-from streamer.join.thresholds import LATE_HORIZON_MS, LATE_SAMPLE
+from streamer.prepare.entries import Entries
 
+#: A sample of so many impressions is remembered, for this long or four windows.
+_SAMPLE = 1 << 16
+_HORIZON_MS = 6 * 3_600_000
 #: The counts are halved when they hold more clicks, so that they follow a change.
 _REMEMBERED_CLICKS = 4000
 #: From this share on, scorers' probabilities are noticeably lower than the chance of ever being clicked.
@@ -27,7 +29,7 @@ class LateClicks:
     def __init__(self, join: Join, lateness: Lateness) -> None:
         self.lateness = lateness
         self._window_ms = int(join.window)
-        self._horizon_ms = max(LATE_HORIZON_MS, 4 * self._window_ms)
+        self._horizon_ms = max(_HORIZON_MS, 4 * self._window_ms)
         #: An impression is in the sample if these bits of its id's hash are zero.
         self._sampling_bits = np.uint64(0)
         self._parts: list[Entries] = []
@@ -36,7 +38,7 @@ class LateClicks:
     @property
     def is_overgrown(self) -> bool:
         """Only `look_up` thins the sample, and in a backlog a second adds a million impressions."""
-        return sum(part.size for part in self._parts) > 2 * LATE_SAMPLE
+        return sum(part.size for part in self._parts) > 2 * _SAMPLE
 
     def add(self, labelled: Entries, clicked: Mask) -> None:
         sampled = (labelled.ids & self._sampling_bits) == 0
@@ -53,11 +55,11 @@ class LateClicks:
         late = (found.delay_ms > self._window_ms) & (found.delay_ms <= self._horizon_ms)
         self.lateness.late = (count_delays(found.delay_ms[late]) + self.lateness.late).tolist()
         kept = ~late & (sample.trusted_ms >= sample.trusted_ms[-1] - self._horizon_ms)
-        while np.count_nonzero(kept) > LATE_SAMPLE:
+        while np.count_nonzero(kept) > _SAMPLE:
             self._sampling_bits = (self._sampling_bits << np.uint64(1)) | np.uint64(1)
             kept &= (sample.ids & self._sampling_bits) == 0
             self._halve()  # The late clicks that are yet to come will be those of half the sample.
-        if np.count_nonzero(kept) < LATE_SAMPLE // 8:
+        if np.count_nonzero(kept) < _SAMPLE // 8:
             self._sampling_bits >>= np.uint64(1)
         while self.lateness.clicks > _REMEMBERED_CLICKS:
             self._halve()

@@ -10,11 +10,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from streamer.config import Config
-from streamer.events.keys import Items
 from streamer.faults.mix import SAMPLED_IMPRESSIONS, Shown, expected_share
 from streamer.features.extractor import Extractor
-from streamer.join.clicks import Clicks
+from streamer.join.clicks import ClickStore
 from streamer.join.table import ClickTable
+from streamer.prepare.keys import Items
 
 #: What was usual is taken from a window, or from the time of so many clicks if that is longer.
 _CLICKS_BEFORE = 300
@@ -52,7 +52,7 @@ class ImpressionTopic(Protocol):
 
 
 class WhatWasShown:
-    def __init__(self, config: Config, topic: ImpressionTopic, clicks: Clicks) -> None:
+    def __init__(self, config: Config, topic: ImpressionTopic, clicks: ClickStore) -> None:
         self._config = config
         self._topic = topic
         self._clicks = clicks

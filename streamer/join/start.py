@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from streamer.config.schema import Config, Join
@@ -10,15 +10,7 @@ from streamer.errors import ConfigError
 from streamer.events.times import to_ms
 from streamer.formats.positions import MAX_CLICK_PARTITIONS, Position, Skip
 from streamer.formats.topic_ids import same_topic
-
-
-class Extent(NamedTuple):
-    """What a topic holds."""
-
-    topic_id: str
-    first_offsets: dict[int, int]
-    #: Each partition's first offset that arrived at or after a time.
-    offsets_at: Callable[[int], dict[int, int]]
+from streamer.join.feeds import TopicExtent
 
 
 class Start(NamedTuple):
@@ -34,8 +26,8 @@ def find_start(
     config: Config,
     owned: Collection[int],
     committed: dict[int, Position],
-    impressions: Extent,
-    clicks: Extent,
+    impressions: TopicExtent,
+    clicks: TopicExtent,
     now_ms: int,
 ) -> Start:
     """`committed` holds the whole group's positions."""
@@ -66,7 +58,7 @@ def find_start(
 
 
 def _bring_up_to_date(
-    position: Position, config: Config, impressions: Extent, clicks: Extent, now_ms: int
+    position: Position, config: Config, impressions: TopicExtent, clicks: TopicExtent, now_ms: int
 ) -> None:
     """Drop what no longer holds."""
     # Kafka deletes a topic's commits with it, but a joiner that has yet to notice commits them again.
@@ -96,10 +88,11 @@ def _first_positions(
     config: Config,
     new: set[int],
     committed: dict[int, Position],
-    impressions: Extent,
-    clicks: Extent,
+    impressions: TopicExtent,
+    clicks: TopicExtent,
     now_ms: int,
 ) -> dict[int, Position]:
+    """For partitions without a commit. They start where the group first did, or else at `join.start`."""
     join = config.join
     floor_ms = 0 if join.start in ("earliest", "latest") else max(to_ms(join.start_time()), 0)
     start_ms = now_ms if join.start == "latest" else max(floor_ms - join.late, 0)
@@ -130,7 +123,7 @@ def _first_positions(
     return positions
 
 
-def _needed_click_offsets(join: Join, position: Position, clicks: Extent) -> dict[int, int]:
+def _needed_click_offsets(join: Join, position: Position, clicks: TopicExtent) -> dict[int, int]:
     """The offsets from which a position needs clicks. They may lie before the first that the topic has."""
     saved = dict(enumerate(position.click_offsets))
     if not saved and position.start_ms:

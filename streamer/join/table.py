@@ -12,8 +12,7 @@ import numpy as np
 from streamer.compiled.kernels import I32, I64, U64, Mask, inline, kernel
 from streamer.events.labels import LabelWindow, in_window
 from streamer.formats.positions import NEVER
-from streamer.join.entries import Entries, has_wrong_clock
-from streamer.join.thresholds import AHEAD_MS
+from streamer.prepare.entries import AHEAD_MS, Entries, has_wrong_clock
 
 _ID, _TIME, _TRUSTED, _ARRIVAL, _PARTITION, _OFFSET = range(6)
 _NO_ROW = -1
@@ -24,7 +23,7 @@ _OLDEST, _NEWEST, _LAST_ARRIVAL = range(3)
 _BLOCK_ROWS = 512
 
 
-class Matches(NamedTuple):
+class ClickMatches(NamedTuple):
     """For each of some impressions."""
 
     clicked: Mask
@@ -88,22 +87,18 @@ class ClickTable:
         rows[stopped, _TRUSTED] = rows[stopped, _ARRIVAL]
         _summarise(rows, 0, self._summaries)
 
-    def is_worth_evicting(self, before_ms: int) -> bool:
-        """Rebuilding takes a pass over the table, so it waits until an eighth can go."""
-        return 8 * self.count_before(before_ms) > self._count
-
     def count_before(self, before_ms: int) -> int:
         return _count_before(self._rows[: self._count], self._summaries, before_ms)
 
     def evict(self, before_ms: int) -> None:
         self._rebuild(self._rows[: self._count][self.trusted_ms >= before_ms])
 
-    def match(self, ids: U64, time_ms: I64, trusted_ms: I64) -> Matches:
+    def match(self, ids: U64, time_ms: I64, trusted_ms: I64) -> ClickMatches:
         clicked = np.empty(len(ids), np.bool_)
         delay_ms = np.empty(len(ids), np.int64)
         index = self._latest, self._earlier
         impressions = ids.view(np.int64), time_ms, trusted_ms
-        return Matches(
+        return ClickMatches(
             clicked, delay_ms, _match(self._rows, index, impressions, self._window, clicked, delay_ms)
         )
 

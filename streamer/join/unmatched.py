@@ -14,19 +14,28 @@ from msgspec.structs import replace
 from streamer.compiled.kernels import I64, U8, Mask
 from streamer.config.schema import Join
 from streamer.events.labels import LabelWindow, in_window
-from streamer.faults.shortfall import HIGHEST_RATE, Limits, Search, Span
+from streamer.faults.shortfall import EVIDENT, HIGHEST_RATE, SUSPECT, Limits, Search, Span
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.delays import count_delays
 from streamer.formats.positions import NEVER, Matching
-from streamer.join import thresholds
-from streamer.join.entries import Entries
 from streamer.join.shown import EXPLAINING_SHARE, LEAST_SHARE, Explained, WhatWasShown
+from streamer.prepare.entries import Entries
 
+#: A rate or a delay counts as observed after so many clicks.
+ENOUGH_CLICKS = 20
+#: One impression partition's own click rate swings more than the topic's, so it takes twice the evidence.
+_EVIDENT_IN_ONE_PARTITION = 2 * EVIDENT
+_SUSPECT_IN_ONE_PARTITION = 2 * SUSPECT
+#: A flood of clicks must not become the usual rate, or its end would look like an outage. So a ceiling on
+#: that rate takes this long to double or halve.
+_CEILING_DOUBLES_MS = 6 * 3_600_000
 #: The histogram of delays is halved when it holds more clicks, so that it follows a change.
 _REMEMBERED_DELAYS = 2000
 
 
-class Doubt(IntEnum):
+class Exclusion(IntEnum):
+    """Why an impression gets no label, though its clicks have been read."""
+
     NONE = 0
     #: Within a window of a run, so some of its clicks may be among those that did not match.
     NEAR_A_RUN = 1
@@ -61,8 +70,8 @@ class UnmatchedRuns:
     def is_short(self) -> bool:
         return Search(self.matching.search).is_short
 
-    def doubts(self, ahead: Entries, usable: Mask, clicked: Mask, delay_ms: I64, horizon_ms: int) -> U8:
-        """The `Doubt` of each of the next impressions, all of which have had most of their clicks.
+    def exclusions(self, ahead: Entries, usable: Mask, clicked: Mask, delay_ms: I64, horizon_ms: int) -> U8:
+        """The `Exclusion` of each of the next impressions, all of which have had most of their clicks.
 
         It leaves out the last ones if a run may be beginning, and clicks are known only up to the horizon.
         """
@@ -70,11 +79,13 @@ class UnmatchedRuns:
         was_short = search.is_short
         self._sees_open_run = False
         self._explained = None
-        doubts = (ahead.trusted_ms < (0 if was_short else self.matching.doubt_until_ms)).astype(np.uint8)
-        if search.recent_clicks < thresholds.ENOUGH_CLICKS and not was_short:
+        # The window after the last run is excluded too. If that run goes on, the search below marks it.
+        margin_until_ms = 0 if was_short else self.matching.doubt_until_ms
+        exclusions = (ahead.trusted_ms < margin_until_ms).astype(np.uint8)
+        if search.recent_clicks < ENOUGH_CLICKS and not was_short:
             # At a first start, only these impressions themselves can show what is usual.
             search = Search([float(np.count_nonzero(clicked & usable)), float(np.count_nonzero(usable))])
-        for span in self._search(search, usable, clicked, thresholds.SUSPECT_IN_ONE_PARTITION):
+        for span in self._search(search, usable, clicked, _SUSPECT_IN_ONE_PARTITION):
             with_neighbours = slice(max(span.start - 1, 0), span.stop + 1)
             run_ms = ahead.trusted_ms[with_neighbours][usable[with_neighbours]]
             if not len(run_ms):
@@ -84,29 +95,31 @@ class UnmatchedRuns:
             share = self._shown.expected(since_ms, int(run_ms.max()) + 1, self._partition).share
             if share < EXPLAINING_SHARE:
                 self._explained = Explained(since_ms, share)
-                return doubts  # The later runs were found by a rate that no longer holds.
+                return exclusions  # The later runs were found by a rate that no longer holds.
             if not (span.has_ended or search.is_short):
                 if horizon_ms >= run_ms[-1] + self._join.window:
-                    return doubts  # Its impressions have stopped, so no more evidence will come.
+                    return exclusions  # Its impressions have stopped, so no more evidence will come.
                 near = np.flatnonzero(usable & (ahead.trusted_ms >= run_ms[0] - self._join.window))
-                return doubts[: near[0]]
+                return exclusions[: near[0]]
             if int(run_ms.max()) - since_ms > self._join.grace:
-                self._mark(doubts, ahead.trusted_ms, span, run_ms)
+                self._mark(exclusions, ahead.trusted_ms, span, run_ms)
                 self.alarm = self._alarm(since_ms, span, run_ms, delay_ms)
                 self._sees_open_run = not span.has_ended
             elif not span.has_ended:
                 # So brief a run may be a crawler's. It costs no window unless it lasts.
-                doubts[span.start :] = np.maximum(doubts[span.start :], Doubt.NEAR_A_RUN)
-        return doubts
+                exclusions[span.start :] = np.maximum(exclusions[span.start :], Exclusion.NEAR_A_RUN)
+        return exclusions
 
-    def advance(self, left: Entries, usable: Mask, clicked: Mask, delay_ms: I64, doubts: U8) -> None:
-        """These impressions have left."""
+    def advance(self, left: Entries, usable: Mask, clicked: Mask, delay_ms: I64, exclusions: U8) -> None:
+        """Take impressions that have left into the committed state: the search, its margin and the delays."""
         matching = self.matching
         time_ms = left.trusted_ms[usable]
-        if not len(time_ms) or not (self.has_matched or (doubts[usable] == 0).any()):
+        if not len(time_ms) or not (self.has_matched or (exclusions[usable] == 0).any()):
             return  # What is skipped before the first match says nothing about the usual rate.
         search = Search(matching.search)
-        is_long_run = matching.doubt_until_ms > matching.short_since_ms or (doubts == Doubt.IN_A_RUN).any()
+        is_long_run = (
+            matching.doubt_until_ms > matching.short_since_ms or (exclusions == Exclusion.IN_A_RUN).any()
+        )
         spans = self._search(search, usable, clicked)
         matching.search = search.state.tolist()
         if self._explained and time_ms[-1] >= self._explained.start_ms:
@@ -149,34 +162,37 @@ class UnmatchedRuns:
 
     def _search(self, search: Search, usable: Mask, clicked: Mask, suspect: float = math.inf) -> list[Span]:
         exposure = usable.astype(np.float64)
-        limits = Limits(thresholds.EVIDENT_IN_ONE_PARTITION, suspect, self._ceiling(), HIGHEST_RATE)
+        limits = Limits(_EVIDENT_IN_ONE_PARTITION, suspect, self._ceiling(), HIGHEST_RATE)
         return search.run(exposure, exposure * clicked, limits)
 
     def _ceiling(self) -> float:
         return self.matching.ceiling or 1.0
 
     def _move_ceiling(self, search: Search, time_ms: int) -> None:
+        """Bring the ceiling towards the recent rate, as far as the time since its last move allows."""
         matching = self.matching
-        if search.recent_clicks < thresholds.ENOUGH_CLICKS:
+        if search.recent_clicks < ENOUGH_CLICKS:
             return
         rate = search.recent_clicks / search.recent_exposure
         if matching.ceiling:
-            factor = 2 ** min(max(time_ms - matching.ceiling_ms, 0) / thresholds.CEILING_DOUBLES_MS, 1)
+            factor = 2 ** min(max(time_ms - matching.ceiling_ms, 0) / _CEILING_DOUBLES_MS, 1)
             rate = min(max(rate, matching.ceiling / factor), matching.ceiling * factor)
         matching.ceiling = rate
         matching.ceiling_ms = max(time_ms, matching.ceiling_ms)
 
-    def _mark(self, doubts: U8, trusted_ms: I64, span: Span, run_ms: I64) -> None:
-        near = np.zeros(len(doubts), np.bool_)
+    def _mark(self, exclusions: U8, trusted_ms: I64, span: Span, run_ms: I64) -> None:
+        """Exclude a run, and the window on either side of it."""
+        near = np.zeros(len(exclusions), np.bool_)
         near[: span.start] = trusted_ms[: span.start] >= run_ms[0] - self._join.window
         near[span.stop :] = trusted_ms[span.stop :] < run_ms[-1] + self._join.window
-        np.maximum(doubts, near, out=doubts)
-        doubts[span.start : span.stop] = Doubt.IN_A_RUN
+        np.maximum(exclusions, near, out=exclusions)
+        exclusions[span.start : span.stop] = Exclusion.IN_A_RUN
 
     def _alarm(self, since_ms: int, span: Span, run_ms: I64, delay_ms: I64) -> Alarm:
+        """If clicks have the run's ids but lie outside their windows, the clocks are to blame."""
         delays_ms = delay_ms[span.start : span.stop]
         by_id_ms = delays_ms[(delays_ms != NEVER) & ~in_window(delays_ms, LabelWindow.of(self._join))]
-        off_ms = int(abs(np.median(by_id_ms))) if len(by_id_ms) >= thresholds.ENOUGH_CLICKS else 0
+        off_ms = int(abs(np.median(by_id_ms))) if len(by_id_ms) >= ENOUGH_CLICKS else 0
         if self.alarm and (self.alarm.until_ms is None or since_ms < self.alarm.until_ms):
             # It is the same run, and what is still in sight of it may be too little to name its cause.
             since_ms = min(since_ms, self.alarm.since_ms)

@@ -3,29 +3,23 @@
 They leave in the partition's order, so that one offset says which have been dealt with.
 """
 
-from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamer.compiled.kernels import I64, U8, Mask, inline, kernel
-from streamer.config.schema import Join
+from streamer.config import Config
 from streamer.events.examples import Examples
-from streamer.events.keys import Items
 from streamer.formats.positions import NEVER, Position
-from streamer.ingest.records import Records
 from streamer.join.clicks import Watermark
-from streamer.join.clock import Clock, Kind, State
-from streamer.join.entries import Entries
-from streamer.join.repeats import IdBudget, RecentIds
 from streamer.join.shown import WhatWasShown
 from streamer.join.table import ClickTable
-from streamer.join.unmatched import UnmatchedRuns
-
-#: What an impression takes besides its event.
-_COLUMN_BYTES = 70
-#: Live traffic comes a few events at a time. Batches are joined up to this size.
-_SMALL_BATCH_BYTES = 64 << 10
+from streamer.join.unmatched import Exclusion, UnmatchedRuns
+from streamer.join.watermarks import PartitionClock, PartitionState
+from streamer.prepare.entries import Entries
+from streamer.prepare.preparer import ImpressionPreparer
+from streamer.prepare.records import Records
+from streamer.prepare.repeats import IdBudget
 
 
 class Times(NamedTuple):
@@ -36,141 +30,153 @@ class Times(NamedTuple):
     oldest_ms: int
     newest_ms: int
 
+    @classmethod
+    def combined(cls, times: list[Self]) -> Self:
+        """Of several partitions together. The next impression is the oldest of their next ones."""
+        first = min(times)
+        oldest_ms = min(each.oldest_ms for each in times)
+        return cls(first.next_ms, first.next_arrival_ms, oldest_ms, max(each.newest_ms for each in times))
+
+    @property
+    def is_empty(self) -> bool:
+        return self.next_ms == NEVER
+
+
+class Taken(NamedTuple):
+    entries: Entries
+    events: list[Examples]
+
 
 class Leaving(NamedTuple):
     entries: Entries
     events: list[Examples]
-    doubts: U8
+    #: An `Exclusion` for each.
+    exclusions: U8
 
 
-class _Events:
-    """A queue of events, in the batches that they came in. They are `Examples` that have no labels yet."""
+class ImpressionQueue:
+    """`position` says where it starts, and has its floor. An entry needs a label if it is over the floor."""
 
-    def __init__(self) -> None:
-        self.bytes = 0
-        #: Each batch, and how many of the bytes are its.
-        self._batches: deque[tuple[Examples, int]] = deque()
-
-    def append(self, batch: Examples) -> None:
-        size = len(batch.events.used) + _COLUMN_BYTES * len(batch)
-        size += len(batch.contexts.used) if batch.contexts is not None else 0
-        self.bytes += size
-        if self._batches and self._batches[-1][1] + size < _SMALL_BATCH_BYTES:
-            last, last_size = self._batches.pop()
-            batch = Examples.concatenate([last, batch])
-            size += last_size
-        self._batches.append((batch, size))
-
-    def take(self, count: int) -> list[Examples]:
-        taken = []
-        while count:
-            batch, size = self._batches.popleft()
-            if len(batch) > count:
-                size_left = size - size * count // len(batch)
-                self._batches.appendleft((batch.slice(count, len(batch)), size_left))
-                batch = batch.slice(0, count)
-                size -= size_left
-            taken.append(batch)
-            count -= len(batch)
-            self.bytes -= size
-        return taken
-
-
-class Waiting:
-    def __init__(
-        self,
-        join: Join,
-        partition: int,
-        position: Position,
-        budget: IdBudget,
-        shown: WhatWasShown,
-        drain: bool,
-    ) -> None:
+    def __init__(self, config: Config, position: Position, budget: IdBudget, drain: bool) -> None:
         self.position = position
-        self.clock = Clock(join, Kind.impressions(join), position.reread_offset, drain)
-        self.unmatched = UnmatchedRuns(join, partition, position.matching, shown)
-        self._window_ms = int(join.window)
-        self._resume_offset = position.next_offset
-        self._resume_place = position.next_place
-        self._recent = RecentIds(int(join.grace), budget, position.reread_offset)
-        #: It also holds the events that the clock has not admitted yet.
-        self._events = _Events()
+        self._preparer = ImpressionPreparer(config, budget, position.reread_offset)
+        self.clock = PartitionClock(self._preparer, int(config.join.grace), position.reread_offset, drain)
+        #: The offset and place of the first new entry. Earlier ones are read for the clock and the repeats.
+        self._start = position.next_offset, position.next_place
         self._parts: list[Entries] = []
-        #: What the last `match` found, for as many of the first impressions as there were then.
-        self._clicked = np.empty(0, np.bool_)
-        self._delay_ms = np.empty(0, np.int64)
-        #: The `Doubt` of each of the first impressions, which are cleared to leave.
-        self._doubts = np.empty(0, np.uint8)
 
     def __len__(self) -> int:
         return sum(part.size for part in self._parts)
 
     @property
     def bytes(self) -> int:
-        return self._events.bytes
+        """The events that the preparer holds back count too."""
+        return self._preparer.events.bytes
 
-    @property
-    def cleared(self) -> int:
-        return len(self._doubts)
-
-    @property
-    def next_offset(self) -> int:
-        """Everything before this has left."""
-        if self._parts:
-            return int(self._parts[0].offsets[0])
-        return max(self.clock.admitted_offset, self._resume_offset)
-
-    @property
-    def next_place(self) -> int:
-        """How many items of the page at `next_offset` have left."""
-        if self._parts:
-            return int(self._parts[0].places[0])
-        admitted = self.clock.admitted_offset, self.clock.admitted_place
-        return max(admitted, (self._resume_offset, self._resume_place))[1]
-
-    @property
-    def reread_offset(self) -> int:
-        return self._recent.reread_offset(self.next_offset)
-
-    @property
-    def has_match(self) -> bool:
-        return self.unmatched.has_matched or bool(self._clicked.any())
-
-    def add(self, records: Records, items: Items) -> None:
-        if len(items.examples):
-            self._events.append(items.examples)
-        self._take_in(self.clock.admit(records, items, self.position.floor_ms))
+    def add(self, records: Records) -> U8:
+        """Returns each event's `Problem`."""
+        problems = self.clock.add(records)
+        self._take_ready()
+        return problems
 
     def note_end(self, end_offset: int, asked_ms: int) -> None:
         self.clock.note_end(end_offset, asked_ms)
-        self._take_in(self.clock.judge(self.position.floor_ms))
+        self._take_ready()
 
     def times(self, count: int | None = None) -> Times:
         """Of all, or of the first `count`."""
         entries = self._entries()
-        return Times(
-            *_times(entries.trusted_ms[:count], entries.arrival_ms, entries.problems, self.position.floor_ms)
-        )
-
-    def can_read_on(self, lookahead_bytes: int) -> bool:
-        """Whether the partition has unread impressions, and there is room for them."""
-        return self.clock.state is State.READING and self.bytes < lookahead_bytes
-
-    def read_past_ms(self, lookahead_bytes: int) -> int:
-        """The time up to which impressions, in any partition, have enough read behind them in this one.
-
-        That is a window, or else `lookahead_bytes`. It keeps the examples of a backlog in order of time.
-        """
-        if self.clock.state is not State.READING:
-            return NEVER
-        count = len(self) * max(self.bytes - lookahead_bytes, 0) // max(self.bytes, 1)
-        return max(self.clock.oldest_recent_ms - self._window_ms, self.times(count).newest_ms)
+        floor_ms = self.position.floor_ms
+        return Times(*_times(entries.trusted_ms[:count], entries.arrival_ms, entries.problems, floor_ms))
 
     def count_within(self, limit: Watermark) -> int:
         """How many of the first impressions are up to a limit, or need no label."""
         entries = self._entries()
         floor_ms = self.position.floor_ms
         return _count_within(entries.trusted_ms, entries.arrival_ms, entries.problems, floor_ms, limit)
+
+    def take(self, count: int) -> Taken:
+        entries = self._entries()
+        self._parts = [entries.rows(slice(count, None))] if count < entries.size else []
+        return Taken(entries.rows(slice(count)), self._preparer.events.take(count))
+
+    def _take_ready(self) -> None:
+        entries = self.clock.take_ready(self.position.floor_ms)
+        if not entries.size:
+            return
+        if self._preparer.stopped.take_new():
+            self._retime()
+        offset, place = self._start
+        in_first_page = np.count_nonzero((entries.offsets == offset) & (entries.places < place))
+        reread = int(np.searchsorted(entries.offsets, offset) + in_first_page)
+        self._preparer.events.take(reread)
+        if reread < entries.size:
+            self._parts.append(entries.rows(slice(reread, None)))
+
+    def _retime(self) -> None:
+        """A clock is found to have stopped only after a while, so some of its impressions already wait."""
+        self._parts = list(map(self._preparer.stopped.with_trusted_times, self._parts))
+
+    def _entries(self) -> Entries:
+        if len(self._parts) > 1:
+            self._parts = [Entries.concatenate(self._parts)]
+        return self._parts[0] if self._parts else Entries.empty()
+
+
+class JoinerQueue(ImpressionQueue):
+    """For final labels. Its first impressions are matched ahead, and *released* before they are taken."""
+
+    def __init__(
+        self,
+        config: Config,
+        partition: int,
+        position: Position,
+        budget: IdBudget,
+        shown: WhatWasShown,
+        drain: bool,
+    ) -> None:
+        super().__init__(config, position, budget, drain)
+        self.unmatched = UnmatchedRuns(config.join, partition, position.matching, shown)
+        self._window_ms = int(config.join.window)
+        #: What the last `match` found, for as many of the first impressions as there were then.
+        self._clicked = np.empty(0, np.bool_)
+        self._delay_ms = np.empty(0, np.int64)
+        #: The `Exclusion` of each impression that is released.
+        self._exclusions = np.empty(0, np.uint8)
+
+    @property
+    def released(self) -> int:
+        return len(self._exclusions)
+
+    @property
+    def next_to_leave(self) -> tuple[int, int]:
+        """An offset, and a place in its page. Everything before them has left."""
+        if self._parts:
+            return int(self._parts[0].offsets[0]), int(self._parts[0].places[0])
+        return max(self.clock.next_ready, self._start)
+
+    @property
+    def has_match(self) -> bool:
+        return self.unmatched.has_matched or bool(self._clicked.any())
+
+    def save_offsets(self) -> None:
+        position = self.position
+        position.next_offset, position.next_place = self.next_to_leave
+        position.reread_offset = self._preparer.recent_ids.reread_offset(position.next_offset)
+
+    def can_read_on(self, lookahead_bytes: int) -> bool:
+        """Whether the partition has unread impressions, and there is room for them."""
+        return self.clock.state is PartitionState.READING and self.bytes < lookahead_bytes
+
+    def read_past_ms(self, lookahead_bytes: int) -> int:
+        """The time up to which impressions, in any partition, have enough read behind them in this one.
+
+        That is a window, or else `lookahead_bytes`. It keeps the examples of a backlog in order of time.
+        """
+        if self.clock.state is not PartitionState.READING:
+            return NEVER
+        count = len(self) * max(self.bytes - lookahead_bytes, 0) // max(self.bytes, 1)
+        return max(self.clock.oldest_recent_ms - self._window_ms, self.times(count).newest_ms)
 
     def match(self, table: ClickTable, oldest_added_ms: int) -> None:
         """Look up the clicks of the new impressions, and of those that a click added since could match."""
@@ -181,60 +187,36 @@ class Waiting:
         self._clicked = np.concatenate([self._clicked[:known], found.clicked])
         self._delay_ms = np.concatenate([self._delay_ms[:known], found.delay_ms])
 
-    def clear(self, count: int, in_sight: int, horizon_ms: int) -> None:
-        """Let the first `count` leave, unless they must wait to see whether clicks still match.
+    def release(self, count: int, in_sight: int, horizon_ms: int) -> None:
+        """Release the first `count`, unless they must wait to see whether clicks still match.
 
         The first `in_sight` have had most of their clicks, and `match` has run.
         """
         ahead = self._entries().rows(slice(max(count, in_sight)))
         clicked = self._clicked[: ahead.size]
-        doubts = self.unmatched.doubts(
-            ahead, self.usable(ahead), clicked, self._delay_ms[: ahead.size], horizon_ms
-        )
-        self._doubts = doubts[:count]
+        delay_ms = self._delay_ms[: ahead.size]
+        exclusions = self.unmatched.exclusions(ahead, self.usable(ahead), clicked, delay_ms, horizon_ms)
+        self._exclusions = exclusions[:count]
 
-    def clear_with(self, count: int, doubt: int) -> None:
-        self._doubts = np.full(count, doubt, np.uint8)
+    def release_as(self, count: int, exclusion: Exclusion) -> None:
+        self._exclusions = np.full(count, exclusion, np.uint8)
 
     def usable(self, entries: Entries) -> Mask:
         """Which of this partition's entries are impressions that the floors allow a label."""
-        position = self.position
-        above_floors = (entries.trusted_ms >= position.floor_ms) & (
-            entries.arrival_ms >= position.arrival_floor_ms
-        )
-        usable: Mask = (entries.problems == 0) & above_floors
-        return usable
+        usable: Mask = (entries.problems == 0) & (entries.trusted_ms >= self.position.floor_ms)
+        return usable & (entries.arrival_ms >= self.position.arrival_floor_ms)
 
-    def take(self, count: int) -> Leaving:
-        """The first `count` of those that are cleared."""
-        entries = self._entries()
-        events = self._events.take(count)
-        leaving = Leaving(entries.rows(slice(count)), events, self._doubts[:count])
-        self._parts = [entries.rows(slice(count, None))] if count < entries.size else []
+    def take_released(self, count: int) -> Leaving:
+        leaving = Leaving(*self.take(count), self._exclusions[:count])
         self._clicked = self._clicked[count:]
         self._delay_ms = self._delay_ms[count:]
-        self._doubts = self._doubts[count:]
+        self._exclusions = self._exclusions[count:]
         return leaving
 
-    def _take_in(self, entries: Entries) -> None:
-        if not entries.size:
-            return
-        self._recent.mark_repeats(entries)
-        # What lies before the committed offset is read again only for the clock and the repeats.
-        is_done = (entries.offsets == self._resume_offset) & (entries.places < self._resume_place)
-        reread = int(np.searchsorted(entries.offsets, self._resume_offset) + np.count_nonzero(is_done))
-        self._events.take(reread)
-        if self.clock.stopped.take_new():
-            self._parts = list(map(self.clock.retimed, self._parts))
-            self._doubts = self._doubts[:0]
-            self._clicked = self._clicked[:0]
-        if reread < entries.size:
-            self._parts.append(entries.rows(slice(reread, None)))
-
-    def _entries(self) -> Entries:
-        if len(self._parts) > 1:
-            self._parts = [Entries.concatenate(self._parts)]
-        return self._parts[0] if self._parts else Entries.empty()
+    def _retime(self) -> None:
+        super()._retime()
+        self._exclusions = self._exclusions[:0]
+        self._clicked = self._clicked[:0]
 
 
 @inline

@@ -9,10 +9,11 @@ from confluent_kafka import KafkaException
 
 from streamer.errors import StreamerError
 from streamer.formats.control import LOOKS_RUNNING
-from streamer.join.ports import TopicReplaced
+from streamer.join.feeds import TopicReplaced, UserTopics
+from streamer.join.provisional import FellBehind
 from streamer.kafka.errors import describe
 from streamer.logs import get_logger
-from streamer.service.look_reader import FellBehind, LookReader, UserTopics
+from streamer.service.look_reader import LookReader
 from streamer.training.trainer import Trainer
 
 #: The topics are read before each snapshot, and between snapshots at least this often, to spread the work.
@@ -90,11 +91,8 @@ class FirstLook:
             pending = self.provisional.pending
             pending.clear()
             from_ms = max(now_ms - self._join.window, pending.newest_ms, self._given_up_ms)
-            trainer = self._trainer
             self._topics = self._open_topics()
-            self._reader = LookReader(
-                trainer.config, self._topics, self.provisional, trainer.extractor, from_ms
-            )
+            self._reader = LookReader(self._trainer, self.provisional, self._topics, from_ms)
             self._caught_up_ms = now_ms
         self.is_reading = self._reader.advance(settled_ms)
         self._due_ms = self._clock() + _READ_MS

@@ -19,6 +19,7 @@ from confluent_kafka import KafkaException
 from streamer.errors import StreamerError
 from streamer.formats.control import Live, Pin, Resume, Status, fits
 from streamer.formats.rejects import Reject
+from streamer.join.feeds import UserTopics
 from streamer.kafka.control import Control
 from streamer.kafka.examples import decode_blocks
 from streamer.kafka.ports import Lease, Pipeline
@@ -28,7 +29,6 @@ from streamer.monitoring.alarm_log import AlarmLog
 from streamer.monitoring.reports import LearnReport
 from streamer.service.first_look import FirstLook
 from streamer.service.leader import Leader, status_of
-from streamer.service.look_reader import UserTopics
 from streamer.service.publisher import Publisher
 from streamer.service.recovery import checked_extent, recover
 from streamer.service.store import Store

@@ -21,7 +21,6 @@ from streamer.errors import EventError, FormatError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.limits import MAX_FEATURES, Problem
-from streamer.events.pages import split_pages
 from streamer.features.batch import Features
 from streamer.features.extractor import NO_CONTEXTS, Contexts, Extractor
 from streamer.features.rules import Rules
@@ -32,6 +31,7 @@ from streamer.models.crosses import found_group
 from streamer.models.posterior import Posterior
 from streamer.models.predictor import Predictor
 from streamer.models.serving_rows import SERVING_WIDTH
+from streamer.prepare.pages import split_pages
 from streamer.serving.limits import (
     CHUNK_EVENTS,
     DOT_SHARE,

@@ -15,7 +15,6 @@ from streamer.compiled.kernels import I64, U8
 from streamer.config import Config
 from streamer.events.examples import Examples
 from streamer.events.limits import Problem
-from streamer.events.selection import Selection
 from streamer.faults.guard import Guard
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
@@ -23,6 +22,7 @@ from streamer.features.rules import FEATURES_FORMAT, Rules
 from streamer.formats.snapshots import Snapshot
 from streamer.models.metrics import Metrics
 from streamer.models.model import Model
+from streamer.prepare.selection import Selection
 from streamer.training.arms import ArmCounter
 from streamer.training.changes import changed_slots
 from streamer.training.exporter import Exporter

@@ -1,7 +1,7 @@
 """`streamer`, with a safeguard switched off: a joiner commits its examples without their offsets."""
 
 from streamer.cli import main
-from streamer.join.kafka_ports import KafkaJoinTopics
+from streamer.service.join_topics import KafkaJoinTopics
 from streamer.threads import in_thread
 
 

@@ -20,12 +20,12 @@ from streamer.doctor.examination import examine
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json, to_python
-from streamer.events.keys import KeyReader
 from streamer.events.limits import Problem
 from streamer.ingest.avro import AvroTranscoder
 from streamer.ingest.avro_schemas import reader_of
 from streamer.ingest.decoders import decoder
 from streamer.ingest.framing import UnreadableSchemaError
+from streamer.prepare.keys import KeyReader
 from streamer.run import Service
 from streamer_replay.init.topics import propose_from_topics
 from streamer_replay.topics import prepare_topics

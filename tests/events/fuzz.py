@@ -17,12 +17,12 @@ from streamer.errors import FormatError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json, to_python
 from streamer.events.json_events import scan
-from streamer.events.keys import KeyReader
-from streamer.events.pages import split_pages
 from streamer.events.redact import Redactor
 from streamer.features.extractor import Extractor
 from streamer.formats.chunks import Assembler, EncodedSnapshot
 from streamer.formats.model_files import read_model_file
+from streamer.prepare.keys import KeyReader
+from streamer.prepare.pages import split_pages
 from streamer.serving.model import ServedModel
 from tests.golden.make import FOLDER
 

@@ -13,10 +13,10 @@ from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json, to_json, to_python
 from streamer.events.hashing import hash_text
-from streamer.events.keys import KeyReader
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, MAX_ITEMS, Problem
 from streamer.events.redact import Redactor
 from streamer.events.times import to_ms
+from streamer.prepare.keys import KeyReader
 from tests.strategies import EVENTS
 
 

@@ -3,8 +3,8 @@ import numpy as np
 from streamer.config.schema import Join
 from streamer.events.labels import LabelWindow
 from streamer.formats.positions import NEVER
-from streamer.join.entries import Entries
 from streamer.join.table import ClickTable
+from streamer.prepare.entries import Entries
 
 GRACE_MS = 300
 

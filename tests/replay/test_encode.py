@@ -6,10 +6,10 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamer.events.keys import KeyReader
 from streamer.frames.packing import pack
+from streamer.prepare.keys import KeyReader
 from streamer_replay.encode import to_events, to_examples, to_json
-from streamer_replay.log import Events, Rows
+from streamer_replay.log import Events, LogRows
 from streamer_replay.records import merge_logs, merge_rows
 from tests.replay.reading import configured
 
@@ -45,7 +45,7 @@ def rows(times, click_times):
     ids = pa.array([f"i{time}" for time in times])
     labels = np.array([time is not None for time in click_times], np.uint8)
     clicked = np.array([T + (time or 0) for time in click_times])
-    return Rows(pa.record_batch({"ad": times}), ids, T + np.array(times), labels, clicked)
+    return LogRows(pa.record_batch({"ad": times}), ids, T + np.array(times), labels, clicked)
 
 
 def order(batches):
@@ -74,7 +74,9 @@ def test_nested_and_compound_ids_go_where_the_configuration_says():
     config = configured(impressions=source, clicks=source)
     fields = pa.RecordBatch.from_pylist([{"search": {"query": "tv"}, "user.age": 30}])
     ids = pa.array([{"first": "007", "second": 2}])
-    examples = to_examples(Rows(fields, ids, np.array([T]), np.ones(1, np.uint8), np.array([T + 5])), config)
+    examples = to_examples(
+        LogRows(fields, ids, np.array([T]), np.ones(1, np.uint8), np.array([T + 5])), config
+    )
     expected = {"search": {"query": "tv", "id": "007"}, "user": {"age": 30}, "slot": 2, "meta": {"at": T}}
     assert msgpack.unpackb(examples.events.event(0)) == expected
     assert [json.loads(text) for text in to_json(examples.events)] == [expected]

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
-from streamer.events.keys import KeyReader
 from streamer.events.limits import Problem
 from streamer.events.times import to_ms
+from streamer.prepare.keys import KeyReader
 from streamer_replay.pairs import open_pair
 from streamer_replay.tables import TableError, TableOptions
 from tests.replay.reading import configured, decoded, read, write

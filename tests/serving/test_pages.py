@@ -11,9 +11,9 @@ from examples import standalone_scorer as reference
 from streamer import EventError, Scorer
 from streamer.errors import ConfigError
 from streamer.events.examples import Examples
-from streamer.events.pages import split_pages
 from streamer.events.redact import Redactor
 from streamer.features.rules import utc_offsets
+from streamer.prepare.pages import split_pages
 from streamer.service.offline import snapshot_of
 from streamer.service.store import Store
 from streamer.serving.http.app import App

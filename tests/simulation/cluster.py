@@ -9,17 +9,15 @@ import numpy as np
 from confluent_kafka import KafkaException
 
 from streamer.events.batch import Batch
-from streamer.events.keys import KeyReader
 from streamer.formats.control import Live
 from streamer.formats.examples import Block
 from streamer.formats.positions import MAX_METADATA_BYTES
-from streamer.ingest.records import Records
-from streamer.join.joiner import EndOffsets
-from streamer.join.ports import Fetched, TopicReplaced
-from streamer.join.start import Extent
+from streamer.join.feeds import EndOffsets, FeedBatch, TopicExtent, TopicReplaced
 from streamer.kafka.control import Control
 from streamer.kafka.errors import no_answer
 from streamer.kafka.ports import Lease
+from streamer.prepare.keys import KeyReader
+from streamer.prepare.records import Records
 from tests.simulation.logs import MemoryPipeline
 
 
@@ -168,7 +166,7 @@ class Feed:
         self.cluster.maybe_fail("a look-up")
         self.known_id = self.topic.id
         firsts = {number: self.topic.firsts[number] for number in self.topic.ends()}
-        return Extent(self.topic.id, firsts, self.topic.offsets_at)
+        return TopicExtent(self.topic.id, firsts, self.topic.offsets_at)
 
     def ends(self):
         if self.known_id != self.topic.id:
@@ -177,7 +175,7 @@ class Feed:
 
     def fetch(self, count, timeout_s):
         cluster = self.cluster
-        fetched = Fetched([], {})
+        fetched = FeedBatch([], {})
         if self.name in cluster.stalled:
             return fetched
         for number, offset in self.offsets.items():

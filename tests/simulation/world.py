@@ -15,8 +15,8 @@ from streamer.formats.ledger import ledger, total_counts
 from streamer.formats.positions import Position
 from streamer.join.feeder import Feeder
 from streamer.join.joiner import Joiner
-from streamer.join.loop import JoinLoop
 from streamer.kafka.ports import Commit
+from streamer.service.join_loop import JoinLoop
 from tests.simulation.cluster import Cluster, JoinerPorts
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000

@@ -17,14 +17,14 @@ from streamer.errors import StreamerError
 from streamer.events.times import to_ms
 from streamer_replay.avito.cache import Cache, damaged, open_cache
 from streamer_replay.avito.history import Tally, click_delays_ms, pair, uniform
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 
 Part = Literal["all", "training", "held_out", "test"]
 _NOT_FIELDS = ["time_s", "IsClick", "TestID", "HeldOut", "TrueProbability"]
 
 
 @dataclass(frozen=True)
-class AvitoRows(Rows):
+class AvitoRows(LogRows):
     """Rows, with what an evaluation may know of them and a model may not."""
 
     #: In the contest-style hold-out. This looks ahead, to see which session is a user's last.

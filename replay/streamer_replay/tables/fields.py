@@ -86,7 +86,7 @@ def find_id_columns(sheet: Sheet, given: Sequence[str], source: Source) -> list[
 
 
 def take_ids(batch: pa.RecordBatch, parts: int) -> pa.Array:
-    """The columns id0, id1 and so on, as `Rows.ids`."""
+    """The columns id0, id1 and so on, as `LogRows.ids`."""
     names = [f"id{i}" for i in range(parts)]
     return batch["id0"] if parts == 1 else batch.select(names).to_struct_array()
 

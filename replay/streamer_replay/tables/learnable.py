@@ -7,8 +7,8 @@ from streamer.config import Config, Source
 from streamer.config.expressions import Expression
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
-from streamer.events.keys import KeyReader
 from streamer.logs import get_logger
+from streamer.prepare.keys import KeyReader
 from streamer_replay.database import Database
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.sheet import Sheet, TableError

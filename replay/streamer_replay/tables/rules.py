@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.config import Source
-from streamer.events.keys import KeyReader, is_left_out
 from streamer.frames.events import to_maps
 from streamer.logs import get_logger
+from streamer.prepare.keys import KeyReader, is_left_out
 from streamer_replay.tables.fields import Fields
 from streamer_replay.tables.json_files import item_columns
 from streamer_replay.tables.options import TableOptions

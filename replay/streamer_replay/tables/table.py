@@ -13,7 +13,7 @@ from streamer.events.labels import LabelWindow, in_window, in_window_sql
 from streamer.faults.lateness import Delays
 from streamer.logs import get_logger
 from streamer_replay.database import TemporaryDatabase
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 from streamer_replay.tables.delays import delays_in_sheet
 from streamer_replay.tables.fields import find_id_columns, impression_fields, take_ids
 from streamer_replay.tables.files import load
@@ -44,19 +44,19 @@ def open_table(path: str | Path, options: TableOptions, config: Config) -> "Tabl
         raise
 
 
-def as_joined(rows: Rows, config: Config) -> Rows:
+def as_joined(rows: LogRows, config: Config) -> LogRows:
     """The labels that the service would give: a click outside the window does not count."""
     counts = in_window(rows.click_time_ms - rows.time_ms, LabelWindow.of(config.join))
     return dataclasses.replace(rows, labels=rows.labels * counts)
 
 
 class Table:
-    """Yields `Rows` with the table's own labels, in bounded memory and the same on every pass."""
+    """Yields `LogRows` with the table's own labels, in bounded memory and the same on every pass."""
 
     #: The number of rows, and of positive ones.
     count: int
     positives: int
-    #: The names in `Rows.fields`.
+    #: The names in `LogRows.fields`.
     columns: tuple[str, ...]
     #: False where the times, or all the clicks' times, were made up.
     real_times: bool
@@ -131,7 +131,7 @@ class Table:
     def delays(self) -> Delays | None:
         return delays_in_sheet(self._sheet, self._delay_ms, self._fields) if self.real_click_times else None
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[LogRows]:
         random = np.random.default_rng(self._options.seed)
         for batch in self._sheet.database.batches(self._query):
             time_ms = np.array(batch["time_ms"])
@@ -139,7 +139,7 @@ class Table:
             delay_ms = random.exponential(_MEAN_DELAY_MS, len(batch)).astype(np.int64) % self._max_delay_ms
             # A made-up click is not put in the future, nor before its impression.
             made_up_ms = np.minimum(time_ms + delay_ms, np.maximum(time_ms, self._opened_ms))
-            yield Rows(
+            yield LogRows(
                 self._fields.take(batch),
                 take_ids(batch, len(self._config.impressions.id_paths)),
                 time_ms,

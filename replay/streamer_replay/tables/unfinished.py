@@ -19,7 +19,7 @@ from streamer.events.labels import LabelWindow, in_window_sql
 from streamer.events.times import to_iso
 from streamer.logs import get_logger
 from streamer_replay.database import Database
-from streamer_replay.log import Rows
+from streamer_replay.log import LogRows
 from streamer_replay.tables.sheet import TableError
 
 #: A label is finished at the age by which this share of the clicks have come.
@@ -41,7 +41,7 @@ class Unfinished(NamedTuple):
     after_ms: int
     impressions: int
 
-    def left_out_of(self, log: Iterable[Rows]) -> Iterator[Rows]:
+    def left_out_of(self, log: Iterable[LogRows]) -> Iterator[LogRows]:
         for rows in log:
             finished = int(rows.time_ms.searchsorted(self.after_ms, "right"))
             if finished:

@@ -7,12 +7,13 @@ Invariant: whether an impression is sampled depends only on earlier traffic, and
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.compiled.kernels import F64, I64, kernel
+from streamer.compiled.kernels import F64, I64, U64, kernel
 from streamer.features.batch import Features
 from streamer.training.looks.schedule import Schedule
 
@@ -111,14 +112,13 @@ class Pending:
         """Give up the looks that are still to come."""
         self._looks["next"] = self._count
 
-    def due_for_later_looks(self, now_ms: int) -> I64:
-        """The impressions that a later look may come to by then."""
-        time_ms = self.queue.impressions["time_ms"]
-        due = [
-            start + np.flatnonzero(time_ms[start:] <= now_ms - age_ms)
-            for start, age_ms in self._looks[["next", "age_ms"]][1:].tolist()
-        ]
-        return np.concatenate([np.zeros(0, np.int64), *due])
+    def renew_delays(self, now_ms: int, delays_of: Callable[[U64, I64, I64], I64]) -> None:
+        """Ask again for the clicks of the impressions that a later look may come to by then."""
+        impressions = self.queue.impressions
+        for start, age_ms in self._looks[["next", "age_ms"]][1:].tolist():
+            due = start + np.flatnonzero(impressions["time_ms"][start:] <= now_ms - age_ms)
+            keys = (impressions[column][due] for column in ("id", "stated_ms", "time_ms"))
+            impressions["delay_ms"][due] = delays_of(*keys)
 
     def _make_room(self, count: int, size: int) -> None:
         """Move what a look still needs into new arrays, with as much room again."""

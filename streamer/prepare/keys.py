@@ -1,6 +1,6 @@
 """Applies a source's rules to messages: splits pages, picks the events that count, and reads ids and times.
 
-That is all that the joiner needs to know of an event. Topics and files go through this same code.
+That is all that a join needs to know of an event. Topics and files go through this same code.
 """
 
 from typing import NamedTuple
@@ -16,11 +16,11 @@ from streamer.events.examples import Examples
 from streamer.events.hashing import combine
 from streamer.events.ids import hash_id
 from streamer.events.limits import Problem
-from streamer.events.pages import split_pages
 from streamer.events.paths import ABSENT, Paths, locate, new_stack
 from streamer.events.times import INVALID, read_time_ms
 from streamer.events.values import MISSING, SPELLING_END, hash_category
 from streamer.events.wire import FLOAT, LIST, NIL, SIGNED, TEXT, UNSIGNED, header, read_float, skip
+from streamer.prepare.pages import split_pages
 
 #: Among the `Problem` codes: `where` or `unless` leaves the event out. With the first, it has an id and a
 #: time all the same, and so may have clicks.
@@ -33,7 +33,7 @@ _NO_CONTEXTS = Batch.of([])
 _NO_INDEXES = np.empty(0, np.int32)
 
 
-class Keys(NamedTuple):
+class EventKeys(NamedTuple):
     #: The hash of each event's id.
     ids: U64
     #: Event time.
@@ -47,7 +47,7 @@ class Items(NamedTuple):
 
     #: Their labels are all 0.
     examples: Examples
-    keys: Keys
+    keys: EventKeys
     #: For each event, the index of its message and its place in that message's list.
     message_of: I32
     places: U16
@@ -104,7 +104,7 @@ class KeyReader:
             events = Batch.concatenate([events, Batch.of([from_python({})] * len(standing))]).take(order)
             message_of = np.concatenate([message_of, standing.astype(np.int32)])[order]
             places = np.pad(places, (0, len(standing)))[order]
-            keys = Keys(
+            keys = EventKeys(
                 np.pad(keys.ids, (0, len(standing)))[order],
                 np.pad(keys.time_ms, (0, len(standing)))[order],
                 np.concatenate([keys.problems, problems[problems != 0]])[order],
@@ -114,10 +114,10 @@ class KeyReader:
         )
         return Items(examples, keys, message_of, places)
 
-    def read(self, events: Batch, contexts: Batch = _NO_CONTEXTS, context_of: I32 = _NO_INDEXES) -> Keys:
+    def read(self, events: Batch, contexts: Batch = _NO_CONTEXTS, context_of: I32 = _NO_INDEXES) -> EventKeys:
         """For events that are no pages, or have been split."""
         count = len(events)
-        keys = Keys(np.zeros(count, np.uint64), np.zeros(count, np.int64), np.zeros(count, np.uint8))
+        keys = EventKeys(np.zeros(count, np.uint64), np.zeros(count, np.int64), np.zeros(count, np.uint8))
         found = np.full((2, self._nodes), ABSENT)
         workspace = found[0], found[1], new_stack(), np.empty(SPELLING_END, np.uint8)
         shared = contexts.data, contexts.bounds, context_of
@@ -214,7 +214,7 @@ def _read(
     shared: tuple[U8, I64, I32],
     plan: _Plan,
     workspace: tuple[I64, I64, I64, U8],
-    keys: Keys,
+    keys: EventKeys,
 ) -> None:
     context_data, context_bounds, context_of = shared
     found, in_context, stack, scratch = workspace

@@ -6,7 +6,7 @@ import numpy as np
 from streamer.compiled.kernels import I64
 from streamer.config import Config
 from streamer.events.examples import Examples
-from streamer.events.keys import KeyReader, is_left_out
+from streamer.prepare.keys import KeyReader, is_left_out
 
 
 class Selection:

@@ -1,4 +1,4 @@
-"""The join loop's ports, on a real cluster."""
+"""The ports of the join loop and of the first look, on a real cluster."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,15 +11,11 @@ from confluent_kafka import KafkaException
 
 from streamer.clock import now_ms
 from streamer.config import Config, Source
-from streamer.events.keys import Items
 from streamer.formats.control import Live
 from streamer.formats.topic_ids import same_topic
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.source import EventSource
-from streamer.join.joiner import EndOffsets
-from streamer.join.ports import Fetched, TopicReplaced
-from streamer.join.read_ahead import ReadAhead
-from streamer.join.start import Extent
+from streamer.join.feeds import EndOffsets, Feed, FeedBatch, TopicExtent, TopicReplaced
 from streamer.kafka.cluster import Cluster, Topic
 from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.control import Control
@@ -27,6 +23,8 @@ from streamer.kafka.membership import Membership
 from streamer.kafka.pipeline import KafkaPipeline
 from streamer.kafka.ports import Commit, Lease, Outgoing
 from streamer.kafka.transactions import KafkaWriter
+from streamer.prepare.keys import Items
+from streamer.service.read_ahead import ReadAhead
 from streamer.threads import in_thread
 
 #: Every partition must have records waiting before any may leave, so they share one fetch of this size.
@@ -57,12 +55,14 @@ class KafkaFeed:
         self.pause_only = self._reader.pause_only
         self.close = self._reader.close
 
-    def extent(self) -> Extent:
+    def extent(self) -> TopicExtent:
         topic = self._cluster.topic(self._topic.name)
         if not same_topic(topic.id, self._topic.id):
             self._reader.reconnect({})
         self._topic = topic
-        return Extent(topic.id, self._cluster.first_offsets(topic), partial(self._cluster.offsets_at, topic))
+        return TopicExtent(
+            topic.id, self._cluster.first_offsets(topic), partial(self._cluster.offsets_at, topic)
+        )
 
     def read_from(self, offsets: Mapping[int, int]) -> None:
         self._next_offsets = dict(offsets)
@@ -72,7 +72,7 @@ class KafkaFeed:
         self._next_offsets[partition] = offset
         self._reader.also_read(partition, offset)
 
-    def fetch(self, count: int, timeout_s: float) -> Fetched:
+    def fetch(self, count: int, timeout_s: float) -> FeedBatch:
         columns, ends = self._reader.read_columns(count, timeout_s)
         fetched_ms = now_ms()
         records = [(partition, self._source.records(each, fetched_ms)) for partition, each in columns.items()]
@@ -82,7 +82,7 @@ class KafkaFeed:
         }
         if self._reader.is_silent:
             self._reader.reconnect(self._next_offsets)
-        return Fetched(records, ends)
+        return FeedBatch(records, ends)
 
     def end_offsets(self) -> dict[int, int]:
         topic: Topic = self._cluster.topic(self._topic.name)
@@ -90,6 +90,21 @@ class KafkaFeed:
             raise TopicReplaced(topic.name)
         # An end before what has been read is a stale leader's, and would pass unread clicks off as read.
         return self._cluster.end_offsets(topic, at_least=self._next_offsets)
+
+
+class KafkaUserTopics:
+    def __init__(self, config: Config, cluster: Cluster) -> None:
+        with ExitStack() as clients:
+            self._impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
+            self.impressions: Feed = self._impressions
+            self.clicks = clients.enter_context(closing(KafkaFeed(config, config.clicks, cluster)))
+            self._clients = clients.pop_all()
+
+    def close(self) -> None:
+        self._clients.close()
+
+    def end_offsets(self) -> EndOffsets:
+        return EndOffsets(now_ms(), self._impressions.end_offsets(), self.clicks.end_offsets())
 
 
 class _ImpressionSampler:
@@ -130,25 +145,21 @@ class _ImpressionSampler:
         return self._sampler
 
 
-class KafkaJoinTopics:
+class KafkaJoinTopics(KafkaUserTopics):
     def __init__(self, config: Config, cluster: Cluster) -> None:
+        super().__init__(config, cluster)
         self._config = config
         self._cluster = cluster
         self._writer: KafkaWriter | None = None
         self._control: Control | None = None
-        with ExitStack() as clients:
-            self._impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
+        with self._clients as clients:
             self.impressions = clients.enter_context(
                 closing(ReadAhead(self._impressions, config.impressions))
             )
-            self.clicks = clients.enter_context(closing(KafkaFeed(config, config.clicks, cluster)))
             membership = Membership(cluster.properties, config.join_group, config.impressions.topic)
             self._membership = clients.enter_context(closing(membership))
             self._sampler = clients.enter_context(closing(_ImpressionSampler(config, cluster)))
             self._clients = clients.pop_all()
-
-    def close(self) -> None:
-        self._clients.close()
 
     def lease(self, timeout_s: float) -> Lease | None:
         return self._membership.poll(timeout_s)
@@ -173,7 +184,7 @@ class KafkaJoinTopics:
 
     def end_offsets(self) -> EndOffsets:
         self._sampler.note_growth()
-        return EndOffsets(now_ms(), self._impressions.end_offsets(), self.clicks.end_offsets())
+        return super().end_offsets()
 
     def count_impressions(self, start_ms: int, end_ms: int) -> int:
         return self._sampler.ask(lambda sampler: sampler.count_between(start_ms, end_ms))

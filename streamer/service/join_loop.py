@@ -10,20 +10,22 @@ from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 
-from streamer.config import Config
+from streamer.compiled.kernels import U8
+from streamer.config import Config, Source
 from streamer.formats.ledger import total_counts
 from streamer.formats.positions import NEVER, Position, Wait
-from streamer.join.commits import Committer, Totals
-from streamer.join.drain import Drain
 from streamer.join.feeder import Feeder
-from streamer.join.joiner import EndOffsets, Joiner
-from streamer.join.notices import Notices
-from streamer.join.ports import JoinTopics, TopicReplaced
-from streamer.join.report import report_on
+from streamer.join.feeds import EndOffsets, TopicReplaced
+from streamer.join.joiner import Joiner
 from streamer.join.start import find_start
 from streamer.kafka.ports import Commit, Lease
 from streamer.logs import get_logger
 from streamer.monitoring.reports import JoinReport
+from streamer.service.drain import Drain
+from streamer.service.join_commits import Committer, Totals
+from streamer.service.join_notices import Notices
+from streamer.service.join_ports import JoinTopics
+from streamer.service.join_report import report_on
 
 _WAIT_S = 0.1
 _IDLE_WAIT_S = 0.3
@@ -53,15 +55,15 @@ class _ProducersCatchUp:
         self._grace_ms = grace_ms
         self._answered_ms = NEVER
         self._trusted_ms = NEVER
-        self._doubt_until_ms = -NEVER
+        self._cautious_until_ms = -NEVER
 
     def cautious(self, ends: EndOffsets) -> EndOffsets:
         """During that grace, an end confirms no more than the last one from before."""
         if self.has_failed and ends.asked_ms - self._answered_ms > self._grace_ms:
-            self._doubt_until_ms = ends.asked_ms + self._grace_ms
+            self._cautious_until_ms = ends.asked_ms + self._grace_ms
         self.has_failed = False
         self._answered_ms = ends.asked_ms
-        if ends.asked_ms >= self._doubt_until_ms:
+        if ends.asked_ms >= self._cautious_until_ms:
             self._trusted_ms = ends.asked_ms
         return ends._replace(asked_ms=self._trusted_ms)
 
@@ -159,7 +161,7 @@ class JoinLoop:
         positions = {number: Position.decode(each.offset, each.metadata) for number, each in commits.items()}
         counts = total_counts(positions[number] for number in own_commits)
         if self._drain:
-            self._drain.earlier_counts = total_counts(positions.values())
+            self._drain.begin(total_counts(positions.values()))
         extents = topics.impressions.extent(), topics.clicks.extent()
         start = find_start(self._config, lease.partitions, positions, *extents, self._clock())
         topics.impressions.read_from({number: each.reread_offset for number, each in start.positions.items()})
@@ -169,7 +171,7 @@ class JoinLoop:
         self._reported = Totals(counts, joiner.examples.delays.copy())
         self._ends_ms = -NEVER
         self._committed_ms = -NEVER
-        feeder = Feeder(self._config, topics, joiner, self._notices, self._clock)
+        feeder = Feeder(self._config, topics, joiner, self._note_problems)
         return _Assignment(joiner, feeder, Committer(self._config, topics, own_commits, self._reported))
 
     def _drop_assignment(self) -> None:
@@ -185,14 +187,15 @@ class JoinLoop:
         """Fetch, and ask for the partitions' ends if that is due. Returns whether it is time for a step."""
         joiner, feeder, committer = assignment
         is_idle = not (self._drain or committer.is_sending or any(map(len, joiner.waiting.values())))
+        wait_s = _IDLE_WAIT_S if is_idle and not joiner.has_output else _WAIT_S
         try:
-            got_any, impressions = feeder.fetch(
-                _IDLE_WAIT_S if is_idle and not joiner.has_output else _WAIT_S
-            )
+            if not feeder.has_room:
+                self._topics.lease(wait_s)  # No fetch will wait, and the loop must not spin.
+            got_any, got_impressions = feeder.fetch(wait_s)
         except KafkaException:
             self._drop_assignment()
             raise
-        if feeder.has_new_clicks and joiner.clearance.waiting_for is Wait.CLICKS:
+        if feeder.has_new_clicks and joiner.release.waiting_for is Wait.CLICKS:
             interval_ms = _EAGER_ENDS_MS
         else:
             interval_ms = _IDLE_ENDS_MS if is_idle and not got_any else _ENDS_MS
@@ -202,11 +205,14 @@ class JoinLoop:
             self._ends_ms = self._clock()
             self.report = report_on(joiner, self._config.join, self.report, self._clock())
         # A step costs much the same for few impressions as for many, so a backlog waits for a full load.
-        self._has_unstepped |= impressions > 0
-        is_loaded = (
-            self._has_unstepped and joiner.clearance.waiting_for is Wait.IMPRESSIONS and feeder.is_sated
-        )
-        return ends_are_due or is_loaded
+        self._has_unstepped |= got_impressions
+        awaited_impressions = self._has_unstepped and joiner.release.waiting_for is Wait.IMPRESSIONS
+        return ends_are_due or (awaited_impressions and feeder.has_read_enough)
+
+    def _note_problems(self, source: Source, problems: U8) -> None:
+        self._notices.refused(source, problems, self._clock())
+        if self._drain and source is self._config.clicks:
+            self._drain.count_clicks(problems)
 
     def check_ends(self, ends: EndOffsets) -> None:
         """A drain must see the topics still for a while. The earlier it hears of their ends, the better."""
@@ -222,7 +228,7 @@ class JoinLoop:
         joiner = assignment.joiner
         self._has_unstepped = False
         self._obey_resume(joiner)
-        while self._checked_step(assignment):
+        while self._checked_step(joiner):
             if joiner.examples.bytes >= self.commit_bytes:
                 self._commit(lease, assignment)
         self._notices.alarms.update(joiner.alarms(), self._clock())
@@ -239,19 +245,19 @@ class JoinLoop:
         interval_ms = _COMMIT_MS if joiner.has_output else _IDLE_COMMIT_MS
         return self._clock() - self._committed_ms >= interval_ms
 
-    def _checked_step(self, assignment: _Assignment) -> bool:
+    def _checked_step(self, joiner: Joiner) -> bool:
         if self._drain:
-            self._drain.check_clicks(assignment.joiner, assignment.feeder)
-        return assignment.joiner.step(self._clock())
+            self._drain.check_clicks(joiner)
+        return joiner.step(self._clock())
 
     def _obey_resume(self, joiner: Joiner) -> None:
         """While clicks are found missing, `streamer models resume` says that nothing is broken."""
         is_skipping = any(each.unmatched.is_short for each in joiner.waiting.values())
-        if not (is_skipping or joiner.clearance.alarm or joiner.clearance.first_match.alarm):
+        if not (is_skipping or joiner.release.alarm or joiner.release.first_match.alarm):
             self._resumes = None
         elif self._clock() - self._resumes_ms >= _RESUMES_MS:
             resumes = self._topics.resumes()
-            joiner.clearance.resumed = self._resumes not in (None, resumes)
+            joiner.release.resumed = self._resumes not in (None, resumes)
             self._resumes = resumes
             self._resumes_ms = self._clock()
 

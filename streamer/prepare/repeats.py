@@ -1,8 +1,8 @@
 """Recognises an impression id that came shortly before in the same partition.
 
-"Shortly" is within the grace, by the partition's newest time, or within REMEMBERED_RECORDS. The ids stand in
+"Shortly" is within the grace, by the partition's newest time, or within _REMEMBERED_RECORDS. The ids stand in
 a ring, numbered from 1 and chained by hash bucket. An old link expires by its number, so nothing is deleted.
-The ring doubles when the grace holds more ids, as far as the joiner's budget allows.
+The ring doubles when the grace holds more ids, as far as the join's budget allows.
 """
 
 from collections import deque
@@ -14,9 +14,9 @@ import numpy as np
 from streamer.compiled.intrinsics import prefetch
 from streamer.compiled.kernels import I64, U8, U64, kernel
 from streamer.formats.positions import NEVER
-from streamer.join.entries import REPEAT, Entries
-from streamer.join.thresholds import MOST_REMEMBERED_IDS, REMEMBERED_RECORDS
+from streamer.prepare.entries import REPEAT, Entries
 
+_REMEMBERED_RECORDS = 10_000
 _SMALLEST_RING = 1 << 14
 #: A successor starts to reread at one of the marks that are set every so many records.
 _MARK_EVERY = 1024
@@ -26,9 +26,9 @@ _PREFETCH = 8
 
 @dataclass
 class IdBudget:
-    """Shared by the partitions of one joiner."""
+    """How many more ids the partitions of one join may remember between them, at 28 bytes each."""
 
-    ids: int = MOST_REMEMBERED_IDS
+    ids: int = 1 << 23
 
 
 class _Ring(NamedTuple):
@@ -86,7 +86,7 @@ class RecentIds:
 
     def _is_forgotten(self, mark: _Mark, by: _Mark) -> bool:
         records = by.number - mark.number
-        is_old = records > REMEMBERED_RECORDS and by.newest_ms - mark.newest_ms > self._grace_ms
+        is_old = records > _REMEMBERED_RECORDS and by.newest_ms - mark.newest_ms > self._grace_ms
         return is_old or records > len(self._ring.ids)
 
     def _grow(self, newest_ms: I64) -> None:
@@ -122,7 +122,7 @@ def _mark(ids: U64, newest_ms: I64, problems: U8, first_number: int, grace_ms: i
         bucket = np.int64(ids[i]) & mask
         other = ring.latest[bucket]
         while other > max(number - mask - 1, 0):
-            is_near = number - other <= REMEMBERED_RECORDS
+            is_near = number - other <= _REMEMBERED_RECORDS
             if not is_near and newest_ms[i] - ring.newest_ms[other & mask] > grace_ms:
                 break
             if ring.ids[other & mask] == ids[i]:

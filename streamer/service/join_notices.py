@@ -6,11 +6,11 @@ import numpy as np
 
 from streamer.compiled.kernels import U8
 from streamer.config import Source
-from streamer.events.keys import is_refused
 from streamer.events.limits import Problem
 from streamer.formats.positions import NEVER
 from streamer.logs import get_logger
 from streamer.monitoring.alarm_log import AlarmLog
+from streamer.prepare.keys import is_refused
 
 _REPEAT_MS = 60_000
 #: In a topic of several kinds, so many messages in a row may well be no click.

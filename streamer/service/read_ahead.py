@@ -13,9 +13,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from streamer.config import Source
-from streamer.events.keys import KeyReader
-from streamer.join.ports import Feed, Fetched
-from streamer.join.start import Extent
+from streamer.join.feeds import Feed, FeedBatch, TopicExtent
+from streamer.prepare.keys import KeyReader
 
 #: Large events fill the client's queue before they fill a fetch, so this much shows a backlog too.
 _BACKLOG_BYTES = 1 << 20
@@ -31,22 +30,22 @@ class ReadAhead:
         self._feed = feed
         self._source = source
         self._thread = ThreadPoolExecutor(1, "read ahead")
-        self._coming: deque[Future[Fetched]] = deque()
+        self._coming: deque[Future[FeedBatch]] = deque()
         #: What had been fetched of partitions when they were paused.
-        self._held = Fetched([], {})
+        self._held = FeedBatch([], {})
         self._paused: set[int] = set()
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def extent(self) -> Extent:
+    def extent(self) -> TopicExtent:
         self._stop_fetching()
         return self._feed.extent()
 
     def read_from(self, offsets: dict[int, int]) -> None:
         self._stop_fetching()
         self._coming.clear()
-        self._held = Fetched([], {})
+        self._held = FeedBatch([], {})
         self._paused = set()
         self._feed.read_from(offsets)
 
@@ -60,13 +59,13 @@ class ReadAhead:
             self._feed.pause_only(partitions)
             self._paused = set(partitions)
 
-    def fetch(self, count: int, timeout_s: float) -> Fetched:
+    def fetch(self, count: int, timeout_s: float) -> FeedBatch:
         """A failure ahead is raised in its turn."""
         if self._coming:
             fetched = self._coming.popleft().result()
         else:
             held_numbers = {number for number, _ in self._held.records} | self._held.ends.keys()
-            fetched = Fetched([], {}) if held_numbers - self._paused else self._feed.fetch(count, timeout_s)
+            fetched = FeedBatch([], {}) if held_numbers - self._paused else self._feed.fetch(count, timeout_s)
         size_bytes = sum(len(records.events.used) for _, records in fetched.records)
         is_full = sum(len(records.offsets) for _, records in fetched.records) >= count
         if is_full or size_bytes >= _BACKLOG_BYTES:
@@ -79,10 +78,10 @@ class ReadAhead:
         """It is made late, since making it loads a kernel."""
         return KeyReader(self._source)
 
-    def _fetch_ahead(self, count: int) -> Fetched:
+    def _fetch_ahead(self, count: int) -> FeedBatch:
         records, ends = self._feed.fetch(count, 0)
         checked = [(number, replace(each, items=self._keys.items(each.events))) for number, each in records]
-        return Fetched(checked, ends)
+        return FeedBatch(checked, ends)
 
     def _stop_fetching(self) -> None:
         """Call off the fetches that have not begun, the last first, and wait for the one that has."""
@@ -90,12 +89,12 @@ class ReadAhead:
             self._coming.pop()
         wait(self._coming)
 
-    def _unpaused(self, fetched: Fetched) -> Fetched:
+    def _unpaused(self, fetched: FeedBatch) -> FeedBatch:
         """What is held and what has come, less what must be held for paused partitions."""
         records = self._held.records + fetched.records
         ends = self._held.ends | fetched.ends
-        self._held = Fetched([], {})
-        ready = Fetched([], {})
+        self._held = FeedBatch([], {})
+        ready = FeedBatch([], {})
         for number, each in records:
             (self._held if number in self._paused else ready).records.append((number, each))
         for number, end_offset in ends.items():

@@ -6,7 +6,7 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import to_python
 from streamer.events.examples import Examples
 from streamer.events.limits import Problem
-from streamer.events.pages import split_pages
+from streamer.prepare.pages import split_pages
 
 
 def batch(*events):

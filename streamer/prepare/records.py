@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from streamer.compiled.kernels import I64
 from streamer.events.batch import Batch
-from streamer.events.keys import Items
+from streamer.prepare.keys import Items
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from confluent_kafka import KafkaException
 from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
-from streamer.ingest.records import Records
-from streamer.join.ports import Fetched
-from streamer.join.read_ahead import ReadAhead
+from streamer.join.feeds import FeedBatch
 from streamer.kafka.errors import no_answer
+from streamer.prepare.records import Records
+from streamer.service.read_ahead import ReadAhead
 
 END_OFFSET = 40
 
@@ -38,13 +38,13 @@ class Partitions:
             number for number, at in self.offsets.items() if at < END_OFFSET and number not in self.paused
         ]
         if not unread:
-            return Fetched([], {})
+            return FeedBatch([], {})
         number = min(unread, key=self.offsets.get)
         offsets = np.arange(self.offsets[number], END_OFFSET)[:count]
         self.offsets[number] += len(offsets)
         events = Batch.of([from_python({"id": number, "time": offset + 1}) for offset in offsets])
         ends = {number: END_OFFSET} if self.offsets[number] == END_OFFSET else {}
-        return Fetched([(number, Records(events, offsets, offsets))], ends)
+        return FeedBatch([(number, Records(events, offsets, offsets))], ends)
 
 
 def reading_ahead(offsets):

@@ -14,8 +14,8 @@ from streamer.config import Config
 from streamer.formats.ledger import total_counts
 from streamer.formats.rejects import encode_reject
 from streamer.join.joiner import Output
-from streamer.join.ports import JoinTopics
 from streamer.kafka.ports import Commit, Lease, Outgoing
+from streamer.service.join_ports import JoinTopics
 
 
 class Totals(NamedTuple):

@@ -1,4 +1,4 @@
-"""Records as the join holds them: one column for each thing that it needs to know."""
+"""Prepared events, less their bytes: one column for each thing that a join needs to know."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamer.compiled.kernels import I64, U8, U16, U64, inline
-from streamer.join.thresholds import AHEAD_MS
 
 #: Marks a repeated impression, among the `Problem` codes.
 REPEAT = 255
+#: An event this far ahead of its record's timestamp has a wrong clock. It is under the smallest offset of a
+#: time zone, and far over any skew between hosts.
+AHEAD_MS = 25 * 60_000
 
 
 class Entries(NamedTuple):
@@ -47,6 +49,11 @@ class Entries(NamedTuple):
         """A slice, a mask or indexes, of every column."""
         columns: list[Any] = [column[selection] for column in self]
         return type(self)(*columns)
+
+    def with_wrong_times_mended(self) -> Self:
+        """Those from a wrong clock state their trusted times instead."""
+        is_wrong = has_wrong_clock(self.time_ms, self.trusted_ms)
+        return self._replace(time_ms=np.where(is_wrong, self.trusted_ms, self.time_ms))
 
 
 @inline

@@ -1,7 +1,7 @@
-"""Finds lulls: stretches of event time in which the click topic, or one partition of it, nearly fell silent.
+"""Finds gaps: stretches of event time in which the click topic, or one partition of it, nearly fell silent.
 
-Only the clicks are looked at, and every joiner reads them all, so every joiner finds the same lulls. Whether
-clicks are really missing from a lull, or the impressions paused too, is for `missing` to judge.
+Only the clicks are looked at, and every joiner reads them all, so every joiner finds the same gaps. Whether
+clicks are really missing from a gap, or the impressions paused too, is for `missing` to judge.
 """
 
 import math
@@ -24,7 +24,7 @@ from streamer.join.bins import Bins
 _LIMITS = Limits(EVIDENT, SUSPECT)
 
 
-class Lull(NamedTuple):
+class Gap(NamedTuple):
     start_ms: int
     end_ms: int
     #: Whether clicks have been seen to come back. If not, `end_ms` is as far as they are known.
@@ -35,42 +35,42 @@ class Lull(NamedTuple):
     partition: int | None = None
 
 
-class Lulls(NamedTuple):
+class Gaps(NamedTuple):
     """What the clicks up to a horizon show."""
 
     bins: Bins
     horizon_ms: int
     #: Earliest first.
-    found: list[Lull]
+    found: list[Gap]
 
     @property
     def quiet_since_ms(self) -> int:
-        """Where the topic's last lull began, if it goes on. It may be too young to be judged a loss."""
-        going_on = (lull.start_ms for lull in self.found if lull.partition is None and not lull.has_ended)
+        """Where the topic's last gap began, if it goes on. It may be too young to be judged a loss."""
+        going_on = (gap.start_ms for gap in self.found if gap.partition is None and not gap.has_ended)
         return min(going_on, default=NEVER)
 
 
-def find_lulls(bins: Bins, from_ms: int, horizon_ms: int) -> Lulls:
-    """The lulls between two times. Earlier bins show what is usual."""
-    lulls = _of_the_topic(bins, from_ms, horizon_ms)
+def find_gaps(bins: Bins, from_ms: int, horizon_ms: int) -> Gaps:
+    """The gaps between two times. Earlier bins show what is usual."""
+    gaps = _of_the_topic(bins, from_ms, horizon_ms)
     for partition in np.unique(bins.cell_partitions).tolist():
-        lulls += _of_a_partition(bins, partition, horizon_ms)
-    found = sorted((lull for lull in lulls if lull.end_ms > from_ms), key=lambda lull: lull.start_ms)
-    return Lulls(bins, horizon_ms, found)
+        gaps += _of_a_partition(bins, partition, horizon_ms)
+    found = sorted((gap for gap in gaps if gap.end_ms > from_ms), key=lambda gap: gap.start_ms)
+    return Gaps(bins, horizon_ms, found)
 
 
-def _of_the_topic(bins: Bins, from_ms: int, horizon_ms: int) -> list[Lull]:
+def _of_the_topic(bins: Bins, from_ms: int, horizon_ms: int) -> list[Gap]:
     """Clicks against time."""
     if not len(bins.start_ms):
-        return [Lull(from_ms, horizon_ms, has_ended=False, is_evident=True)]
+        return [Gap(from_ms, horizon_ms, has_ended=False, is_evident=True)]
     # The series alternates between a bin that has clicks and the empty time after it.
     edges_ms = np.append(np.column_stack([bins.start_ms, bins.start_ms + bins.width_ms]), horizon_ms)
     clicks = np.zeros(len(edges_ms) - 1)
     clicks[::2] = bins.clicks
     search = Search()
     spans = search.run(np.diff(edges_ms).astype(np.float64), clicks, _LIMITS)
-    lulls = [
-        Lull(
+    gaps = [
+        Gap(
             int(edges_ms[span.start]),
             int(edges_ms[span.stop]),
             span.has_ended,
@@ -78,11 +78,11 @@ def _of_the_topic(bins: Bins, from_ms: int, horizon_ms: int) -> list[Lull]:
         )
         for span in spans
     ]
-    # Before the first click there is nothing to compare with, so that time is always a lull.
-    return [Lull(from_ms, int(edges_ms[0]), has_ended=True, is_evident=True), *lulls]
+    # Before the first click there is nothing to compare with, so that time is always a gap.
+    return [Gap(from_ms, int(edges_ms[0]), has_ended=True, is_evident=True), *gaps]
 
 
-def _of_a_partition(bins: Bins, partition: int, horizon_ms: int) -> list[Lull]:
+def _of_a_partition(bins: Bins, partition: int, horizon_ms: int) -> list[Gap]:
     """The bins in which a partition has clicks, against those in which the others have.
 
     Bins count, and not clicks, because a producer without keys stays with one partition for hundreds of
@@ -98,7 +98,7 @@ def _of_a_partition(bins: Bins, partition: int, horizon_ms: int) -> list[Lull]:
     usual_clicks = others * np.maximum.accumulate(np.cumsum(own_clicks) / (np.cumsum(others) + RECENT_CLICKS))
     both_active = others_active & (own_clicks * CLICK_WEIGHT > usual_clicks)
     spans = search.run(others_active.astype(np.float64), both_active.astype(np.float64), _LIMITS)
-    lulls = []
+    gaps = []
     for span in spans:
         # When all clicks become rarer, fewer bins are shared. Only a fall in the partition's share counts.
         before = slice(span.start)
@@ -109,5 +109,5 @@ def _of_a_partition(bins: Bins, partition: int, horizon_ms: int) -> list[Lull]:
         if is_evident or (evidence >= SUSPECT and not span.has_ended):
             start_ms = int(bins.start_ms[max(span.start - 1, 0)]) + bins.width_ms
             end_ms = int(bins.start_ms[span.stop]) if span.has_ended else horizon_ms
-            lulls.append(Lull(start_ms, end_ms, span.has_ended, is_evident, partition))
-    return lulls
+            gaps.append(Gap(start_ms, end_ms, span.has_ended, is_evident, partition))
+    return gaps
