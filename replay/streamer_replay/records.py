@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -92,10 +93,9 @@ def merge_logs(
     Whichever batch ends first goes out whole, with the part of the other that is due by then. At equal
     times, impressions come before clicks.
     """
-    impression_batches = filter(
-        len, (OutgoingRecords.encode(each, config, is_click=False) for each in impressions)
-    )
-    click_batches = filter(len, (OutgoingRecords.encode(each, config, is_click=True) for each in clicks))
+    encode = partial(OutgoingRecords.encode, config=config)
+    impression_batches = filter(len, (encode(each, is_click=False) for each in impressions))
+    click_batches = filter(len, (encode(each, is_click=True) for each in clicks))
     shown = next(impression_batches, None)
     clicked = next(click_batches, None)
     while shown and clicked:

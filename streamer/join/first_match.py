@@ -52,6 +52,5 @@ class FirstMatch:
             since_ms = min(waiting.times().oldest_ms for waiting in queues)
             self.alarm = Alarm(Cause.CLICKS_UNMATCHED, since_ms, partitions=tuple(sorted(self._waiting)))
             self._held_since_ms = now_ms
-        return (
-            FirstMatchAction.HOLD if now_ms - self._held_since_ms < self._join.late else FirstMatchAction.SKIP
-        )
+        has_waited_enough = now_ms - self._held_since_ms >= self._join.late
+        return FirstMatchAction.SKIP if has_waited_enough else FirstMatchAction.HOLD

@@ -57,15 +57,11 @@ class Joiner(StreamJoin[JoinerQueue]):
             for number, position in self.positions.items()
         }
         super().__init__(config, clicks, waiting, start.impression_partitions)
-        self._outages = Outages(
-            join, clicks, waiting.values(), self._floors, MissingClicks(join, topic, shown)
-        )
-        self.release = ReleasePolicy(
-            join, clicks, waiting, self._floors, self._outages, self.partition_lookahead
-        )
-        lateness = max(
-            (position.lateness for position in self.positions.values()), key=lambda each: each.clicks
-        )
+        floors = self._floors
+        self._outages = Outages(join, clicks, waiting.values(), floors, MissingClicks(join, topic, shown))
+        self.release = ReleasePolicy(join, clicks, waiting, floors, self._outages, self.partition_lookahead)
+        # Partitions that come from different joiners bring different measurements. The largest is kept.
+        lateness = max((each.lateness for each in self.positions.values()), key=lambda each: each.clicks)
         self.late_clicks = LateClicks(join, lateness)
         self.examples = ExampleMaker(config, start.impressions_topic_id, self.clicks.table, self.late_clicks)
         self._counted_clicks = dict(enumerate(self.positions.get(0, Position()).counted_click_offsets))
@@ -87,13 +83,10 @@ class Joiner(StreamJoin[JoinerQueue]):
         """Let some of the impressions go that may leave. Returns whether any did."""
         if not any(waiting.released for waiting in self.waiting.values()):
             self.release.decide(now_ms)
-        leaving = {
-            number: self.waiting[number].take_released(count)
-            for number, count in self._step_counts().items()
-            if count
-        }
-        if not leaving:
+        counts = {number: count for number, count in self._step_counts().items() if count}
+        if not counts:
             return False
+        leaving = {number: self.waiting[number].take_released(count) for number, count in counts.items()}
         labelled_ms = self.examples.add(self.waiting, leaving)
         self._newest_labelled_ms = int(labelled_ms.max(initial=self._newest_labelled_ms))
         self._floors.follow(labelled_ms)
@@ -101,6 +94,7 @@ class Joiner(StreamJoin[JoinerQueue]):
 
     @property
     def has_output(self) -> bool:
+        """Whether there is anything to write, or an offset or an alarm has changed since the last `flush`."""
         if self.examples.blocks or self.examples.rejects:
             return True
         causes = [(alarm.cause, alarm.until_ms) for alarm in self._stored_alarms()]
@@ -113,10 +107,10 @@ class Joiner(StreamJoin[JoinerQueue]):
     @property
     def is_drained(self) -> bool:
         """Clicks that no impression needs are read too, for the counts, as long as there is room for them."""
-        return not self.clicks.can_wait and all(
-            waiting.clock.state is PartitionState.COMPLETE and not waiting.bytes
-            for waiting in self.waiting.values()
-        )
+        if self.clicks.can_wait:
+            return False
+        queues = self.waiting.values()
+        return all(queue.clock.state is PartitionState.COMPLETE and not queue.bytes for queue in queues)
 
     @property
     def relies_on_the_end(self) -> bool:
@@ -126,12 +120,8 @@ class Joiner(StreamJoin[JoinerQueue]):
 
     def alarms(self) -> list[Alarm]:
         """The faults that last, and then the latest that have ended."""
-        found = [
-            self.release.alarm,
-            self.release.first_match.alarm,
-            self.late_clicks.alarm(),
-            self._outages.last_loss,
-        ]
+        found = [self.release.alarm, self.release.first_match.alarm]
+        found += [self.late_clicks.alarm(), self._outages.last_loss]
         found += [clock.alarm(number) for number, clock in self.clicks.clocks.items()]
         for number, waiting in self.waiting.items():
             found += [waiting.clock.alarm(number), waiting.unmatched.alarm]
@@ -160,9 +150,8 @@ class Joiner(StreamJoin[JoinerQueue]):
                 max(clock.next_ready[0], self._counted_clicks.get(number, 0))
                 for number, clock in sorted(self.clicks.clocks.items())
             ]
-            first.waiting_clicks = len(self.clicks.table) - self.clicks.table.count_before(
-                self._head().next_ms
-            )
+            table = self.clicks.table
+            first.waiting_clicks = len(table) - table.count_before(self._head().next_ms)
         return Output(*self.examples.take_output(), self.positions)
 
     def _hold_clicks(self, partition: int, entries: Entries) -> None:
@@ -178,6 +167,7 @@ class Joiner(StreamJoin[JoinerQueue]):
             self.examples.count_clicks(first, partition, entries.rows(slice(uncounted, None)))
 
     def _head(self) -> Times:
+        """Of the impressions that wait, in all partitions together."""
         return Times.combined([waiting.times() for waiting in self.waiting.values()])
 
     def _read_past_ms(self) -> int:

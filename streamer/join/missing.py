@@ -131,6 +131,7 @@ class MissingClicks:
         impressions = self._count(start_ms, gap.end_ms - delay_ms, bins)
         rate = usual.rate
         if impressions and usual.long_rate > rate:
+            # The older of them have had time to draw nearly all their clicks.
             older = self._count(start_ms, gap.end_ms - usual.long_delay_ms, bins)
             rate += (usual.long_rate - rate) * min(older / impressions, 1)
         if not (usual.is_observed or gap.has_ended or can_wait):
@@ -143,6 +144,7 @@ class MissingClicks:
         clicks = bins.clicks_between(start_ms, gap.end_ms)
         evidence = evidence_of(impressions, clicks, rate, HIGHEST_RATE)
         if evidence >= SUSPECT and usual.is_observed:
+            # Other things may be shown now, which draw only a share of the usual clicks.
             before, share = self._shown.expected(gap.start_ms, gap.end_ms)
             if share < 1:
                 # The usual rate may have followed that change already.
@@ -192,6 +194,7 @@ class MissingClicks:
         if gap.has_ended:
             needed = 0.0  # A partition that comes back has more likely failed than been unused.
         if log_ratio > needed:
+            # The clicks are gone. That is no fault if what drew them is no longer shown.
             of_silent = self._shown.expected(gap.start_ms, gap.end_ms, None, tuple(silent)).share
             of_all = self._shown.expected(gap.start_ms, gap.end_ms).share
             if of_silent < EXPLAINING_SHARE or 1 - of_all > (1 - EXPLAINING_SHARE) * share:

@@ -100,14 +100,14 @@ class ProvisionalJoin(StreamJoin[ImpressionQueue]):
         self.clicks.evict()
         due = Watermark(watermark_ms - self._join.first_look, NEVER)
         taken = [queue.take(queue.count_within(due)) for queue in self.waiting.values()]
-        entries = Entries.concatenate([part.entries for part in taken])
+        entries = Entries.concatenate([part for part, _ in taken])
         is_good = entries.problems == 0
         rows = np.flatnonzero(is_good & (entries.trusted_ms >= self._floor_ms))
         self._too_old_in_a_row = 0 if len(rows) else self._too_old_in_a_row + int(is_good.sum())
         if self._too_old_in_a_row > READ_BACK_RECORDS:
             raise FellBehind
         rows = rows[np.argsort(entries.trusted_ms[rows], kind="stable")]
-        batches = [batch for part in taken for batch in part.events]
+        batches = [batch for _, events in taken for batch in events]
         return DueImpressions(entries.rows(rows).with_wrong_times_mended(), rows, batches)
 
     def delays_ms(self, ids: U64, time_ms: I64, trusted_ms: I64) -> I64:

@@ -75,6 +75,7 @@ class WhatWasShown:
         return self._answers[key]
 
     def _compare(self, start_ms: int, end_ms: int, partition: int | None, table: ClickTable) -> Expected:
+        """Learn what drew clicks from a sample before `start_ms`, and apply that to a sample after it."""
         join = self._config.join
         # Clicks go on for a while after what drew them has gone.
         stop_ms = start_ms - min(join.grace, join.window)

@@ -68,6 +68,7 @@ class UnmatchedRuns:
 
     @property
     def is_short(self) -> bool:
+        """Whether the last impressions to leave were in a run."""
         return Search(self.matching.search).is_short
 
     def exclusions(self, ahead: Entries, usable: Mask, clicked: Mask, delay_ms: I64, horizon_ms: int) -> U8:
@@ -96,7 +97,7 @@ class UnmatchedRuns:
             if share < EXPLAINING_SHARE:
                 self._explained = Explained(since_ms, share)
                 return exclusions  # The later runs were found by a rate that no longer holds.
-            if not (span.has_ended or search.is_short):
+            if not (span.has_ended or search.is_short):  # The run is only suspect so far.
                 if horizon_ms >= run_ms[-1] + self._join.window:
                     return exclusions  # Its impressions have stopped, so no more evidence will come.
                 near = np.flatnonzero(usable & (ahead.trusted_ms >= run_ms[0] - self._join.window))
@@ -117,9 +118,8 @@ class UnmatchedRuns:
         if not len(time_ms) or not (self.has_matched or (exclusions[usable] == 0).any()):
             return  # What is skipped before the first match says nothing about the usual rate.
         search = Search(matching.search)
-        is_long_run = (
-            matching.doubt_until_ms > matching.short_since_ms or (exclusions == Exclusion.IN_A_RUN).any()
-        )
+        was_long_run = matching.doubt_until_ms > matching.short_since_ms
+        is_long_run = was_long_run or (exclusions == Exclusion.IN_A_RUN).any()
         spans = self._search(search, usable, clicked)
         matching.search = search.state.tolist()
         if self._explained and time_ms[-1] >= self._explained.start_ms:

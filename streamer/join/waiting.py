@@ -42,11 +42,6 @@ class Times(NamedTuple):
         return self.next_ms == NEVER
 
 
-class Taken(NamedTuple):
-    entries: Entries
-    events: list[Examples]
-
-
 class Leaving(NamedTuple):
     entries: Entries
     events: list[Examples]
@@ -95,10 +90,10 @@ class ImpressionQueue:
         floor_ms = self.position.floor_ms
         return _count_within(entries.trusted_ms, entries.arrival_ms, entries.problems, floor_ms, limit)
 
-    def take(self, count: int) -> Taken:
+    def take(self, count: int) -> tuple[Entries, list[Examples]]:
         entries = self._entries()
         self._parts = [entries.rows(slice(count, None))] if count < entries.size else []
-        return Taken(entries.rows(slice(count)), self._preparer.events.take(count))
+        return entries.rows(slice(count)), self._preparer.events.take(count)
 
     def _take_ready(self) -> None:
         entries = self.clock.take_ready(self.position.floor_ms)

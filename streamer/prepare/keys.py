@@ -99,6 +99,7 @@ class KeyReader:
         problems = self._fate_of_empty_pages(
             pages.contexts.take(without_items), pages.problems[without_items]
         )
+        # So that a page without items is still counted, an empty event stands in its place.
         if len(standing := without_items[problems != 0]):
             order = np.argsort(np.concatenate([message_of, standing]), kind="stable")
             events = Batch.concatenate([events, Batch.of([from_python({})] * len(standing))]).take(order)

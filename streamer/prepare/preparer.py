@@ -37,7 +37,10 @@ class Progress(NamedTuple):
 
 
 class Preparer:
-    """An event that is `jump_ms` ahead of the one before is held, for up to `hold_ms`."""
+    """An event that is `jump_ms` ahead of the one before is held, for up to `hold_ms`.
+
+    `causes` are those of the alarms for a clock that is ahead, and for one that has stopped.
+    """
 
     def __init__(self, source: Source, join: Join, jump_ms: int, hold_ms: int, causes: tuple[Cause, Cause]):
         self.held = Entries.empty()

@@ -153,3 +153,19 @@ def test_without_a_first_look_a_scorer_waits_for_the_final_labels(tmp_path):
     site.run(2 * MINUTE)
     site.crash_learner()
     assert not site.scorer.metadata.provisional
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topic", ["impressions", "clicks"])
+def test_a_stopped_clock_does_not_drag_the_scores_down(site, topic):
+    site.run(20 * MINUTE)
+    world = site.world
+    stop_ms = world.now
+    schedule = world.schedule
+    world.schedule = lambda name, event, *rest: schedule(
+        name, event | {"time": stop_ms} if name == topic else event, *rest
+    )
+    scores = site.run(8 * MINUTE)
+    assert min(scores) > 0.7 * RATE
+    assert scores[-1] == pytest.approx(RATE, rel=0.25)
+    assert site.loop.report.status.first_look == "running"
