@@ -25,7 +25,7 @@ class Examples:
     labels: U8
     #: The share of negatives that was kept. Each negative here stands for `1 / negatives` impressions.
     negatives: float = 1.0
-    #: For the items of pages (see `pages`): what the items of a message share. A field that an event lacks
+    #: For the items of pages (`prepare.pages`): what those of a message share. A field that an event lacks
     #: is looked up in its context.
     contexts: Batch | None = None
     #: For each example, the index of its context. It is set exactly when `contexts` is.

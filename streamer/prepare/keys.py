@@ -64,7 +64,7 @@ def is_left_out(problems: U8) -> Mask:
     return left_out
 
 
-class _Plan(NamedTuple):
+class _KeyPlan(NamedTuple):
     edges: I64
     names: U8
     id_nodes: I64
@@ -82,7 +82,7 @@ class KeyReader:
         self._nodes = len(paths)
         id_nodes = np.array([paths.node(name) for name in source.id_paths if ids], np.int64)
         conditions = _conditions(paths, source.required, source.excluded)
-        self._plan = _Plan(paths.edges, paths.keys, id_nodes, paths.node(source.time), *conditions)
+        self._plan = _KeyPlan(paths.edges, paths.keys, id_nodes, paths.node(source.time), *conditions)
 
     def items(self, messages: Batch) -> Items:
         if self._each is None:
@@ -213,7 +213,7 @@ def _read(
     data: U8,
     bounds: I64,
     shared: tuple[U8, I64, I32],
-    plan: _Plan,
+    plan: _KeyPlan,
     workspace: tuple[I64, I64, I64, U8],
     keys: EventKeys,
 ) -> None:
