@@ -8,7 +8,7 @@ from streamer.config import Config
 from streamer.events.labels import LabelWindow
 from streamer.formats.positions import NEVER
 from streamer.join.table import ClickTable
-from streamer.join.watermarks import PartitionClock, PartitionState
+from streamer.join.watermarks import ALL_KNOWN, PartitionClock, PartitionState
 from streamer.prepare.entries import Entries
 from streamer.prepare.jumps import VOTERS
 from streamer.prepare.preparer import ClickPreparer
@@ -37,8 +37,7 @@ class ClickStore:
         self.table = ClickTable(LabelWindow.of(config.join))
         #: No impression can need an older click.
         self.floor_ms = -NEVER
-        #: The oldest time among the clicks added since a caller last reset this.
-        self.oldest_added_ms = NEVER
+        self._oldest_added_ms = NEVER
         #: For the partitions whose earlier records were deleted: the first times that they still hold.
         self._first_retained_ms: dict[int, list[int]] = {}
         self._config = config
@@ -55,7 +54,7 @@ class ClickStore:
         """Put a partition's next clicks into the table. Returns those that are usable, and over the floor."""
         if newly_stopped_ms := self.clocks[partition].preparer.stopped.take_new():
             self.table.retime(newly_stopped_ms)
-            self.oldest_added_ms = min(self.oldest_added_ms, *newly_stopped_ms)
+            self._oldest_added_ms = min(self._oldest_added_ms, *newly_stopped_ms)
         good = entries.rows(entries.problems == 0)
         if (retained_ms := self._first_retained_ms.get(partition)) is not None:
             retained_ms += good.trusted_ms[: VOTERS - len(retained_ms)].tolist()
@@ -63,8 +62,14 @@ class ClickStore:
         if needed.size:
             self.table.add(partition, needed)
             oldest_ms = int(min(needed.time_ms.min(), needed.trusted_ms.min()))
-            self.oldest_added_ms = min(self.oldest_added_ms, oldest_ms)
+            self._oldest_added_ms = min(self._oldest_added_ms, oldest_ms)
         return needed
+
+    def take_oldest_added_ms(self) -> int:
+        """The oldest time among the clicks added since the last call, or NEVER."""
+        oldest_ms = self._oldest_added_ms
+        self._oldest_added_ms = NEVER
+        return oldest_ms
 
     def evict(self) -> None:
         """Drop the clicks under the floor. That takes a pass over the table, so it waits for an eighth."""
@@ -83,7 +88,7 @@ class ClickStore:
     @property
     def complete(self) -> bool:
         """Whether a drain has read every click."""
-        return all(clock.event_watermark_ms == NEVER for clock in self.clocks.values())
+        return all(clock.event_watermark_ms == ALL_KNOWN for clock in self.clocks.values())
 
     @property
     def can_wait(self) -> bool:
@@ -96,11 +101,11 @@ class ClickStore:
 
     def watermark(self, wanted_ms: int, by_arrival: bool = False) -> Watermark:
         """A partition whose events have passed `wanted_ms` speaks in event time, and any other by arrival."""
-        behind = self.behind(NEVER if by_arrival else wanted_ms)
+        behind = self.behind(ALL_KNOWN if by_arrival else wanted_ms)
         ahead = [clock for number, clock in self.clocks.items() if number not in behind]
-        event_ms = min((clock.event_watermark_ms for clock in ahead), default=NEVER)
+        event_ms = min((clock.event_watermark_ms for clock in ahead), default=ALL_KNOWN)
         if not behind:
-            return Watermark(event_ms, NEVER)
+            return Watermark(event_ms, ALL_KNOWN)
         arrival_ms = min(clock.arrival_watermark_ms for clock in behind.values())
         # Old clicks that are still arriving, in any partition, show that their time is not over.
         return Watermark(min(event_ms, self.oldest_arriving_ms(wanted_ms, arrival_ms) - 1), arrival_ms)

@@ -20,6 +20,7 @@ from streamer.join.floors import Floors
 from streamer.join.gaps import Gap, find_gaps
 from streamer.join.missing import JudgedGap, MissingClicks, UsualClicks, Verdict
 from streamer.join.waiting import JoinerQueue, Times
+from streamer.join.watermarks import ALL_KNOWN, NOTHING_KNOWN
 
 #: Clicks are counted in bins of time: so many to a grace, but no more than so many to a window.
 _BINS_PER_GRACE = 8
@@ -137,9 +138,9 @@ class Outages:
         """The event time up to which a watermark says that clicks are known."""
         waited_ms = watermark.arrival_ms - head.next_arrival_ms
         if waited_ms < 0:
-            return -NEVER
+            return NOTHING_KNOWN
         known_ms = self.bins.newest_ms
-        if watermark.arrival_ms != NEVER:
+        if watermark.arrival_ms != ALL_KNOWN:
             # Since the next impression arrived, event time is taken to have passed as fast as the clock's.
             known_ms = max(known_ms, head.next_ms + waited_ms)
         return min(watermark.event_ms, known_ms)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 from streamer.config.schema import Join
 from streamer.formats.alarms import Alarm, Cause
-from streamer.formats.positions import NEVER, Wait
+from streamer.formats.positions import Wait
 from streamer.join.clicks import ClickStore, Watermark
 from streamer.join.first_match import FirstMatch, FirstMatchAction
 from streamer.join.floors import Floors
@@ -25,9 +25,9 @@ from streamer.join.missing import JudgedGap, Verdict
 from streamer.join.outages import Outages, Outlook
 from streamer.join.unmatched import Exclusion
 from streamer.join.waiting import JoinerQueue, Times
-from streamer.join.watermarks import PartitionState
+from streamer.join.watermarks import ALL_KNOWN, NOTHING_KNOWN, PartitionState
 
-_BEFORE_ALL = Watermark(-NEVER, -NEVER)
+_BEFORE_ALL = Watermark(NOTHING_KNOWN, NOTHING_KNOWN)
 
 
 class ReleasePolicy:
@@ -53,7 +53,7 @@ class ReleasePolicy:
         self._outages = outages
         self._lookahead_bytes = lookahead_bytes
         #: Since when impressions have waited under an alarm.
-        self._held_since_ms = NEVER
+        self._held_since_ms: int | None = None
 
     def decide(self, now_ms: int) -> None:
         """Release as many impressions of each partition as may leave. If this raises, none is released."""
@@ -82,9 +82,9 @@ class ReleasePolicy:
             self._hold_or_skip(gap, now_ms)
             return
 
+        oldest_added_ms = self._clicks.take_oldest_added_ms()
         for queue in self._queues:
-            queue.match(self._clicks.table, self._clicks.oldest_added_ms)
-        self._clicks.oldest_added_ms = NEVER
+            queue.match(self._clicks.table, oldest_added_ms)
         if not self._awaits_first_match(due, outlook, now_ms):
             self._release(due.until(outlook.safe_until_ms), outlook)
 
@@ -93,7 +93,7 @@ class ReleasePolicy:
             in_sight = max(map(queue.count_within, outlook.mostly_clicked))
             queue.release(queue.count_within(limit), in_sight, self._evidence_until_ms(queue, outlook))
         self.waiting_for = Wait.WINDOW
-        self._held_since_ms = NEVER
+        self._held_since_ms = None
         if outlook.first_gap and outlook.first_gap.alarm:
             self.alarm = outlook.first_gap.alarm
         elif not _is_lag(self.alarm):
@@ -103,10 +103,10 @@ class ReleasePolicy:
     def _evidence_until_ms(self, queue: JoinerQueue, outlook: Outlook) -> int:
         """Up to when all is known about whether a partition's impressions match clicks."""
         if queue.can_read_on(self._lookahead_bytes()):
-            return -NEVER  # Its unread impressions are evidence too.
+            return NOTHING_KNOWN  # Its unread impressions are evidence too.
         if self._clicks.can_wait:
             return outlook.horizon_ms
-        return NEVER  # No more clicks will be read, so what is known must do.
+        return ALL_KNOWN  # No more clicks will be read, so what is known must do.
 
     def _hold_or_skip(self, judged: JudgedGap, now_ms: int) -> None:
         """The next impression's window touches a gap in the clicks."""
@@ -116,7 +116,7 @@ class ReleasePolicy:
         elif self._outages.may_be_backfilled(gap):
             self._wait(Wait.OUTAGE, now_ms, judged.alarm)
             # In a replay, clicks that are under a grace behind their impressions are simply on their way.
-            if now_ms - self._held_since_ms >= self._join.grace:
+            if self._held_since_ms is not None and now_ms - self._held_since_ms >= self._join.grace:
                 self._outages.expect_backfill(gap)
         else:
             self._outages.skip(gap, judged.alarm, now_ms)
@@ -155,7 +155,10 @@ class ReleasePolicy:
             queue.release_as(queue.count_within(_BEFORE_ALL), Exclusion.NONE)
         self.waiting_for = Wait.OUTAGE if alarm and not _is_lag(alarm) else what
         self.alarm = alarm
-        self._held_since_ms = min(self._held_since_ms, now_ms) if alarm else NEVER
+        if alarm is None:
+            self._held_since_ms = None
+        elif self._held_since_ms is None:
+            self._held_since_ms = now_ms
 
     def _resume(self) -> None:
         self.resumed = False

@@ -8,7 +8,7 @@ A `PartitionClock` passes the partition's records through their `Preparer`, and 
   time less the grace. It covers a quiet partition, where silence alone proves nothing, since a broker that is
   away is silent too.
 
-In a drain the end is final, so reaching it puts both watermarks at NEVER, which is later than every time.
+In a drain the end is final, so reaching it puts both watermarks at ALL_KNOWN.
 
 Invariant: only trusted times move a watermark, so no producer's wrong clock moves one ahead.
 """
@@ -25,6 +25,9 @@ from streamer.prepare.entries import REPEAT, Entries
 from streamer.prepare.preparer import Preparer, Progress
 from streamer.prepare.records import Records
 
+#: The two extremes of a watermark: before every time, and after every time.
+NOTHING_KNOWN = -NEVER
+ALL_KNOWN = NEVER
 #: The watermark goes by the oldest of so many events, so that no few of them can push it ahead.
 WATERMARK_EVENTS = 64
 
@@ -51,8 +54,8 @@ class PartitionClock:
         #: The next offset to come from the broker.
         self.next_offset = next_offset
         #: No later event is expected to have a time up to this.
-        self.event_watermark_ms = -NEVER
-        self._confirmed_ms = -NEVER
+        self.event_watermark_ms = NOTHING_KNOWN
+        self._confirmed_ms = NOTHING_KNOWN
         self._grace_ms = grace_ms
         self._drain = drain
         self._end_offset: int | None = None
@@ -76,7 +79,7 @@ class PartitionClock:
     @property
     def arrival_watermark_ms(self) -> int:
         """Everything that was sent by this time has been read, if it arrived within the grace."""
-        return NEVER if self._confirmed_ms == NEVER else self._confirmed_ms - self._grace_ms
+        return ALL_KNOWN if self._confirmed_ms == ALL_KNOWN else self._confirmed_ms - self._grace_ms
 
     @property
     def oldest_held_ms(self) -> int:
@@ -92,12 +95,12 @@ class PartitionClock:
 
     @property
     def oldest_recent_ms(self) -> int:
-        """The oldest time among the last events, or -NEVER if there has been none."""
-        return int(self._recent_ms.min()) if len(self._recent_ms) else -NEVER
+        """The oldest time among the last events, or NOTHING_KNOWN if there has been none."""
+        return int(self._recent_ms.min()) if len(self._recent_ms) else NOTHING_KNOWN
 
     @property
     def newest_recent_ms(self) -> int:
-        return int(self._recent_ms.max(initial=-NEVER))
+        return int(self._recent_ms.max(initial=NOTHING_KNOWN))
 
     def add(self, records: Records) -> U8:
         """As `Preparer.add`."""
@@ -125,7 +128,7 @@ class PartitionClock:
         # The event watermark moves only here. Its events were read before the broker listed the partitions,
         # so no partition that has been added meanwhile can hold older ones.
         if self.state is PartitionState.COMPLETE and not self.preparer.held.size:
-            self.event_watermark_ms = NEVER
+            self.event_watermark_ms = ALL_KNOWN
         elif len(self._recent_ms) == WATERMARK_EVENTS:
             self.event_watermark_ms = min(self.oldest_recent_ms, asked_ms) - self._grace_ms - 1
 
@@ -134,7 +137,7 @@ class PartitionClock:
         self.next_offset = max(self.next_offset, next_offset)
         while self._unreached_ends and self._unreached_ends[0].offset <= self.next_offset:
             asked_ms = self._unreached_ends.pop(0).asked_ms
-            self._confirmed_ms = NEVER if self._drain else asked_ms
+            self._confirmed_ms = ALL_KNOWN if self._drain else asked_ms
             if self._last_arrival_ms is None:
                 self._last_arrival_ms = asked_ms  # An empty partition is idle a grace after it was found so.
 
