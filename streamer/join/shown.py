@@ -10,11 +10,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from streamer.config import Config
-from streamer.events.keys import Items
 from streamer.faults.mix import SAMPLED_IMPRESSIONS, Shown, expected_share
 from streamer.features.extractor import Extractor
-from streamer.join.clicks import Clicks
+from streamer.join.clicks import ClickStore
 from streamer.join.table import ClickTable
+from streamer.prepare.keys import Items
 
 #: What was usual is taken from a window, or from the time of so many clicks if that is longer.
 _CLICKS_BEFORE = 300
@@ -52,7 +52,7 @@ class ImpressionTopic(Protocol):
 
 
 class WhatWasShown:
-    def __init__(self, config: Config, topic: ImpressionTopic, clicks: Clicks) -> None:
+    def __init__(self, config: Config, topic: ImpressionTopic, clicks: ClickStore) -> None:
         self._config = config
         self._topic = topic
         self._clicks = clicks
@@ -75,6 +75,7 @@ class WhatWasShown:
         return self._answers[key]
 
     def _compare(self, start_ms: int, end_ms: int, partition: int | None, table: ClickTable) -> Expected:
+        """Learn what drew clicks from a sample before `start_ms`, and apply that to a sample after it."""
         join = self._config.join
         # Clicks go on for a while after what drew them has gone.
         stop_ms = start_ms - min(join.grace, join.window)
