@@ -54,3 +54,19 @@ def test_only_a_change_to_the_code_compiles_a_kernel_again(tmp_path):
     assert compiles("One.", 1) == ["1", "1"]
     assert compiles("Another.", 1) == ["1", "0"]
     assert compiles("Another.", 2) == ["2", "1"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["from streamer.a.b import ONE", "from streamer.a import b", "from streamer.a import (\n    b,\n)"],
+)
+def test_the_caches_key_follows_either_form_of_import(line, tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "_PACKAGE", tmp_path)
+    (tmp_path / "a").mkdir()
+    (tmp_path / "user.py").write_text(line)
+    stamps = set()
+    for value in (1, 2):
+        (tmp_path / "a" / "b.py").write_text(f"ONE = {value}")
+        kernels._stamp.cache_clear()
+        stamps.add(kernels._stamp(tmp_path / "user.py"))
+    assert len(stamps) == 2

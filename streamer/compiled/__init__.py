@@ -1,1 +1,1 @@
-"""Every private use of Numba and llvmlite. Other modules need only the decorators in `kernels`."""
+"""Every private use of Numba and llvmlite. No other module imports either."""

@@ -5,20 +5,22 @@ cached on disk. Numba would renew it only when a kernel's own file changes, but 
 helpers and constants that it imports. So the cache is keyed by all the source that a kernel can reach, less
 its comments and docstrings.
 
-Kernel modules must therefore import those as `from streamer.a.b import name`: only that form is followed.
+Kernel modules must therefore import those with `from streamer…`, at the top: only that form is followed.
 """
 
 import functools
 import hashlib
+import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core.caching import IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 from numpy.typing import NDArray
@@ -27,7 +29,6 @@ from streamer.compiled.linking import HelperCompiler
 
 U8 = NDArray[np.uint8]
 U16 = NDArray[np.uint16]
-U32 = NDArray[np.uint32]
 U64 = NDArray[np.uint64]
 I32 = NDArray[np.int32]
 I64 = NDArray[np.int64]
@@ -40,7 +41,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 #: Division by zero gives inf or NaN and needs no check; no reference counts; no wrapper for C callers.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"^from streamer\.([\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from streamer\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 #: Texts are matched, and kept, so that a "#" within one starts no comment.
 _PROSE_OR_TEXT = re.compile(
     rb"""
@@ -49,6 +50,14 @@ _PROSE_OR_TEXT = re.compile(
     | ( "{3}.*?"{3} | "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' )         # or a text.
     """,
     re.DOTALL | re.VERBOSE,
+)
+
+# A thread holds Numba's lock while it loads a kernel. After a fork at that moment, no thread of the child
+# would ever release it. So a fork waits for the lock, and both processes release it afterwards.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
 )
 
 
@@ -78,12 +87,31 @@ def helper(function: _Function) -> _Function:
     return cast(_Function, register_jitable(pipeline_class=HelperCompiler, **_OPTIONS)(function))
 
 
+def spliced(function: _Function) -> _Function:
+    """For a long helper with one caller: its statements are put into that caller, and compiled there.
+
+    Numba processes a helper together with all that it calls, so every level of calls costs the whole again.
+    """
+    return cast(_Function, numba.njit(inline="always")(function))
+
+
 def vectorised(function: _Function) -> _Function:
     """A helper whose sums may be taken in any order, so that the processor can take several terms at once.
 
     The order is fixed by the compiler, so results still repeat exactly on one kind of machine.
     """
     return cast(_Function, register_jitable(fastmath={"reassoc", "contract"}, **_OPTIONS)(function))
+
+
+def records(kind: Any, rows: Sequence[tuple[int, ...]]) -> Array:
+    """Named tuples of integers, all of one `kind`, as an array. In a kernel an item has their attributes."""
+    return np.array(rows, _record_type(kind._fields))
+
+
+@functools.cache
+def _record_type(names: tuple[str, ...]) -> np.dtype[np.void]:
+    """Cached, since Numba recognises the same object much sooner than an equal one."""
+    return np.dtype([(name, np.int64) for name in names], align=True)
 
 
 def _compile(function: _Function, nogil: bool) -> _Function:
@@ -110,10 +138,13 @@ def _stamp(source: Path) -> str:
     """A digest of a source file and of every Streamer module that it imports from, at any remove."""
     text = without_prose(source.read_bytes())
     digest = hashlib.sha256(text)
-    for name in _IMPORT.findall(text):
-        imported = _PACKAGE.joinpath(*name.decode().split(".")).with_suffix(".py")
-        if imported.exists():
-            digest.update(_stamp(imported).encode())
+    for origin, names in _IMPORT.findall(text.decode()):
+        # From a package, the names may be modules.
+        path = _PACKAGE.joinpath(*origin.split("."))
+        modules = [path / name for name in re.findall(r"\w+", names)] if path.is_dir() else [path]
+        for imported in (module.with_suffix(".py") for module in modules):
+            if imported.exists():
+                digest.update(_stamp(imported).encode())
     return digest.hexdigest()
 
 

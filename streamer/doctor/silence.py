@@ -14,7 +14,7 @@ from streamer.events.times import to_iso
 from streamer.faults.mix import SAMPLED_IMPRESSIONS, Shown, expected_share
 from streamer.faults.shortfall import EVIDENT
 from streamer.features.extractor import Extractor
-from streamer.ingest.sampling import PROBE_RECORDS, Sampler
+from streamer.ingest.sampling import MEDIAN_RECORDS, Sampler
 from streamer.join.shown import EXPLAINING_SHARE
 
 #: The expected clicks are a rough estimate here, so it takes a quarter more than in the join.
@@ -120,7 +120,7 @@ def _runs_per_click(clicks: Sampler, suspect: int, last_ms: int) -> float:
     sample = clicks.read({partition: offsets[-per_partition:] for partition, offsets in before.items()})
     # The sample of a busy partition reaches less far back. Use only the time that all of them cover.
     first_times_ms = [
-        sample.time_ms[sample.partitions == partition][:PROBE_RECORDS]
+        sample.time_ms[sample.partitions == partition][:MEDIAN_RECORDS]
         for partition, offsets in before.items()
         if len(offsets) > per_partition
     ]

@@ -10,6 +10,7 @@ Invariant: the result is byte for byte what `from_json` gives.
 import numpy as np
 
 from streamer.compiled.kernels import I64, U8, U64, inline, kernel
+from streamer.events import writing
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json
 from streamer.events.json_tokens import (
@@ -23,17 +24,6 @@ from streamer.events.json_tokens import (
 )
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, MAX_ITEMS
 from streamer.events.wire import little_endian
-from streamer.events.writing import (
-    FALSE_BYTE,
-    LIST_16,
-    MAP_16,
-    NIL_BYTE,
-    SHORT_ITEMS,
-    SHORT_LIST,
-    SHORT_MAP,
-    SPARE_BYTES,
-    TRUE_BYTE,
-)
 
 #: msgpack is mostly the shorter, but a float of 3 characters takes 9 bytes. Nothing grows by more.
 _MOST_GROWTH = 3
@@ -79,7 +69,7 @@ def scan(messages: Batch) -> Batch:
     key_hashes = np.empty((MAX_DEPTH + 1, MAX_ITEMS), np.uint64)
     # Events may wait for a long time, so their buffer is made large only if they need that.
     for room in (size + _MOST_GROWTH * largest, _MOST_GROWTH * size):
-        out = np.empty(room + SPARE_BYTES + 1, np.uint8)
+        out = np.empty(room + writing.SPARE_BYTES + 1, np.uint8)
         if _scan(messages.data, messages.bounds, stack, key_hashes, out, bounds):
             break
     return Batch(out, bounds)
@@ -92,7 +82,7 @@ def _scan(data: U8, bounds: I64, stack: I64, key_hashes: U64, out: U8, out_bound
         size = bounds[i + 1] - bounds[i]
         to = out_bounds[i]
         if size <= MAX_EVENT_BYTES:
-            if to + _MOST_GROWTH * size + SPARE_BYTES >= len(out):
+            if to + _MOST_GROWTH * size + writing.SPARE_BYTES >= len(out):
                 return False
             to = max(to, _write_event(data, bounds[i], bounds[i + 1], stack, key_hashes, out, to))
         out_bounds[i + 1] = to
@@ -131,18 +121,18 @@ def _is_among(hashes: U64, depth: int, count: int, wanted: np.uint64) -> bool:
 def _write_literal(data: U8, at: int, end: int, out: U8, to: int) -> tuple[int, int]:
     word = np.int64(word_at(data, at, end))
     if word & 0xFF_FFFF_FFFF == _FALSE:
-        out[to] = FALSE_BYTE
+        out[to] = writing.FALSE_BYTE
         return at + 5, to + 1
     word &= 0xFFFF_FFFF
-    out[to] = TRUE_BYTE if word == _TRUE else NIL_BYTE
+    out[to] = writing.TRUE_BYTE if word == _TRUE else writing.NIL_BYTE
     return (at + 4 if (word == _TRUE) | (word == _NULL) else GIVE_UP), to + 1
 
 
 @inline
 def _close(out: U8, header_at: int, to: int, items: int, is_map: bool) -> int:
-    if items > SHORT_ITEMS:
-        return widen_header(out, header_at, to, MAP_16 if is_map else LIST_16, items, 2)
-    out[header_at] = (SHORT_MAP if is_map else SHORT_LIST) + items
+    if items > writing.SHORT_ITEMS:
+        return widen_header(out, header_at, to, writing.MAP_16 if is_map else writing.LIST_16, items, 2)
+    out[header_at] = (writing.SHORT_MAP if is_map else writing.SHORT_LIST) + items
     return to
 
 

@@ -8,20 +8,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from streamer.compiled.intrinsics import HIGH_BITS, ONES, copy_bytes, load64, trailing_zeros
+from streamer.compiled.intrinsics import HIGH_BITS, ONES, copy_bytes, load64, store64, trailing_zeros
 from streamer.compiled.kernels import I64, U8, U64, helper, inline
+from streamer.events import writing
 from streamer.events.utf8 import FIRST_SURROGATE, LAST_SURROGATE, is_utf8, write_character
+from streamer.events.values import POWERS_OF_TEN
 from streamer.events.wire import little_endian
-from streamer.events.writing import (
-    SHORT_TEXT,
-    SHORT_TEXT_BYTES,
-    TEXT_8,
-    store64,
-    width_step,
-    write_float_bits,
-    write_negative,
-    write_unsigned,
-)
 
 GIVE_UP = -1
 QUOTE = ord('"')
@@ -40,9 +32,8 @@ _ONE = np.uint64(1)
 #: One more digit after this many might not fit 64 bits.
 _MOST_DIGITS_SO_FAR = np.uint64(2**64 // 10 - 1)
 _MOST_NEGATIVE = np.uint64(2**63)
-#: Whole numbers up to the first, and powers of ten up to the second, are exact as floats.
+#: Whole numbers up to this are exact as floats.
 _MOST_EXACT_DIGITS = np.uint64(2**53)
-_MOST_EXACT_POWER = 22
 #: Powers of ten beyond this are left to the caller. It covers all that 32-bit floats are printed with.
 _MOST_POWER = 70
 #: An exponent is given up at this size, so that its digits cannot overflow.
@@ -74,7 +65,6 @@ def _powers_of_ten() -> tuple[U64, I64]:
 
 _ESCAPES = _byte_table(b'"\\/bfnrt', b'"\\/\b\f\n\r\t')
 _HEX_DIGITS = _byte_table(b"0123456789abcdefABCDEF", bytes([*range(16), *range(10, 16)]))
-_EXACT_POWERS = np.array([float(10**power) for power in range(_MOST_EXACT_POWER + 1)])
 _LEADING_BITS, _SCALES = _powers_of_ten()
 
 
@@ -129,10 +119,10 @@ def write_string(data: U8, at: int, end: int, out: U8, to: int) -> tuple[int, in
     # An escape gives a whole character, so it cannot mend the bytes around it.
     if seen & HIGH_BITS and not is_utf8(out, start, to):
         return GIVE_UP, to
-    if to - start > SHORT_TEXT_BYTES:
-        step = width_step(np.uint64(to - start))
-        return at + 1, widen_header(out, start - 1, to, TEXT_8 + step, to - start, 1 << step)
-    out[np.uint64(start - 1)] = SHORT_TEXT + to - start
+    if to - start > writing.SHORT_TEXT_BYTES:
+        step = writing.width_step(np.uint64(to - start))
+        return at + 1, widen_header(out, start - 1, to, writing.TEXT_8 + step, to - start, 1 << step)
+    out[np.uint64(start - 1)] = writing.SHORT_TEXT + to - start
     return at + 1, to
 
 
@@ -201,10 +191,10 @@ def write_number(data: U8, at: int, end: int, out: U8, to: int) -> tuple[int, in
     if following == _POINT or following | _LOWER == _LOWER_E:
         return _write_float(data, at, end, digits, is_negative, out, to)
     if not is_negative or not digits:
-        return at, write_unsigned(out, to, digits)
+        return at, writing.write_unsigned(out, to, digits)
     if digits > _MOST_NEGATIVE:
         return GIVE_UP, to
-    return at, write_negative(out, to, np.int64(~digits + _ONE))
+    return at, writing.write_negative(out, to, np.int64(~digits + _ONE))
 
 
 @helper
@@ -227,7 +217,7 @@ def _write_float(
         power += -np.int64(exponent).item() if sign == _MINUS else np.int64(exponent).item()
     is_sure, bits = _nearest_float(digits, power)
     bits |= np.uint64(is_negative) << np.uint64(63)
-    return (at if is_sure else GIVE_UP), write_float_bits(out, to, bits)
+    return (at if is_sure else GIVE_UP), writing.write_float_bits(out, to, bits)
 
 
 @inline
@@ -240,8 +230,8 @@ def _nearest_float(digits: np.uint64, power: int) -> tuple[bool, np.uint64]:
     """
     if not digits:
         return True, digits
-    if digits <= _MOST_EXACT_DIGITS and abs(power) <= _MOST_EXACT_POWER:
-        scale = _EXACT_POWERS[abs(power)]
+    if digits <= _MOST_EXACT_DIGITS and abs(power) < len(POWERS_OF_TEN):
+        scale = POWERS_OF_TEN[abs(power)]
         value = np.float64(digits) / scale if power < 0 else np.float64(digits) * scale
         return True, np.float64(value).view(np.uint64)
     if abs(power) > _MOST_POWER:

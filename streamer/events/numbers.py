@@ -23,8 +23,11 @@ class NumberReader:
     def read(self, events: Batch) -> F64:
         out = np.empty(len(events))
         paths = self._paths
-        space = np.empty(len(paths), np.int64), new_stack(), np.empty(SPELLING_END, np.uint8)
-        _read(events.data, events.bounds, paths.edges, paths.keys, self._node, space, out)
+        found = np.empty(len(paths), np.int64)
+        scratch = np.empty(SPELLING_END, np.uint8)
+        _read(
+            events.data, events.bounds, paths.edges, paths.keys, self._node, found, new_stack(), scratch, out
+        )
         return out
 
     def read_examples(self, examples: Examples) -> F64:
@@ -37,9 +40,8 @@ class NumberReader:
 
 @kernel
 def _read(
-    data: U8, bounds: I64, edges: I64, keys: U8, node: int, space: tuple[I64, I64, U8], out: F64
+    data: U8, bounds: I64, edges: I64, keys: U8, node: int, found: I64, stack: I64, scratch: U8, out: F64
 ) -> None:
-    found, stack, scratch = space
     for i in range(len(out)):
         found[:] = ABSENT
         out[i] = math.nan

@@ -29,6 +29,8 @@ _IN_LIST = -2
 #: The columns of an edge. Its key is `keys[key_at : key_at + key_size]`. `_PREFIX` holds the key's first 8
 #: bytes as a number, so one comparison settles most keys. In an empty row of the table, `_CHILD` is 0.
 _PARENT, _CHILD, _KEY_AT, _KEY_SIZE, _PREFIX = range(5)
+#: The columns of the stack, for each list or map around the present one.
+_NODE, _ITEMS_LEFT = range(2)
 #: The table has at least this many rows for each edge, so an unwanted key nearly always meets an empty row.
 _ROWS_PER_EDGE = 16
 
@@ -71,7 +73,7 @@ class Paths:
 
 
 def new_stack() -> I64:
-    """Scratch space for `locate`: for each enclosing list or map, its node and its items still to read."""
+    """Scratch space for `locate`."""
     return np.empty((MAX_DEPTH, 2), np.int64)
 
 
@@ -129,8 +131,8 @@ def locate(data: U8, at: int, end: int, edges: I64, keys: U8, found: I64, stack:
             return Problem.TOO_MANY_ITEMS
         if not items_left:  # This list or map has ended. Go on with the one around it.
             depth -= 1
-            node = stack[depth, 0]
-            items_left = stack[depth, 1]
+            node = stack[depth, _NODE]
+            items_left = stack[depth, _ITEMS_LEFT]
             continue
         items_left -= 1
         child = NOWHERE
@@ -151,8 +153,8 @@ def locate(data: U8, at: int, end: int, edges: I64, keys: U8, found: I64, stack:
         elif depth + 1 == MAX_DEPTH:
             return Problem.TOO_DEEP
         else:
-            stack[depth, 0] = node
-            stack[depth, 1] = items_left
+            stack[depth, _NODE] = node
+            stack[depth, _ITEMS_LEFT] = items_left
             node = child if kind == MAP else _IN_LIST
             items_left = size
             depth += 1

@@ -8,10 +8,11 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
+
+from streamer.events.values import shortest_float
 
 #: None stands for a value that needs no conversion.
 _Convert = Callable[[Any], Any] | None
@@ -28,7 +29,7 @@ WELL_KNOWN: dict[str, Callable[[Any], Any]] = {
 _CACHED_MESSAGE_TYPES = 4096
 
 
-class _Plan(NamedTuple):
+class _Conversions(NamedTuple):
     zeros: dict[str, Any]
     #: The name and conversion of each field that has been met, extensions included.
     fields: dict[FieldDescriptor, tuple[str, _Convert]]
@@ -36,7 +37,7 @@ class _Plan(NamedTuple):
 
 def to_event(message: Message) -> dict[str, Any]:
     """Fields have their names from the .proto file."""
-    zeros, fields = _plan(message.DESCRIPTOR)
+    zeros, fields = _conversions(message.DESCRIPTOR)
     event = zeros.copy()
     for field, value in message.ListFields():
         if field not in fields:
@@ -60,8 +61,8 @@ def zeros_of(fields: Iterable[FieldDescriptor]) -> dict[str, Any]:
 
 
 @functools.lru_cache(_CACHED_MESSAGE_TYPES)
-def _plan(descriptor: Descriptor) -> _Plan:
-    return _Plan(zeros_of(filter(has_zero, descriptor.fields)), {})
+def _conversions(descriptor: Descriptor) -> _Conversions:
+    return _Conversions(zeros_of(filter(has_zero, descriptor.fields)), {})
 
 
 def _field_conversion(field: FieldDescriptor) -> _Convert:
@@ -82,12 +83,7 @@ def _value_conversion(field: FieldDescriptor) -> _Convert:
         names = {value.number: value.name for value in reversed(field.enum_type.values)}
         return lambda number: names.get(number, number)
     if field.message_type is None:
-        return _shortest_float if field.type == FieldDescriptor.TYPE_FLOAT else None
+        return shortest_float if field.type == FieldDescriptor.TYPE_FLOAT else None
     if field.message_type.file.name == WRAPPERS_FILE:
         return lambda wrapper: to_event(wrapper)["value"]
     return WELL_KNOWN.get(field.message_type.full_name, to_event)
-
-
-def _shortest_float(value: float) -> float:
-    """The number that a JSON request would have, such as 0.1 for 0.10000000149."""
-    return float(str(np.float32(value)))

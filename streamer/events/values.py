@@ -55,6 +55,11 @@ _TEN = np.uint64(10)
 _ZERO, _POINT, _MINUS, _PLUS, _SPACE, _E = b"0.-+ e"
 
 
+def shortest_float(value: float) -> float:
+    """For a 32-bit float, the number that a JSON request would have, such as 0.1 for 0.10000000149."""
+    return float(str(np.float32(value)))
+
+
 @inline
 def _spell_decimal(digits: np.uint64, places: int, negative: bool, scratch: U8) -> int:
     """Write `digits`, with a point before the last `places` of them. Returns where the text starts."""

@@ -3,16 +3,9 @@
 Numbers are written a whole word at a time, so a buffer needs SPARE_BYTES after the last value's end.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from streamer.compiled.intrinsics import swap_bytes
+from streamer.compiled.intrinsics import store64, swap_bytes
 from streamer.compiled.kernels import U8, inline
 
 SPARE_BYTES = 8
@@ -41,25 +34,6 @@ MAP_32 = 0xDF
 FLOAT_64 = 0xCB
 _LEAST_SHORT_NUMBER = -32
 _MOST_SHORT_NUMBER = 127
-
-
-def _store(typing_context: Any, out: Any, to: Any, word: Any) -> Any:
-    """It has the form that `intrinsics` explains."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, args[0])
-        if context.enable_boundscheck:
-            for index in (args[1], builder.add(args[1], args[1].type(7))):
-                cgutils.do_boundscheck(context, builder, index, array.nitems, 0)
-        address = builder.bitcast(builder.gep(array.data, [args[1]]), ir.IntType(64).as_pointer())
-        builder.store(args[2], address, align=1)
-        return context.get_dummy_value()
-
-    return types.none(out, types.intp, types.uint64), generate
-
-
-#: `store64(out, to, word)`: write a little-endian word at a byte position, aligned or not.
-store64: Callable[[U8, int, np.uint64], None] = intrinsic(_store)
 
 
 @inline

@@ -16,52 +16,45 @@ encoding, the process or the machine. Learner and scorer must agree on every has
 
 import sys
 import threading
-from collections.abc import Callable
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamer.compiled.kernels import F32, I32, I64, U8, U64, brief_kernel, inline, kernel
-from streamer.compiled.splicing import spliced
+from streamer.compiled.intrinsics import release_gil, take_gil
+from streamer.compiled.kernels import I32, I64, U8, brief_kernel, inline, spliced
 from streamer.config import Config, FeatureSpec
 from streamer.errors import EventError
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
-from streamer.events.limits import MAX_DEPTH, MAX_FEATURES, Problem
+from streamer.events.limits import MAX_FEATURES, Problem
 from streamer.events.paths import ABSENT, locate
 from streamer.events.wire import LIST, header
 from streamer.features.batch import Features
-from streamer.features.fields import WORDS, finish_words, may_respell, read_scalar
-from streamer.features.functions import DERIVED_BYTES
-from streamer.features.groups import Out, count_features, write_products, write_singles
-from streamer.features.inputs import (
-    NO_CLOCK,
-    NOT_FOUND,
-    Located,
-    Scratch,
-    Words,
-    append_input,
-    is_in_list,
-)
-from streamer.features.matching import NAME_BYTES
-from streamer.features.plan import DOTTED, FORM, LITERAL, NODE, RESPELLS, USE, Plan, Reading, new_plan
+from streamer.features.fields import finish_words, may_respell, read_scalar
+from streamer.features.groups import count_features, write_products, write_singles
+from streamer.features.inputs import NO_CLOCK, NOT_FOUND, append_input, is_in_list
+from streamer.features.plan import DOTTED, LITERAL, WORDS, Input, Plan, new_plan
 from streamer.features.respelling import respell
 from streamer.features.rules import Rules, utc_offsets
-from streamer.features.words import SCRATCH_BYTES
+from streamer.features.workspace import CONTEXT, EVENT, Located, Parsed, Scratch, Words
 
-#: The `data` and `bounds` of the contexts, and each event's index among them. Without contexts that is empty.
-Contexts = tuple[U8, I64, I32]
-#: Scratch arrays, since a kernel cannot allocate. The first four have a row for the event, and one for its
-#: context: the positions of the fields; `starts`, by which input `i` has entries `starts[i]:starts[i + 1]`
-#: of the next two; and the words and magnitudes of all inputs.
-_Workspace = tuple[I64, I64, U64, F32, Scratch]
-_EVENT, _CONTEXT = range(2)
-
-NO_CONTEXTS: Contexts = np.frombuffer(b"", np.uint8), np.zeros(1, np.int64), np.zeros(0, np.int32)
-
+#: The fields of a named tuple, in a plain one. Numba takes longer to recognise the names than to extract an
+#: event, so the kernel is given these, and names them again.
+_Unnamed = tuple[Any, ...]
 #: The output is allocated by a guess of the features in an event. One batch of unusually long events must
 #: not raise that guess beyond this, or every later batch would waste memory. It has room for two vectors.
 _MAX_GUESS = 1280
+
+
+class Contexts(NamedTuple):
+    #: As in a `Batch`.
+    data: U8
+    bounds: I64
+    #: For each event, the index of its context. Empty if there are no contexts.
+    of_event: I32
+
+
+NO_CONTEXTS = Contexts(np.frombuffer(b"", np.uint8), np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
 class Extractor:
@@ -87,48 +80,37 @@ class Extractor:
         """
         shared = NO_CONTEXTS
         if contexts is not None and context_of is not None and len(events):
-            if len(context_of) != len(events) or not 0 <= context_of.min() <= context_of.max() < len(
-                contexts
-            ):
+            is_in_range = len(context_of) and 0 <= context_of.min() <= context_of.max() < len(contexts)
+            if len(context_of) != len(events) or not is_in_range:
                 raise ValueError("each event must have the index of a context")
-            shared = contexts.data, contexts.bounds, np.require(context_of, np.int32, ["C", "A", "W"])
-        return self._run(_extract, events.data, events.bounds, shared, NO_CLOCK)
+            indexes = np.require(context_of, np.int32, ["C", "A", "W"])
+            shared = Contexts(contexts.data, contexts.bounds, indexes)
+        return self.extract_packed(events.data, events.bounds, shared, NO_CLOCK, sys.maxsize, is_brief=False)
 
     def extract_examples(self, examples: Examples) -> tuple[Features, U8]:
         return self.extract(examples.events, examples.contexts, examples.context_of)
 
-    def extract_request(
-        self, data: U8, bounds: I64, contexts: Contexts, now_ms: int, most: int
+    def extract_packed(
+        self, data: U8, bounds: I64, contexts: Contexts, now_ms: int, most: int, is_brief: bool = True
     ) -> tuple[Features, U8]:
-        """Like `extract`, for the few events of a scoring request. It keeps the GIL.
+        """Like `extract`, from a batch's arrays. If it `is_brief`, as for a request, it keeps the GIL.
 
         `hour` and `weekday` take `now_ms` for a time that is absent. Raises EventError, and takes no memory
         for them, if there are over `most` features.
         """
-        return self._run(_extract_briefly, data, bounds, contexts, now_ms, most)
-
-    def _run(
-        self,
-        run: Callable[..., int],
-        data: U8,
-        bounds: I64,
-        contexts: Contexts,
-        now_ms: int,
-        most: int = sys.maxsize,
-    ) -> tuple[Features, U8]:
-        """Guess the number of features, and run the kernel again if there were more."""
         count = len(bounds) - 1
         problems = np.empty(count, np.uint8)
         out_bounds = np.empty(count + 1, np.int64)
+        # The number of features is guessed, and the kernel runs again if there were more.
         size = min(count * self._features_per_event, most)
         while True:
-            out = np.empty(size, np.uint64), np.empty(size, np.uint16), np.empty(size, np.float32)
-            needed = run(
-                data, bounds, contexts, now_ms, self._plan, self._workspace(), out_bounds, out, problems
-            )
-            if needed <= size:
-                filled = out if needed == size else (array[:needed] for array in out)
-                return Features(out_bounds, *filled), problems
+            out = out_bounds, np.empty(size, np.uint64), np.empty(size, np.uint16), np.empty(size, np.float32)
+            needed = _extract(data, bounds, contexts[:], self._arrays(), now_ms, is_brief, out, problems)
+            if needed == size:
+                return Features(*out), problems
+            if needed < size:
+                _, hashes, groups, magnitudes = out
+                return Features(out_bounds, hashes[:needed], groups[:needed], magnitudes[:needed]), problems
             if needed > most:
                 raise EventError(
                     f"the request gives {needed:,} features, and may give {most:,}. Send fewer events, or "
@@ -139,170 +121,167 @@ class Extractor:
             # A quarter more than this batch's average, so that the next batch seldom runs twice.
             self._features_per_event = min(needed * 5 // (4 * count) + 1, _MAX_GUESS)
 
-    def _workspace(self) -> _Workspace:
-        workspace: _Workspace | None = getattr(self._per_thread, "workspace", None)
-        if workspace is None:
-            _, _, _, (inputs, nodes, *_), _ = self._plan
-            # More words than any event within MAX_FEATURES has. So filling it means too many features.
-            room = MAX_FEATURES + len(inputs) + 1
-            walk = (
-                np.empty(NAME_BYTES, np.uint8),
-                np.empty((MAX_DEPTH + 1, 3), np.int64),
-                np.empty(SCRATCH_BYTES, np.uint8),
-                np.empty((MAX_FEATURES + 1, 2), np.int64),
-            )
-            workspace = self._per_thread.workspace = (
-                np.empty((2, len(nodes)), np.int64),
-                np.zeros((2, len(inputs) + 1), np.int64),
-                np.empty((2, room), np.uint64),
-                np.empty((2, room), np.float32),
-                (walk, np.empty(DERIVED_BYTES, np.uint8)),
-            )
-        return workspace
+    def _arrays(self) -> tuple[_Unnamed, _Unnamed, _Unnamed]:
+        """The `Plan`, and this thread's `Parsed` and `Scratch`."""
+        arrays = getattr(self._per_thread, "arrays", None)
+        if arrays is None:
+            parsed = Parsed.empty(len(self._plan.nodes), len(self._plan.inputs))
+            arrays = self._per_thread.arrays = tuple(self._plan), tuple(parsed), tuple(Scratch.empty())
+        return arrays
 
 
-@inline
-def _inherit(workspace: _Workspace, input_: int, count: int) -> int:
-    """Append the context's words for an input to the event's, as many as fit. Returns the new count."""
-    _, starts, words, magnitudes, _ = workspace
-    first = starts[_CONTEXT, input_]
-    stop = min(starts[_CONTEXT, input_ + 1], first + words.shape[1] - count)
-    for i in range(first, stop):
-        words[_EVENT, np.uint64(count)] = words[_CONTEXT, np.uint64(i)]
-        magnitudes[_EVENT, np.uint64(count)] = magnitudes[_CONTEXT, np.uint64(i)]
-        count += 1
-    return count
-
-
-@spliced
-def _read_inputs(
-    event: Located, context: Located, now_ms: int, reading: Reading, workspace: _Workspace, side: int
-) -> int:
-    """Fill the row `side` of the workspace with the event's words. Returns their count."""
-    data, _, found = event
-    inputs, nodes, _, _, _, _ = reading
-    _, starts, all_words, all_magnitudes, scratch = workspace
-    (_, _, spelling, _), derived = scratch
-    words = all_words[side]
-    magnitudes = all_magnitudes[side]
-    out: Words = words, magnitudes
-    count = 0
-    for input_ in range(len(inputs)):
-        if count == len(words):
-            break
-        node = inputs[input_, NODE]
-        at = found[np.uint64(node)]
-        use = inputs[input_, USE]
-        if at != ABSENT:
-            kind, content, size = header(data, at, len(data))
-            is_plain = kind < LIST and use < WORDS
-            if is_plain and inputs[input_, RESPELLS] and may_respell(data, kind, content, size, use):
-                is_plain = not respell(data, kind, content, size, True, derived)
-            if is_plain:
-                word, magnitude = read_scalar(data, kind, content, size, use, spelling)
-                words[np.uint64(count)] = word
-                magnitudes[np.uint64(count)] = magnitude
-                count += 1
-                starts[side, input_ + 1] = count
-                continue
-        stop = NOT_FOUND
-        form = inputs[input_, FORM]
-        if at != ABSENT or (form != LITERAL and (form != DOTTED or is_in_list(data, found, nodes, node))):
-            stop = append_input(event, context, input_, now_ms, reading, scratch, out, count)
-        if stop == NOT_FOUND and context[1] != ABSENT:
-            stop = _inherit(workspace, input_, count)
-        elif stop == NOT_FOUND:
-            stop = finish_words(words, magnitudes, count, count)
-        count = stop
-        starts[side, input_ + 1] = count
-    return count
-
-
-@kernel
+@brief_kernel
 def _extract(
     data: U8,
     bounds: I64,
-    contexts: Contexts,
+    context_arrays: _Unnamed,
+    own_arrays: tuple[_Unnamed, _Unnamed, _Unnamed],
     now_ms: int,
-    plan: Plan,
-    workspace: _Workspace,
-    out_bounds: I64,
-    out: Out,
+    is_brief: bool,
+    out_arrays: _Unnamed,
     problems: U8,
 ) -> int:
     """Returns the number of features. If that is more than `out` holds, call again with a larger one."""
-    context_data, context_bounds, context_of = contexts
-    edges, keys, recipes, reading, aliases = plan
-    positions, starts, words, magnitudes, ((_, stack, spelling, _), _) = workspace
-    input_count = starts.shape[1] - 1
-    positions[_CONTEXT, :] = ABSENT
+    contexts = Contexts(*context_arrays)
+    plan = Plan(*own_arrays[0])
+    parsed = Parsed(*own_arrays[1])
+    scratch = Scratch(*own_arrays[2])
+    out = Features(*out_arrays)
+    thread = 0 if is_brief else release_gil()
+
+    parsed.found[CONTEXT, :] = ABSENT
     context_index = -1
     context_at = ABSENT
     context_problem = Problem.NONE
-    total = out_bounds[0] = 0
+    total = out.bounds[0] = 0
     i = 0
-    # A turn reads event `i`, or first its context. Two copies of the reading would double the compile time.
+    # A turn reads event `i`, or first its context if that is another than the last event's. One loop reads
+    # both, since two copies of the reading would double the compile time.
     while i < len(bounds) - 1:
-        side = _EVENT
+        side = EVENT
         source = data
         start = bounds[i]
         end = bounds[i + 1]
-        if len(context_of) and context_of[i] != context_index:
-            side = _CONTEXT
-            context_index = context_of[i]
-            source = context_data
-            start = context_bounds[context_index]
-            end = context_bounds[context_index + 1]
+        if len(contexts.of_event) and contexts.of_event[i] != context_index:
+            side = CONTEXT
+            context_index = contexts.of_event[i]
+            source = contexts.data
+            start = contexts.bounds[context_index]
+            end = contexts.bounds[context_index + 1]
+            # A context is read as an event that has no context.
             context_at = ABSENT
             context_problem = Problem.NONE
-        found = positions[side]
-        for node in range(len(found)):
-            found[node] = ABSENT
+
+        event = Located(source, start, parsed.found[side])
         problem = context_problem
         if problem == Problem.NONE:
-            problem = locate(source, start, end, edges, keys, found, stack, spelling)
-        for pair in aliases:
-            if found[pair[0]] == ABSENT:
-                found[pair[0]] = found[pair[1]]
-        word_count = 0
+            problem = _find_fields(event, end, plan, scratch)
         if problem == Problem.NONE:
-            context = context_data, context_at, positions[_CONTEXT]
-            word_count = _read_inputs((source, start, found), context, now_ms, reading, workspace, side)
-            if word_count == words.shape[1]:
-                problem = Problem.TOO_MANY_FEATURES
-        if side == _CONTEXT:
+            context = Located(contexts.data, context_at, parsed.found[CONTEXT])
+            problem = _read_inputs(event, context, now_ms, plan, scratch, parsed, side)
+        if side == CONTEXT:
             context_at = start
             context_problem = problem
             continue
 
         if problem == Problem.NONE:
-            singles = word_count == input_count
-            count = len(recipes) if singles else count_features(recipes, starts[_EVENT])
-            if count > MAX_FEATURES:
-                problem = Problem.TOO_MANY_FEATURES
-                count = 0
-            elif total + count <= len(out[0]) and singles:
-                write_singles(recipes, words[_EVENT], magnitudes[_EVENT], out, total)
-            elif total + count <= len(out[0]):
-                write_products(recipes, starts[_EVENT], words[_EVENT], magnitudes[_EVENT], out, total)
-            total += count
+            problem, total = _write_features(plan.recipes, parsed, out, total)
         problems[i] = problem.value
-        out_bounds[i + 1] = total
+        out.bounds[i + 1] = total
         i += 1
+
+    if not is_brief:
+        take_gil(thread)
     return total
 
 
-@brief_kernel
-def _extract_briefly(
-    data: U8,
-    bounds: I64,
-    contexts: Contexts,
-    now_ms: int,
-    plan: Plan,
-    workspace: _Workspace,
-    out_bounds: I64,
-    out: Out,
-    problems: U8,
-) -> int:
-    """`_extract`, keeping the GIL."""
-    return _extract(data, bounds, contexts, now_ms, plan, workspace, out_bounds, out, problems)
+@spliced
+def _find_fields(event: Located, end: int, plan: Plan, scratch: Scratch) -> Problem:
+    """Check the event, and fill `event.found`. A field that it lacks is taken from its alias."""
+    found = event.found
+    for node in range(len(found)):
+        found[node] = ABSENT
+    problem = locate(
+        event.data, event.start, end, plan.edges, plan.keys, found, scratch.stack, scratch.spelling
+    )
+    for pair in plan.aliases:
+        if found[pair[0]] == ABSENT:
+            found[pair[0]] = found[pair[1]]
+    return problem
+
+
+@spliced
+def _read_inputs(
+    event: Located, context: Located, now_ms: int, plan: Plan, scratch: Scratch, parsed: Parsed, side: int
+) -> Problem:
+    """Fill the row `side` of `parsed` with the words of each input."""
+    data = event.data
+    out = Words(parsed.words[side], parsed.magnitudes[side])
+    count = 0
+    for index in range(len(plan.inputs)):
+        if count == len(out.values):
+            break
+        input_: Input = plan.inputs[index]
+        use = input_.use
+        at = event.found[np.uint64(input_.node)]
+        if at != ABSENT:
+            # Most values are one category or number that needs no respelling. Those are read right here.
+            kind, content, size = header(data, at, len(data))
+            is_plain = kind < LIST and use < WORDS
+            if is_plain and input_.respells and may_respell(data, kind, content, size, use):
+                is_plain = not respell(data, kind, content, size, True, scratch.derived)
+            if is_plain:
+                word, magnitude = read_scalar(data, kind, content, size, use, scratch.spelling)
+                out.values[np.uint64(count)] = word
+                out.magnitudes[np.uint64(count)] = magnitude
+                count += 1
+                parsed.starts[side, index + 1] = count
+                continue
+        stop = NOT_FOUND
+        if at != ABSENT or _may_be_elsewhere(event, input_, plan.nodes):
+            stop = append_input(event, context, input_, now_ms, plan, scratch, out, count)
+        if stop == NOT_FOUND and context.start != ABSENT:
+            stop = _inherit(parsed, index, count)
+        elif stop == NOT_FOUND:
+            stop = finish_words(out, count, count)
+        count = stop
+        parsed.starts[side, index + 1] = count
+    return Problem.TOO_MANY_FEATURES if count == len(out.values) else Problem.NONE
+
+
+@inline
+def _may_be_elsewhere(event: Located, input_: Input, nodes: I64) -> bool:
+    """Whether an input can have a value although the event has no field of its very name."""
+    if input_.form == DOTTED:
+        return is_in_list(event, nodes, input_.node)
+    return input_.form != LITERAL
+
+
+@inline
+def _inherit(parsed: Parsed, index: int, count: int) -> int:
+    """Append the context's words for an input to the event's, as many as fit. Returns the new count."""
+    first = parsed.starts[CONTEXT, index]
+    stop = min(parsed.starts[CONTEXT, index + 1], first + parsed.words.shape[1] - count)
+    for i in range(first, stop):
+        parsed.words[EVENT, np.uint64(count)] = parsed.words[CONTEXT, np.uint64(i)]
+        parsed.magnitudes[EVENT, np.uint64(count)] = parsed.magnitudes[CONTEXT, np.uint64(i)]
+        count += 1
+    return count
+
+
+@inline
+def _write_features(recipes: I64, parsed: Parsed, out: Features, to: int) -> tuple[Problem, int]:
+    """Write the event's features to `out` from `to` on, if they fit. Returns where they end even if not."""
+    starts = parsed.starts[EVENT]
+    words = Words(parsed.words[EVENT], parsed.magnitudes[EVENT])
+    # Every input has at least one word.
+    has_one_word_each = starts[-1] == len(starts) - 1
+    count = len(recipes) if has_one_word_each else count_features(recipes, starts)
+    if count > MAX_FEATURES:
+        return Problem.TOO_MANY_FEATURES, to
+    if to + count <= len(out.hashes):
+        if has_one_word_each:
+            write_singles(recipes, words, out, to)
+        else:
+            write_products(recipes, starts, words, out, to)
+    return Problem.NONE, to + count

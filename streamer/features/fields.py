@@ -10,8 +10,7 @@ import sys
 
 import numpy as np
 
-from streamer.compiled.kernels import F32, I32, I64, U8, U64, helper, inline
-from streamer.compiled.splicing import spliced
+from streamer.compiled.kernels import I32, U8, helper, inline, spliced
 from streamer.config.expressions import Function
 from streamer.events.hashing import combine
 from streamer.events.values import (
@@ -25,15 +24,10 @@ from streamer.events.values import (
 )
 from streamer.events.wire import EXTENSION, FLOAT, LIST, MAP, TEXT, header, skip
 from streamer.features.functions import derive
+from streamer.features.plan import CATEGORICAL, NUMERIC, WORDS, Input, Plan
 from streamer.features.respelling import is_marked_binary, may_respell_category, respell
 from streamer.features.words import hash_words
-
-#: A field's *use*: the way it is read. Format 1 takes categories as written, so "17.0" is not 17 there.
-#: From WORDS on, even a scalar may give any number of words.
-CATEGORICAL, CATEGORICAL_AS_WRITTEN, NUMERIC, WORDS, VECTOR = range(5)
-
-#: The character table, the time zone's offsets, scratch bytes, and room for a function's text.
-Tools = tuple[I32, I64, U8, U8]
+from streamer.features.workspace import Scratch, Words
 
 _LARGEST = sys.float_info.max
 _SMALLEST = sys.float_info.min
@@ -61,11 +55,12 @@ def bucket(number: float) -> tuple[np.uint64, float]:
 
 
 @helper
-def _sort(words: U64, magnitudes: F32, start: int, stop: int) -> None:
+def _sort(out: Words, start: int, stop: int) -> None:
     """Sort `start:stop` of both arrays by word, and equal words by magnitude. It is a Shell sort.
 
     Floating-point sums depend on their order. Sorted, a list scores the same in any order of its items.
     """
+    words, magnitudes = out
     gap = (stop - start) // 3 + 1
     while gap:
         for i in range(start + gap, stop):
@@ -100,22 +95,20 @@ def may_respell(data: U8, kind: int, at: int, size: int, use: int) -> bool:
 
 
 @helper
-def append_text(
-    text: U8, size: int, use: int, characters: I32, scratch: U8, words: U64, magnitudes: F32, count: int
-) -> int:
+def append_text(text: U8, size: int, use: int, characters: I32, spelling: U8, out: Words, count: int) -> int:
     """Append the words of `text[:size]`, which a function has made, and return the new count."""
-    if not size or count == len(words):
+    if not size or count == len(out.values):
         return count
     if use == WORDS:
-        stop = hash_words(text, 0, size, characters, scratch, words, count)
-        magnitudes[count:stop] = math.nan
+        stop = hash_words(text, 0, size, characters, spelling, out.values, count)
+        out.magnitudes[count:stop] = math.nan
         return stop
     if use == NUMERIC:
-        words[count], magnitudes[count] = bucket(parse_number(text, 0, size))
+        out.values[count], out.magnitudes[count] = bucket(parse_number(text, 0, size))
     else:
-        words[count] = hash_category(text, TEXT, 0, size, scratch)
-        magnitudes[count] = math.nan
-    return count + int(words[count] != MISSING)
+        out.values[count] = hash_category(text, TEXT, 0, size, spelling)
+        out.magnitudes[count] = math.nan
+    return count + int(out.values[count] != MISSING)
 
 
 @spliced
@@ -123,19 +116,21 @@ def append_values(
     data: U8,
     at: int,
     key: np.uint64,
-    use: int,
+    input_: Input,
     function: int,
-    respells: bool,
-    tools: Tools,
-    words: U64,
-    magnitudes: F32,
+    plan: Plan,
+    scratch: Scratch,
+    out: Words,
     count: int,
 ) -> int:
-    """Append the words of the scalar, list or map at `at` to `words[:count]`, as many as fit.
+    """Append the words of the scalar, list or map at `at` to the `count` in `out`, as many as fit.
 
     Each is combined with its key in the map, or else with `key` unless that is MISSING. Returns the count.
     """
-    characters, utc_offsets, scratch, derived = tools
+    words, magnitudes = out
+    characters, spelling, derived = plan.characters, scratch.spelling, scratch.derived
+    use = input_.use
+    is_lowered = function == Function.LOWER.value
     end = len(data)
     container, content, items = header(data, at, end)
     if container < LIST:
@@ -146,29 +141,31 @@ def append_values(
         before = count
         if container == MAP:
             kind, content, size = header(data, at, end)
-            key = hash_value(data, kind, content, size, scratch)
+            key = hash_value(data, kind, content, size, spelling)
             at = content + size
         kind, content, size = header(data, at, end)
+
+        # Respelling or a function may put a text of this size in `derived`, which replaces the item.
         text_size = 0
-        is_lowered = function == Function.LOWER.value
-        if respells and (is_lowered or (not function and may_respell(data, kind, content, size, use))):
+        if input_.respells and (is_lowered or (not function and may_respell(data, kind, content, size, use))):
             # A text that was cut in mid-character, or is in another encoding, still has its words.
             may_be_binary = is_marked_binary(data, at) or not (use == WORDS or is_lowered)
             text_size = respell(data, kind, content, size, may_be_binary, derived)
         if function and not text_size:
-            text_size = derive(function, data, kind, content, size, characters, utc_offsets, derived)
+            text_size = derive(function, data, kind, content, size, characters, plan.utc_offsets, derived)
+
         if function or text_size:
-            count = append_text(derived, text_size, use, characters, scratch, words, magnitudes, count)
+            count = append_text(derived, text_size, use, characters, spelling, out, count)
         elif use == WORDS:
             if kind == TEXT:
-                count = hash_words(data, content, content + size, characters, scratch, words, count)
+                count = hash_words(data, content, content + size, characters, spelling, words, count)
             else:
-                start = spell(data, kind, content, size, scratch)
-                count = hash_words(scratch, start, SPELLING_END, characters, scratch, words, count)
+                start = spell(data, kind, content, size, spelling)
+                count = hash_words(spelling, start, SPELLING_END, characters, spelling, words, count)
             for i in range(before, count):
                 magnitudes[i] = math.nan
         else:
-            words[count], magnitudes[count] = read_scalar(data, kind, content, size, use, scratch)
+            words[count], magnitudes[count] = read_scalar(data, kind, content, size, use, spelling)
             count += words[count] != MISSING  # A missing item is overwritten by the next.
         if container == MAP or key != MISSING:
             for i in range(before, count):
@@ -179,11 +176,11 @@ def append_values(
 
 
 @inline
-def finish_words(words: U64, magnitudes: F32, first: int, count: int) -> int:
+def finish_words(out: Words, first: int, count: int) -> int:
     """Sort a field's words, which are `first:count`. If it has none it gets MISSING. Returns the count."""
-    if count == first and count < len(words):
-        words[count] = MISSING
-        magnitudes[count] = math.nan
+    if count == first and count < len(out.values):
+        out.values[count] = MISSING
+        out.magnitudes[count] = math.nan
         return count + 1
-    _sort(words, magnitudes, first, count)
+    _sort(out, first, count)
     return count

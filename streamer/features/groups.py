@@ -7,13 +7,12 @@ import math
 
 import numpy as np
 
-from streamer.compiled.kernels import F32, I64, U16, U64, helper, inline
+from streamer.compiled.kernels import I64, helper, inline
 from streamer.events.hashing import combine
 from streamer.events.limits import MAX_FEATURES
+from streamer.features.batch import Features
 from streamer.features.plan import INPUT_COUNT, INPUTS, SEED
-
-#: The hashes, groups and magnitudes of `Features`.
-Out = tuple[U64, U16, F32]
+from streamer.features.workspace import Words
 
 
 @helper
@@ -30,13 +29,12 @@ def count_features(recipes: I64, starts: I64) -> int:
 
 
 @helper
-def write_products(recipes: I64, starts: I64, words: U64, magnitudes: F32, out: Out, to: int) -> None:
-    """Write a feature for every way to pick one word of each of a group's inputs, from `out[to]` on.
+def write_products(recipes: I64, starts: I64, words: Words, out: Features, to: int) -> None:
+    """Write a feature for every way to pick one word of each of a group's inputs, to `out` from `to` on.
 
     The ways are numbered. Dividing that number by each input's count of words in turn gives the picks as
     remainders. If a quotient is left over at the end, the number was past the last way.
     """
-    hashes, groups, out_magnitudes = out
     for group in range(len(recipes)):
         way = rest = picked = 0
         while not rest:
@@ -49,31 +47,32 @@ def write_products(recipes: I64, starts: I64, words: U64, magnitudes: F32, out: 
                 if choices != 1:  # Most inputs have one word, and division is slow.
                     rest, choice = divmod(rest, choices)
                     picked += choice
-                feature = combine(feature, words[picked])
+                feature = combine(feature, words.values[picked])
             if not rest:
-                hashes[to] = feature
-                groups[to] = group
-                out_magnitudes[to] = magnitudes[picked] if recipes[group, INPUT_COUNT] == 1 else math.nan
+                out.hashes[to] = feature
+                out.groups[to] = group
+                out.magnitudes[to] = (
+                    words.magnitudes[picked] if recipes[group, INPUT_COUNT] == 1 else math.nan
+                )
                 to += 1
                 way += 1
 
 
 @inline
-def write_singles(recipes: I64, words: U64, magnitudes: F32, out: Out, to: int) -> None:
+def write_singles(recipes: I64, words: Words, out: Features, to: int) -> None:
     """A faster `write_products` for the usual event, in which every input has exactly one word."""
-    hashes, groups, out_magnitudes = out
     for group in range(len(recipes)):
         recipe = recipes[group]
         at = np.uint64(to + group)
         input_ = np.uint64(recipe[INPUTS])
-        feature = combine(np.uint64(recipe[SEED]), words[input_])
-        magnitude = magnitudes[input_]
+        feature = combine(np.uint64(recipe[SEED]), words.values[input_])
+        magnitude = words.magnitudes[input_]
         column = INPUTS + 1
         while column < INPUTS + recipe[INPUT_COUNT]:
             input_ = np.uint64(recipe[np.uint64(column)])
-            feature = combine(feature, words[input_])
+            feature = combine(feature, words.values[input_])
             magnitude = np.float32(math.nan)
             column += 1
-        hashes[at] = feature
-        groups[at] = group
-        out_magnitudes[at] = magnitude
+        out.hashes[at] = feature
+        out.groups[at] = group
+        out.magnitudes[at] = magnitude

@@ -7,22 +7,18 @@ lists whose name agrees with the pattern so far. The items of a list all have th
 import numpy as np
 
 from streamer.compiled.intrinsics import copy_bytes
-from streamer.compiled.kernels import I64, U8, helper, inline
+from streamer.compiled.kernels import U8, helper, inline
 from streamer.events.hashing import hash_bytes
-from streamer.events.limits import MAX_EVENT_BYTES
 from streamer.events.values import SPELLING_END, spell
 from streamer.events.wire import LIST, MAP, TEXT, header, skip
+from streamer.features.workspace import Scratch
 
-#: Room for a name: all the keys of an event, and to spare for dots and for keys that are numbers.
-NAME_BYTES = MAX_EVENT_BYTES + 2048
 #: The columns of a match: where its value is, and for a wildcard the hash of its name.
 VALUE_AT, NAME_HASH = range(2)
 #: Ends each name in the list of dropped fields. UTF-8 never has this byte.
 END_OF_NAME = 0xFF
-
-#: The walk's name, its stack, scratch bytes for spelling, and the matches.
-Walk = tuple[U8, I64, U8, I64]
-
+#: The columns of the stack, for each list or map around the present one.
+_NAME_SIZE, _ITEMS_LEFT, _IN_MAP = range(3)
 _DOT = ord(".")
 
 
@@ -53,14 +49,14 @@ def _is_dropped(name: U8, size: int, dropped: U8) -> bool:
 
 @helper
 def find_matches(
-    data: U8, at: int, name_size: int, pattern: U8, wildcard: bool, dropped: U8, walk: Walk, count: int
+    data: U8, at: int, name_size: int, pattern: U8, wildcard: bool, dropped: U8, scratch: Scratch, count: int
 ) -> int:
     """Append the matches within the value at `at`, as many as fit, and return their new count.
 
     That value's name is `pattern[:name_size]`. With `wildcard`, a match is a scalar whose name starts with
     the pattern. Without, the pattern is a name and a dot, and a match is any value of that name.
     """
-    name, stack, scratch, matches = walk
+    name, stack, matches = scratch.name, scratch.stack, scratch.matches
     copy_bytes(name, 0, pattern, 0, name_size)
     end = len(data)
     # The value is read as the one item of a list.
@@ -70,9 +66,9 @@ def find_matches(
     while (items_left or depth) and count < len(matches):
         if not items_left:
             depth -= 1
-            name_size = stack[depth, 0]
-            items_left = stack[depth, 1]
-            in_map = stack[depth, 2] != 0
+            name_size = stack[depth, _NAME_SIZE]
+            items_left = stack[depth, _ITEMS_LEFT]
+            in_map = stack[depth, _IN_MAP] != 0
             continue
         items_left -= 1
         size = name_size
@@ -82,23 +78,25 @@ def find_matches(
             if kind == TEXT:
                 copy_bytes(name, size, data, content, key_size)
             else:
-                start = spell(data, kind, content, key_size, scratch)
+                start = spell(data, kind, content, key_size, scratch.spelling)
                 key_size = SPELLING_END - start
-                copy_bytes(name, size, scratch, start, key_size)
+                copy_bytes(name, size, scratch.spelling, start, key_size)
             size += key_size + 1
             name[size - 1] = _DOT
             if not _agrees(name, name_size, size, pattern) or _is_dropped(name, size, dropped):
                 at = skip(data, at, end)
                 continue
         kind, content, items = header(data, at, end)
-        if (kind < LIST and size > len(pattern)) if wildcard else size == len(pattern):
+        is_match = (kind < LIST and size > len(pattern)) if wildcard else size == len(pattern)
+        if is_match:
             matches[count, VALUE_AT] = at
             matches[count, NAME_HASH] = np.int64(hash_bytes(name, 0, size - 1)) if wildcard else 0
             count += 1
         elif kind >= LIST and (wildcard or size < len(pattern)):
-            stack[depth, 0] = name_size
-            stack[depth, 1] = items_left
-            stack[depth, 2] = in_map
+            # The value is a list or map that may hold a match, so the walk enters it.
+            stack[depth, _NAME_SIZE] = name_size
+            stack[depth, _ITEMS_LEFT] = items_left
+            stack[depth, _IN_MAP] = in_map
             depth += 1
             name_size = size
             items_left = items

@@ -3,39 +3,64 @@
 An *input* is a name and the way it is read. It is read once for an event, however many groups use it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streamer.compiled.kernels import I32, I64, U8
+from streamer.compiled.kernels import I32, I64, U8, Array, records
 from streamer.config.expressions import WILDCARD, Expression, Function
 from streamer.config.features import FeatureSpec, Group
 from streamer.events.hashing import hash_text
 from streamer.events.paths import ROOT, Paths
-from streamer.features.fields import CATEGORICAL, CATEGORICAL_AS_WRITTEN, NUMERIC, VECTOR, WORDS
 from streamer.features.matching import END_OF_NAME
 from streamer.features.rules import Rules
 from streamer.features.words import character_table
 
-#: The columns of an input:
-#: - `NODE`: the node of the name itself. A field of that very name counts before any other meaning;
-#: - `USE`, and `FORM`;
-#: - `FUNCTION`, and the nodes of its arguments. Without a function, `ARGUMENT` is the field itself;
-#: - where in `patterns` the argument starts and stops, as `find_matches` takes it;
-#: - 1 if its values pass `respell`, as they do from format 3 on.
-NODE, USE, FORM, FUNCTION, ARGUMENT, SECOND_ARGUMENT, PATTERN_START, PATTERN_STOP, RESPELLS = range(9)
-#: The forms: only the field of that name; a dotted name, which may lead through lists; a function of a
-#: field; a wildcard, with or without a function.
+#: An input's *use*: the way it is read. Format 1 takes categories as written, so "17.0" is not 17 there.
+#: From WORDS on, even a scalar may give any number of words.
+CATEGORICAL, CATEGORICAL_AS_WRITTEN, NUMERIC, WORDS, VECTOR = range(5)
+#: The *form* of its name: only the field of that name; a dotted name, which may lead through lists; a
+#: function of a field; a wildcard, with or without a function.
 LITERAL, DOTTED, CALL, WILD = range(4)
 #: The columns of a node: the node above it, and the size of its dotted name with a dot after it.
 PARENT, NAME_SIZE = range(2)
 #: The columns of a recipe: the group's seed, its number of inputs, and from `INPUTS` on their indexes.
 SEED, INPUT_COUNT, INPUTS = range(3)
 
-#: These are plain tuples, because Numba takes those fastest. In order: `inputs`, `nodes`, `patterns`, the
-#: dropped names, the character table, and the time zone's offsets.
-Reading = tuple[I64, I64, U8, U8, I32, I64]
-#: The `edges` and `keys` of `Paths`, a recipe for each group, how to read the inputs, and for each of
-#: `Rules.aliases` the nodes of its two names.
-Plan = tuple[I64, U8, I64, Reading, I64]
+
+class Input(NamedTuple):
+    #: The node of the name itself. A field of that very name counts before any other meaning.
+    node: int
+    use: int
+    form: int
+    #: A `Function`, and the nodes of its arguments. Without a function, `argument` is the field itself.
+    function: int
+    argument: int
+    second_argument: int
+    #: Where the argument's name is in `Plan.patterns`.
+    pattern_start: int
+    pattern_stop: int
+    #: 1 if its values pass `respell`, as they do from format 3 on.
+    respells: int
+
+
+class Plan(NamedTuple):
+    #: The tree of all wanted names, as `Paths` has it, and a row for each of its nodes.
+    edges: I64
+    keys: U8
+    nodes: I64
+    #: For each of `Rules.aliases`, the nodes of its two names.
+    aliases: I64
+    #: Records of `Input`.
+    inputs: Array
+    #: For each group, the inputs that its features are made of.
+    recipes: I64
+    #: The inputs' patterns and the dropped names, as `find_matches` takes them.
+    patterns: U8
+    dropped: U8
+    #: The `character_table`, and the rows of `Rules.utc_offsets`.
+    characters: I32
+    utc_offsets: I64
 
 
 def group_seed(group: Group) -> int:
@@ -62,24 +87,27 @@ def new_plan(spec: FeatureSpec, rules: Rules) -> Plan:
         form = _form(expressions[name]) if rules.format > 1 else LITERAL
         start = len(patterns)
         patterns += (arguments[0][:-1] if form == WILD else f"{arguments[0]}.").encode()
-        argument_nodes = paths.node(arguments[0]), paths.node(arguments[-1])
+        first, second = paths.node(arguments[0]), paths.node(arguments[-1])
         respells = rules.format > 2
         inputs.append(
-            (paths.node(name), use, form, function, *argument_nodes, start, len(patterns), respells)
+            Input(paths.node(name), use, form, function, first, second, start, len(patterns), respells)
         )
 
     folds = any(each.function in (Function.LOWER, Function.HOST) for each in expressions.values())
     dropped = b"".join(f"{name}.".encode() + bytes([END_OF_NAME]) for name in rules.dropped)
-    reading = (
-        np.array(inputs, np.int64),
-        _nodes(paths, names),
-        np.frombuffer(patterns, np.uint8),
-        np.frombuffer(dropped, np.uint8),
-        character_table() if spec.text or folds else np.zeros((0, 4), np.int32),
-        offsets_table(rules),
+    aliases = [[paths.node(name) for name in pair] for pair in rules.aliases]
+    return Plan(
+        edges=paths.edges,
+        keys=paths.keys,
+        nodes=_nodes(paths, names),
+        aliases=np.array(aliases, np.int64).reshape(-1, 2),
+        inputs=records(Input, inputs),
+        recipes=recipes,
+        patterns=np.frombuffer(patterns, np.uint8),
+        dropped=np.frombuffer(dropped, np.uint8),
+        characters=character_table() if spec.text or folds else np.zeros((0, 4), np.int32),
+        utc_offsets=offsets_table(rules),
     )
-    aliases = np.array([[paths.node(name) for name in pair] for pair in rules.aliases], np.int64)
-    return paths.edges, paths.keys, recipes, reading, aliases.reshape(-1, 2)
 
 
 def offsets_table(rules: Rules) -> I64:

@@ -16,9 +16,9 @@ from streamer.compiled.kernels import U64, Mask
 from streamer.config import FeatureSpec
 from streamer.config.expressions import FUNCTIONS, WILDCARD, Expression, Function
 from streamer.config.features import Group
-from streamer.events.batch import Batch
 from streamer.events.encoding import to_json
 from streamer.events.examples import Examples
+from streamer.features.absence import missing_hashes
 from streamer.features.extractor import Extractor
 from streamer.features.rules import FEATURES_FORMAT, Rules
 from streamer.features.shown import raw_value, shown_value
@@ -27,13 +27,8 @@ from streamer.features.vectors import MAX_DIMENSIONS
 #: A few bad values are dirt in the data. Above this share of a field's values, the reading is wrong.
 _MAX_UNUSABLE_SHARE = 0.1
 _MAX_SHOWN_CHARACTERS = 60
-#: A learner surveys this many examples of a batch. It does so at its 1st, 2nd, 4th batch and so on, and
-#: then at every `_SURVEY_PERIOD`th, which keeps the cost under a hundredth of the learning.
-_SAMPLE_EXAMPLES = 512
-_SURVEY_PERIOD = 64
 #: The key of `[features]` that lists each kind of group.
 _SPEC_KEYS = {"categorical": "categorical", "numeric": "numeric", "text": "text", "vector": "vectors"}
-_NOTHING = Batch.of([b"\x80"])
 
 
 class FieldReport(NamedTuple):
@@ -94,7 +89,7 @@ class Survey:
     def _gives_words(self, spec: FeatureSpec, features_format: int, examples: Examples) -> Mask:
         if (spec, features_format) not in self._extractors:
             extractor = Extractor(spec, msgspec.structs.replace(self._rules, format=features_format))
-            self._extractors[spec, features_format] = extractor, extractor.extract(_NOTHING)[0].hashes
+            self._extractors[spec, features_format] = extractor, missing_hashes(spec)
         extractor, missing = self._extractors[spec, features_format]
         features, _ = extractor.extract_examples(examples)
         words_before = np.append(0, np.cumsum(features.hashes != np.take(missing, features.groups)))
@@ -158,34 +153,3 @@ def _hint(name: str) -> str:
 def _show(value: object) -> str:
     text = to_json(value).decode()
     return text if len(text) <= _MAX_SHOWN_CHARACTERS else f"{text[:_MAX_SHOWN_CHARACTERS]}…"
-
-
-class FieldNotes(msgspec.Struct):
-    """What a learner's surveys have found. It is stored with the learner."""
-
-    #: The names that no survey has found in any event. None before the first.
-    unseen: list[str] | None = None
-    #: Why, by name, as of the last survey that found a value for it.
-    unusable: dict[str, str] = {}
-
-
-class FieldWatch:
-    """Surveys a sample of a stream now and then."""
-
-    def __init__(self, extractor: Extractor) -> None:
-        self._survey = Survey(extractor.spec, extractor.rules)
-        self._names = extractor.spec.fields
-        self._batches = 0
-
-    def update(self, notes: FieldNotes, examples: Examples) -> None:
-        self._batches += 1
-        if self._batches.bit_count() > 1 and self._batches % _SURVEY_PERIOD:
-            return
-        sample = examples.take(np.arange(0, len(examples), len(examples) // _SAMPLE_EXAMPLES + 1))
-        seen = [report for report in self._survey.report(sample) if not report.is_absent]
-        names = {report.name for report in seen}
-        notes.unseen = [
-            name for name in (self._names if notes.unseen is None else notes.unseen) if name not in names
-        ]
-        notes.unusable = {name: why for name, why in notes.unusable.items() if name not in names}
-        notes.unusable |= {report.name: report.why for report in seen if report.is_unusable}

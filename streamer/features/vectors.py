@@ -11,11 +11,12 @@ import math
 
 import numpy as np
 
-from streamer.compiled.kernels import F32, U8, U64, helper, inline
+from streamer.compiled.kernels import U8, helper, inline
 from streamer.events.hashing import combine
 from streamer.events.values import read_number
 from streamer.events.wire import LIST, header
 from streamer.features.fields import bucket
+from streamer.features.workspace import Words
 
 MAX_DIMENSIONS = 256
 #: Marks for a component as large as the root mean square. Rounding to them loses 2% of a normal variance.
@@ -62,29 +63,29 @@ def dot_magnitude(product: float) -> float:
 
 
 @helper
-def append_vector(data: U8, at: int, words: U64, magnitudes: F32, count: int) -> int:
-    """Append the words of the vector at `at` to `words[:count]`, as many as fit. Returns the new count."""
+def append_vector(data: U8, at: int, out: Words, count: int) -> int:
+    """Append the words of the vector at `at` to the `count` in `out`, as many as fit. Returns the count."""
     squares = dot(data, at, data, at)
     if math.isnan(squares):
         return count
     _, at, dimensions = header(data, at, len(data))
     root_mean_square = math.sqrt(squares / dimensions)
     if dimensions > _SHORT:
-        count = _append(bucket(root_mean_square)[0], 1, words, magnitudes, count)
+        count = _append(bucket(root_mean_square)[0], 1, out, count)
     for place in range(dimensions):
         number, at = _next_number(data, at)
         if dimensions <= _SHORT:
-            count = _append(combine(np.uint64(place), bucket(number)[0]), 1, words, magnitudes, count)
+            count = _append(combine(np.uint64(place), bucket(number)[0]), 1, out, count)
         marks = int(_MARKS * abs(number) / root_mean_square + 0.5) if root_mean_square else 0
         word = combine(np.uint64(place), _NEGATIVE if number < 0 else _POSITIVE)
-        count = _append(word, marks, words, magnitudes, count)
+        count = _append(word, marks, out, count)
     return count
 
 
 @inline
-def _append(word: np.uint64, times: int, words: U64, magnitudes: F32, count: int) -> int:
-    stop = min(count + times, len(words))
+def _append(word: np.uint64, times: int, out: Words, count: int) -> int:
+    stop = min(count + times, len(out.values))
     for i in range(count, stop):
-        words[i] = word
-        magnitudes[i] = math.nan
+        out.values[i] = word
+        out.magnitudes[i] = math.nan
     return stop

@@ -12,6 +12,7 @@ import numpy as np
 
 from streamer.compiled.kernels import I32, U8, U64, helper, inline
 from streamer.events.hashing import hash_bytes
+from streamer.events.utf8 import read_character, write_character
 from streamer.events.values import SPELLING_END
 
 _SEPARATOR, _LETTER, _IDEOGRAPH, _SYMBOL = range(4)
@@ -43,46 +44,13 @@ def character_table() -> I32:
 
 
 @inline
-def _decode(data: U8, at: int, end: int) -> tuple[int, int]:
-    """The code point at `at` and its width. A byte that is not valid UTF-8 reads as NUL."""
-    first = np.int64(data[at]).item()
-    if first < 0x80:
-        return first, 1
-    width = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
-    if not 0xC2 <= first <= 0xF4 or at + width > end:
-        return 0, 1
-    code = first & (0x7F >> width)
-    for i in range(at + 1, at + width):
-        if data[i] & 0xC0 != 0x80:
-            return 0, 1
-        code = code << 6 | data[i] & 0x3F
-    # UTF-8 forbids more bytes than a code point needs.
-    smallest = (0, 0, 0x80, 0x800, 0x10000)[width]
-    return (code, width) if code >= smallest else (0, 1)
-
-
-@inline
-def _encode(code: int, out: U8, at: int) -> int:
-    """Write a code point as UTF-8 at `out[at]`, and return where it ends."""
-    if code < 0x80:
-        out[at] = code
-        return at + 1
-    width = 2 if code < 0x800 else 3 if code < 0x10000 else 4
-    # The first byte starts with as many 1 bits as there are bytes.
-    out[at] = (0xF00 >> width) & 0xFF | code >> 6 * (width - 1)
-    for i in range(1, width):
-        out[at + i] = 0x80 | (code >> 6 * (width - 1 - i)) & 0x3F
-    return at + width
-
-
-@inline
 def _fold(code: int, table: I32, out: U8, at: int) -> int:
-    """Like `_encode`, for the code point's case-folded form."""
+    """Like `write_character`, for the code point's case-folded form."""
     if not table[code, 1]:
-        return _encode(code, out, at)
+        return write_character(out, at, code)
     for i in range(1, 4):
         if table[code, i]:
-            at = _encode(table[code, i], out, at)
+            at = write_character(out, at, table[code, i])
     return at
 
 
@@ -91,7 +59,7 @@ def fold_text(data: U8, at: int, end: int, table: I32, out: U8) -> int:
     """Write a text, case-folded, at the start of `out`, and return its size. Invalid bytes stay."""
     size = 0
     while at < end:
-        code, width = _decode(data, at, end)
+        code, width = read_character(data, at, end)
         if code < _CODE_POINTS and table[code, 1]:
             size = _fold(code, table, out, size)
         else:
@@ -107,7 +75,7 @@ def _character_at(data: U8, at: int, end: int, table: I32) -> tuple[int, int, in
     """The class, code point and width in bytes of the character at `at`. The end is a separator."""
     if at >= end:
         return _SEPARATOR, 0, 0
-    code, width = _decode(data, at, end)
+    code, width = read_character(data, at, end)
     return (table[code, 0] if code < _CODE_POINTS else _SEPARATOR), code, width
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from streamer.config import Duration
 from streamer.events.times import to_iso
+from streamer.formats.upgrade import RETIRED_CAUSES
 
 
 class Cause(StrEnum):
@@ -36,8 +37,7 @@ class Cause(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> "Cause | None":
-        is_retired = value in ("click_flood", "value_flooded", "value_silent", "held_before_upgrade")
-        return cls.LET_GO if is_retired else None
+        return cls.LET_GO if value in RETIRED_CAUSES else None
 
 
 #: What is only worth knowing, and what needs a person at once. The other causes are warnings.

@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.compiled.kernels import I32, I64, U16
-from streamer.errors import FormatError, check_format
+from streamer.errors import FormatError
 from streamer.events.batch import Batch
 from streamer.events.examples import NO_DELAY, Examples
+from streamer.formats.versions import decode_versioned
 
-#: Format 2 adds the columns of pages. A block without them is written as format 1.
+#: Format 1 is the same without the columns of pages.
 EXAMPLES_FORMAT = 2
 #: About the size of a message: half of Kafka's default limit, which leaves room for one more large event.
 BLOCK_BYTES = 512 * 1024
@@ -27,10 +28,6 @@ _COLUMN_BYTES = 8 + 1 + 4 + 8 + 4 + 2 + 4
 _DELAY_BYTES = 8
 #: A learner keeps an offset for each partition, so a damaged number must not be able to exhaust memory.
 _MAX_PARTITIONS = 100_000
-
-
-class _Version(msgspec.Struct):
-    format: int
 
 
 class _Message(msgspec.Struct, omit_defaults=True):
@@ -87,7 +84,7 @@ class Block:
         # Of pages, a slice would also hold the contexts that lie between its own.
         part = self.examples.slice(start, stop) if is_flat else self.examples.take(np.arange(start, stop))
         message = _Message(
-            format=1,
+            format=EXAMPLES_FORMAT,
             source_id=self.source_id,
             negatives=part.negatives,
             time_ms=part.time_ms.data,
@@ -100,7 +97,6 @@ class Block:
         if part.delay_ms is not None:
             message.delays_ms = part.delay_ms[part.labels != 0].data
         if part.contexts is not None and part.context_of is not None and self.places is not None:
-            message.format = EXAMPLES_FORMAT
             message.places = self.places[start:stop].data
             message.context_of = part.context_of.astype(np.int32).data
             message.context_sizes = part.contexts.sizes.astype(np.uint32).data
@@ -110,9 +106,8 @@ class Block:
     @classmethod
     def decode(cls, value: bytes) -> Self:
         try:
-            if (version := msgspec.msgpack.decode(value, type=_Version).format) != 1:
-                check_format("a block of the examples topic", version, EXAMPLES_FORMAT)
-            return cls._of(msgspec.msgpack.decode(value, type=_Message))
+            what = "a block of the examples topic"
+            return cls._of(decode_versioned(value, _Message, what, EXAMPLES_FORMAT, oldest=1))
         except (ValueError, RecursionError) as error:
             raise FormatError(
                 f"the examples topic holds a message that is not a block of examples: {error}"

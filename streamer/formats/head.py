@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 from streamer.compiled.kernels import F32
 from streamer.config.features import MAX_BITS, MAX_FOUND, MAX_GROUPS, MIN_BITS
 from streamer.errors import FormatError
+from streamer.formats.upgrade import blend_of_format_1
 from streamer.formats.versions import decode_versioned
 
 HEAD_FORMAT = 2
@@ -86,8 +87,7 @@ class Head(msgspec.Struct):
         if any(max(cross.first, cross.second) >= len(self.priors) for cross in self.found):
             raise ValueError("a found cross must be of configured groups")
         if self.format == 1:
-            # Format 1 had no network among the blend's members.
-            self.blend = (*self.blend[:3], 0.0, *self.blend[3:])
+            self.blend = blend_of_format_1(self.blend)
             self.format = HEAD_FORMAT
         if len(self.blend) != _BLEND_COEFFICIENTS:
             raise ValueError("the blend has the wrong number of coefficients")

@@ -15,6 +15,8 @@ from streamer.compiled.kernels import I64
 from streamer.errors import FormatError, check_format
 from streamer.formats.alarms import Alarm
 from streamer.formats.delays import Lateness, no_delays
+from streamer.formats.planes import from_planes, to_planes
+from streamer.formats.upgrade import position_of_format_1
 
 POSITION_FORMAT = 2
 #: What a broker allows by default.
@@ -115,11 +117,9 @@ class Position(msgspec.Struct, kw_only=True):
         needed = np.array(self.click_offsets, np.int64)
         shared = min(len(counted), len(needed))
         distances = (counted[:shared] - needed[:shared]).clip(0)
-        fields["counted_click_offsets"] = _to_planes(counted)
+        fields["counted_click_offsets"] = to_planes(counted)
         for bits in (63, 16, 8, 1):
-            fields["click_offsets"] = _to_planes(
-                np.concatenate([_round_up(distances, bits), needed[shared:]])
-            )
+            fields["click_offsets"] = to_planes(np.append(_round_up(distances, bits), needed[shared:]))
             if len(metadata := _pack(fields)) <= MAX_METADATA_BYTES:
                 return metadata
         # Only what `status` shows is left to give up.
@@ -133,10 +133,10 @@ class Position(msgspec.Struct, kw_only=True):
         try:
             fields = msgspec.msgpack.decode(zlib.decompress(base64.b64decode(metadata)), type=dict)
             if fields.get("format") == 1:
-                return msgspec.convert(_from_format_1(fields), cls)
+                return msgspec.convert(position_of_format_1(fields, NEVER) | {"format": POSITION_FORMAT}, cls)
             check_format("the joiners' commit metadata", fields.get("format"), POSITION_FORMAT)
-            counted = _from_planes(fields["counted_click_offsets"])
-            needed = _from_planes(fields["click_offsets"])
+            counted = from_planes(fields["counted_click_offsets"], "<i8")[:, 0]
+            needed = from_planes(fields["click_offsets"], "<i8")[:, 0]
             shared = min(len(counted), len(needed))
             needed[:shared] = (counted[:shared] - needed[:shared]).clip(0)
             offsets = {"counted_click_offsets": counted.tolist(), "click_offsets": needed.tolist()}
@@ -158,24 +158,3 @@ def _round_up(numbers: I64, bits: int) -> I64:
         return numbers
     shifts = np.array([max(number.bit_length() - bits, 0) for number in numbers.tolist()], np.int64)
     return -(-numbers >> shifts) << shifts
-
-
-def _to_planes(numbers: I64) -> bytes:
-    """The first byte of every number, then the second, and so on. The high bytes then compress to nothing."""
-    return numbers.astype("<i8").view(np.uint8).reshape(-1, 8).T.tobytes()
-
-
-def _from_planes(planes: bytes) -> I64:
-    return np.frombuffer(planes, np.uint8).reshape(8, -1).T.copy().view("<i8").reshape(-1)
-
-
-def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    impressions, delays = fields["rate"]
-    return {
-        **fields,
-        "format": POSITION_FORMAT,
-        "arrival_floor_ms": fields["blind_ms"],
-        "clicks_replaced": -1 in fields["click_offsets"],
-        "click_offsets": [max(offset, 0) for offset in fields["click_offsets"]],
-        "matching": [[float(sum(delays)), float(impressions)], 0.0, 0, NEVER, 0, delays],
-    }

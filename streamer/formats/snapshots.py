@@ -1,8 +1,6 @@
 """The content of a snapshot: the feature definition, the head and some rows. See schemas/snapshots.md.
 
-Two things make it compress well. Slots are stored as the gaps between them, which are small numbers. And
-arrays are stored in *planes*: the first byte of every record, then the second, and so on, which puts
-similar bytes side by side.
+To compress well, slots are stored as the gaps between them, which are small numbers, and arrays in `planes`.
 """
 
 from dataclasses import dataclass, field
@@ -12,11 +10,12 @@ import msgspec
 import numpy as np
 import zstandard
 
-from streamer.compiled.kernels import F32, I64, U8, Array, kernel
+from streamer.compiled.kernels import F32, I64
 from streamer.config import FeatureSpec
 from streamer.errors import FormatError, check_format
 from streamer.features.rules import FEATURES_FORMAT, Rules, UtcOffset
 from streamer.formats.head import Head
+from streamer.formats.planes import from_planes, to_planes
 
 #: Limits that keep a damaged snapshot from asking for absurd memory. The largest real one has 5.4 GB.
 MAX_CONTENT_BYTES = 1 << 33
@@ -69,8 +68,8 @@ class Snapshot:
             head=msgspec.Raw(msgspec.msgpack.encode(self.head)),
             width=self.rows.shape[1],
             dtype=dtype,
-            gaps=_to_planes(gaps),
-            rows=_to_planes(self.rows.astype(dtype)),
+            gaps=memoryview(to_planes(gaps)),
+            rows=memoryview(to_planes(self.rows.astype(dtype))),
         )
         return zstandard.compress(msgspec.msgpack.encode(content), _COMPRESSION_LEVEL)
 
@@ -84,15 +83,14 @@ class Snapshot:
                 "the snapshot's feature definition", content.features_format, FEATURES_FORMAT, oldest=1
             )
             features = msgspec.convert(content.features, FeatureSpec)
-            count = len(content.gaps) // _GAP.itemsize
-            dtype = np.dtype(content.dtype)
             if not 0 < content.width <= _MAX_WIDTH:
                 raise ValueError("its width is out of range")
-            gaps = _from_planes(content.gaps, count, _GAP.itemsize).view(_GAP)[:, 0]
-            row_bytes = _from_planes(content.rows, count, content.width * dtype.itemsize)
-            rows = row_bytes.view(dtype).astype(np.float32)
+            gaps = from_planes(content.gaps, _GAP)[:, 0]
+            rows = from_planes(content.rows, content.dtype, content.width).astype(np.float32)
+            if len(rows) != len(gaps):
+                raise ValueError("it has not one row for each slot")
             slots = np.cumsum(gaps, dtype=np.int64) - 1
-            if count and (not gaps.all() or slots[-1] >= 1 << features.bits):
+            if len(gaps) and (not gaps.all() or slots[-1] >= 1 << features.bits):
                 raise ValueError("its slots are out of range")
             if not np.isfinite(rows).all():
                 raise ValueError("it holds numbers that are not finite")
@@ -106,31 +104,3 @@ class Snapshot:
             aliases=content.aliases,
         )
         return cls(features, Head.decode(content.head), slots, rows, rules, content.absent)
-
-
-def _to_planes(rows: Array) -> memoryview:
-    """The first byte of every row, then the second byte of every row, and so on."""
-    width = rows.itemsize * (rows.shape[1] if rows.ndim == 2 else 1)
-    planes = np.empty((width, len(rows)), np.uint8)
-    _transpose(rows.reshape(-1).view(np.uint8).reshape(len(rows), width), planes)
-    return planes.reshape(-1).data
-
-
-def _from_planes(planes: memoryview, count: int, width: int) -> U8:
-    """The bytes of `count` rows, of `width` bytes each."""
-    rows = np.empty((count, width), np.uint8)
-    _transpose(np.frombuffer(planes, np.uint8).reshape(width, count).copy(), rows)
-    return rows
-
-
-@kernel
-def _transpose(source: U8, target: U8) -> None:
-    """One side is millions long and the other a few bytes. The long one is walked once, in the outer loop."""
-    if source.shape[0] > source.shape[1]:
-        for i in range(source.shape[0]):
-            for j in range(source.shape[1]):
-                target[j, i] = source[i, j]
-    else:
-        for j in range(source.shape[1]):
-            for i in range(source.shape[0]):
-                target[j, i] = source[i, j]

@@ -14,22 +14,10 @@ import pyarrow.compute as pc
 
 from streamer.compiled.intrinsics import copy_bytes
 from streamer.compiled.kernels import I64, U8, U64, Mask, kernel
+from streamer.events import writing
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.json_events import json_to_events
-from streamer.events.writing import (
-    FALSE_BYTE,
-    HEADER_BYTES,
-    NIL_BYTE,
-    NUMBER_BYTES,
-    SPARE_BYTES,
-    write_float_bits,
-    write_list_header,
-    write_map_header,
-    write_signed,
-    write_text_header,
-    write_unsigned,
-)
 from streamer.features.rules import FEATURES_FORMAT
 
 
@@ -53,22 +41,22 @@ def pack(array: pa.Array, features_format: int = FEATURES_FORMAT) -> Batch:
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         counts = np.array(pc.list_value_length(array).fill_null(0), np.int64)
         items = pack(array.flatten(), features_format)
-        out = _room(HEADER_BYTES * len(array) + len(items) + len(items.data))
+        out = _room(writing.HEADER_BYTES * len(array) + len(items) + len(items.data))
         _write_lists(counts, items.data, items.bounds, valid, out, bounds)
     elif pa.types.is_integer(kind):
-        out = _room(NUMBER_BYTES * len(array))
+        out = _room(writing.NUMBER_BYTES * len(array))
         signed = pa.types.is_signed_integer(kind)
         words = np.array(array.fill_null(0), np.int64 if signed else np.uint64).view(np.uint64)
         _write_integers(words, signed, valid, out, bounds)
     elif pa.types.is_floating(kind):
-        out = _room(NUMBER_BYTES * len(array))
+        out = _room(writing.NUMBER_BYTES * len(array))
         _write_floats(np.array(array.cast(pa.float64()), np.float64).view(np.uint64), valid, out, bounds)
     elif pa.types.is_boolean(kind):
-        out = FALSE_BYTE + np.array(array.drop_null(), np.uint8)
+        out = writing.FALSE_BYTE + np.array(array.drop_null(), np.uint8)
         np.cumsum(valid, out=bounds[1:])
     else:
         texts = text_bytes(array)
-        out = _room(HEADER_BYTES * len(array) + len(texts.used))
+        out = _room(writing.HEADER_BYTES * len(array) + len(texts.used))
         _write_texts(texts.data, texts.bounds, valid, out, bounds)
     return Batch(out[: bounds[-1]], bounds)
 
@@ -80,7 +68,7 @@ def pack_maps(columns: Mapping[str, Batch], rows: int) -> Batch:
     sizes = np.zeros(rows, np.int64)
     for key, column in zip(keys, columns.values(), strict=True):
         _measure_entries(len(key), column.bounds, counts, sizes)
-    out = _room(sizes.sum() + HEADER_BYTES * rows)
+    out = _room(sizes.sum() + writing.HEADER_BYTES * rows)
     bounds = np.zeros(rows + 1, np.int64)
     # Where the next entry of each row's map goes.
     cursors = np.empty(rows, np.int64)
@@ -138,7 +126,7 @@ def _pack_json(texts: pa.Array) -> Batch:
 
 
 def _room(size_bytes: int) -> U8:
-    return np.empty(size_bytes + SPARE_BYTES, np.uint8)
+    return np.empty(size_bytes + writing.SPARE_BYTES, np.uint8)
 
 
 @kernel
@@ -147,7 +135,11 @@ def _write_integers(words: U64, signed: bool, valid: Mask, out: U8, bounds: I64)
     for i in range(len(words)):
         if valid[i]:
             word = words[i]
-            at = write_signed(out, at, int(np.int64(word))) if signed else write_unsigned(out, at, word)
+            at = (
+                writing.write_signed(out, at, int(np.int64(word)))
+                if signed
+                else writing.write_unsigned(out, at, word)
+            )
         bounds[i + 1] = at
 
 
@@ -156,7 +148,7 @@ def _write_floats(words: U64, valid: Mask, out: U8, bounds: I64) -> None:
     at = 0
     for i in range(len(words)):
         if valid[i]:
-            at = write_float_bits(out, at, words[i])
+            at = writing.write_float_bits(out, at, words[i])
         bounds[i + 1] = at
 
 
@@ -166,7 +158,7 @@ def _write_texts(data: U8, starts: I64, valid: Mask, out: U8, bounds: I64) -> No
     for i in range(len(valid)):
         if valid[i]:
             size = starts[i + 1] - starts[i]
-            at = write_text_header(out, at, size)
+            at = writing.write_text_header(out, at, size)
             copy_bytes(out, at, data, starts[i], size)
             at += size
         bounds[i + 1] = at
@@ -178,11 +170,11 @@ def _write_lists(counts: I64, data: U8, starts: I64, valid: Mask, out: U8, bound
     item = 0
     for i in range(len(valid)):
         if valid[i]:
-            at = write_list_header(out, at, counts[i])
+            at = writing.write_list_header(out, at, counts[i])
             for _ in range(counts[i]):
                 size = starts[item + 1] - starts[item]
                 # A null item has no bytes to copy over this, and so stays nil.
-                out[at] = NIL_BYTE
+                out[at] = writing.NIL_BYTE
                 copy_bytes(out, at, data, starts[item], size)
                 at += max(size, 1)
                 item += 1
@@ -203,7 +195,7 @@ def _write_map_headers(counts: I64, sizes: I64, out: U8, bounds: I64, cursors: I
     at = 0
     for i in range(len(counts)):
         if counts[i]:
-            cursors[i] = write_map_header(out, at, counts[i])
+            cursors[i] = writing.write_map_header(out, at, counts[i])
             at = cursors[i] + sizes[i]
         bounds[i + 1] = at
 

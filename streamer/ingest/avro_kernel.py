@@ -7,32 +7,26 @@ See `transcoding` for how messages are declined and bounds are kept.
 Every step writes or reads at least one byte, so the limit on an event's size also bounds its time.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streamer.compiled.kernels import I64, U8, U64, helper, inline, kernel
+from streamer.compiled.kernels import I64, U8, U64, Array, helper, inline, kernel, records
+from streamer.events import writing
 from streamer.events.batch import Batch
 from streamer.events.limits import MAX_DEPTH, MAX_ITEMS
+from streamer.events.values import POWERS_OF_TEN
 from streamer.events.wire import little_endian
-from streamer.events.writing import (
-    write_bool,
-    write_float,
-    write_float_bits,
-    write_list_header,
-    write_map_header,
-    write_signed,
-    write_text_header,
-)
 from streamer.ingest.transcoding import (
     DECLINED,
     EVENT_ROOM,
-    POWERS_OF_TEN,
+    Nesting,
     append,
     append_binary,
     append_float32,
     append_text,
     check_key,
     from_zigzag,
-    new_keys,
     read_varint,
     run_kernel,
 )
@@ -43,10 +37,6 @@ TEXT, UUID_TEXT, BINARY, DOUBLE, FLOAT, BOOLEAN, DECIMAL = range(7)
 NOTHING, RECORD, UNCOVERED = range(7, 10)
 INTEGER, DATE, CHOICE, ARRAY, MAP = range(10, 15)
 
-#: The columns of a row. A record's fields, a choice's branches, or the one row of an array's or map's items
-#: are the `_SIZE` rows from `_FIRST`. A run of bytes has its length in `_SIZE`, and a decimal its `_SCALE`.
-_KIND, _FIRST, _SIZE, _SCALE, _LITERAL_AT, _LITERAL_SIZE = range(6)
-COLUMNS = 6
 #: In place of a length: the message gives it, before the bytes.
 VARIABLE = -1
 #: Ten to this power still fits 64 bits.
@@ -73,42 +63,53 @@ _ZERO, _NINE, _A, _F, _HYPHEN = b"09af-"
 _LOWER_CASE = 0x20
 
 
-def transcode_avro(rows: I64, literals: U8, data: U8, starts: I64, ends: I64) -> Batch:
-    stack = np.empty((MAX_DEPTH, 3), np.int64)
-    return run_kernel(_transcode, data, starts, ends, rows, literals, stack, new_keys())
+class AvroRow(NamedTuple):
+    kind: int
+    #: A record's fields, a choice's branches, or the one row of an array's or map's items are the `size`
+    #: rows from `first`. For a run of bytes, `size` is its length.
+    first: int = 0
+    size: int = 0
+    #: Of a decimal.
+    scale: int = 0
+    literal_at: int = 0
+    literal_size: int = 0
+
+
+class AvroTable(NamedTuple):
+    #: Records of `AvroRow`.
+    rows: Array
+    literals: U8
+
+
+def transcode_avro(table: AvroTable, data: U8, starts: I64, ends: I64) -> Batch:
+    return run_kernel(_transcode, table, data, starts, ends)
 
 
 def warm_up_avro() -> None:
     """Compile or load the kernel."""
     nothing = Batch.of([]).data
     none = np.empty(0, np.int64)
-    transcode_avro(np.empty((0, COLUMNS), np.int64), nothing, nothing, none, none)
+    transcode_avro(AvroTable(records(AvroRow, []), nothing), nothing, none, none)
 
 
 @kernel
 def _transcode(
-    data: U8,
-    starts: I64,
-    ends: I64,
-    first: int,
-    out: U8,
-    bounds: I64,
-    rows: I64,
-    literals: U8,
-    stack: I64,
-    keys: U64,
+    data: U8, starts: I64, ends: I64, first: int, table: AvroTable, nesting: Nesting, out: U8, bounds: I64
 ) -> int:
     for i in range(first, len(starts)):
         event = out[bounds[i] : bounds[i] + EVENT_ROOM]
         if len(event) < EVENT_ROOM:
             return i
-        size = _write_event(data[starts[i] : ends[i]], event, rows, literals, stack, keys)
+        size = _write_event(data[starts[i] : ends[i]], event, table, nesting)
         bounds[i + 1] = bounds[i] + (size if size < DECLINED else 0)
     return len(starts)
 
 
 @inline
-def _write_event(message: U8, event: U8, rows: I64, literals: U8, stack: I64, keys: U64) -> int:
+def _write_event(message: U8, event: U8, table: AvroTable, nesting: Nesting) -> int:
+    """Returns the event's size, or DECLINED. Each round writes one value, or closes one."""
+    rows, literals = table
+    stack, keys = nesting
     at = 0
     to = 0
     depth = 0
@@ -117,7 +118,7 @@ def _write_event(message: U8, event: U8, rows: I64, literals: U8, stack: I64, ke
     done = 0
     count = 1
     while at <= len(message) and to < DECLINED:
-        parent_kind = RECORD if parent == _NO_PARENT else rows[parent, _KIND]
+        parent_kind = RECORD if parent == _NO_PARENT else rows[parent].kind
         if done == count:
             if depth == 0:
                 return to if at == len(message) else DECLINED
@@ -132,17 +133,18 @@ def _write_event(message: U8, event: U8, rows: I64, literals: U8, stack: I64, ke
             count = stack[depth, _COUNT]
             continue
 
-        row = 0 if parent == _NO_PARENT else rows[parent, _FIRST]
+        index = 0 if parent == _NO_PARENT else rows[parent].first
         if parent_kind == RECORD:
-            row += done
+            index += done
         elif parent_kind == MAP:
             at, to = _write_key(message, at, event, to, keys[depth], done)
         done += 1
 
         while True:  # A choice leads to one of its branches, which may be a choice again.
-            to = append(event, to, literals, rows[row, _LITERAL_AT], rows[row, _LITERAL_SIZE])
-            kind = rows[row, _KIND]
-            size = rows[row, _SIZE]
+            row: AvroRow = rows[index]
+            to = append(event, to, literals, row.literal_at, row.literal_size)
+            kind = row.kind
+            size = row.size
             number = size
             if kind >= INTEGER or size == VARIABLE:
                 number, at = _read_long(message, at)
@@ -150,15 +152,15 @@ def _write_event(message: U8, event: U8, rows: I64, literals: U8, stack: I64, ke
                 break
             if not 0 <= number < size or at > len(message):
                 return DECLINED
-            row = rows[row, _FIRST] + number
+            index = row.first + number
 
         if kind <= DECIMAL:
             if not 0 <= number <= len(message) - at:
                 return DECLINED
-            to = _write_bytes(kind, rows[row, _SCALE], message, at, number, event, to)
+            to = _write_bytes(kind, row.scale, message, at, number, event, to)
             at += number
         elif kind == INTEGER:
-            to = write_signed(event, to, number)
+            to = writing.write_signed(event, to, number)
         elif kind == DATE:
             to = _write_date(event, to, number)
         elif kind != NOTHING:
@@ -168,7 +170,7 @@ def _write_event(message: U8, event: U8, rows: I64, literals: U8, stack: I64, ke
             stack[depth, _DONE] = done
             stack[depth, _COUNT] = count
             depth += 1
-            parent = row
+            parent = index
             done = 0
             count = abs(number)
             if kind != RECORD:
@@ -190,8 +192,8 @@ def _open_block(kind: int, count: int, message: U8, at: int, event: U8, to: int)
     if count < 0:
         _, at = read_varint(message, at)
     if kind == MAP:
-        return at, write_map_header(event, to, abs(count))
-    return at, write_list_header(event, to, abs(count))
+        return at, writing.write_map_header(event, to, abs(count))
+    return at, writing.write_list_header(event, to, abs(count))
 
 
 @helper
@@ -217,10 +219,10 @@ def _write_bytes(kind: int, scale: int, message: U8, at: int, size: int, event: 
         return _write_decimal(scale, message, at, size, event, to)
     word = little_endian(message, at, size)
     if kind == DOUBLE:
-        return write_float_bits(event, to, word)
+        return writing.write_float_bits(event, to, word)
     if kind == FLOAT:
         return append_float32(event, to, word)
-    return write_bool(event, to, bool(word))
+    return writing.write_bool(event, to, bool(word))
 
 
 @helper
@@ -228,7 +230,7 @@ def _write_uuid(message: U8, at: int, size: int, event: U8, to: int) -> int:
     """In lower case. Declines all but the usual spelling, with four hyphens."""
     if size != _UUID_BYTES:
         return DECLINED
-    to = write_text_header(event, to, size)
+    to = writing.write_text_header(event, to, size)
     for i in range(size):
         byte = message[at + i]
         lower = byte | _LOWER_CASE
@@ -250,10 +252,10 @@ def _write_decimal(scale: int, message: U8, at: int, size: int, event: U8, to: i
         digits = digits << 8 | message[i]
     power = int(POWERS_OF_TEN[scale])
     if digits % power == 0:
-        return write_signed(event, to, digits // power)
+        return writing.write_signed(event, to, digits // power)
     if not -_MAX_EXACT_INTEGER <= digits <= _MAX_EXACT_INTEGER:
         return DECLINED
-    return write_float(event, to, digits / power)
+    return writing.write_float(event, to, digits / power)
 
 
 @helper
@@ -273,7 +275,7 @@ def _write_date(event: U8, to: int, days: int) -> int:
     year = 400 * era + year_of_era + (month <= 2)
     # The digits YYYY0MM0DD, whose two zeros then become hyphens.
     digits = (year * 1000 + month) * 1000 + day
-    to = write_text_header(event, to, _DATE_BYTES)
+    to = writing.write_text_header(event, to, _DATE_BYTES)
     for i in range(_DATE_BYTES - 1, -1, -1):
         event[to + i] = _ZERO + digits % 10
         digits //= 10

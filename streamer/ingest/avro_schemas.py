@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import fastavro
 from fastavro import _read_py
 
+from streamer.events.values import shortest_float
 from streamer.ingest import avro_values as values
 from streamer.ingest.framing import UnreadableSchemaError
 
@@ -37,13 +38,13 @@ _CONVERSIONS: dict[tuple[str, str], values.Convert] = {
 _MAX_COMPILED_TYPES = 2000
 
 
-class Reader(NamedTuple):
+class AvroReader(NamedTuple):
     #: The schema that fastavro is given.
     layout: Any
     read: Read
 
 
-def reader_of(texts: Sequence[str]) -> Reader:
+def reader_of(texts: Sequence[str]) -> AvroReader:
     """The last text is the message's schema. The others define types that it may name."""
     try:
         documents = [json.loads(text) for text in texts]
@@ -62,7 +63,7 @@ def reader_of(texts: Sequence[str]) -> Reader:
         values.begin_message()
         return decode(body, parsed, handle_unicode_errors="replace")["event"]
 
-    return Reader(field["type"], read)
+    return AvroReader(field["type"], read)
 
 
 class _Layout:
@@ -140,7 +141,7 @@ def _conversion(schema: dict[str, Any], stored: str) -> values.Convert | None:
     if stored == "null":
         return values.count_empty
     if stored == "float":
-        return values.shortest_float
+        return shortest_float
     logical = str(schema.get("logicalType"))
     if logical == "decimal" and schema["type"] in ("bytes", "fixed"):
         scale = schema.get("scale", 0)

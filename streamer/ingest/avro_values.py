@@ -11,7 +11,6 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 from uuid import UUID
 
-import numpy as np
 from fastavro.read import LOGICAL_READERS
 
 from streamer.events.limits import MAX_EVENT_BYTES
@@ -37,11 +36,6 @@ def _apply(value: object, schema: Any, *_: object) -> object:
 
 for _stored in ("null", "int", "long", "float", "bytes", "string", "fixed", "record"):
     LOGICAL_READERS[f"{_stored}-streamer"] = _apply
-
-
-def shortest_float(value: float) -> float:
-    """A 32-bit 0.1 becomes the 0.1 that a scorer is given."""
-    return float(str(np.float32(value)))
 
 
 def decimal(scale: int, stored: bytes) -> int | float | None:

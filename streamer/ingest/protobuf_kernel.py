@@ -8,31 +8,25 @@ Protobuf merges a field that comes twice, lets a later member of a oneof replace
 other fields between the items of a list. Writers do none of this, and such a message is declined.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streamer.compiled.kernels import I64, U8, U64, helper, inline, kernel
+from streamer.compiled.kernels import I64, U8, Array, helper, inline, kernel, records
+from streamer.events import writing
 from streamer.events.batch import Batch
 from streamer.events.limits import MAX_DEPTH
 from streamer.events.wire import little_endian
-from streamer.events.writing import (
-    write_bool,
-    write_float,
-    write_float_bits,
-    write_list_header,
-    write_map_header,
-    write_signed,
-    write_unsigned,
-)
 from streamer.ingest.transcoding import (
     DECLINED,
     EVENT_ROOM,
+    Nesting,
     append,
     append_binary,
     append_float32,
     append_text,
     check_key,
     from_zigzag,
-    new_keys,
     read_varint,
     run_kernel,
 )
@@ -52,13 +46,6 @@ SINGLE, LIST, MAP = range(3)
 #: How a message is written: as a map, as its values with no keys, or as one number.
 RECORD, ENTRY, WRAPPER, TIMESTAMP, DURATION = range(5)
 
-#: The columns of a message type or enum. Its fields or values are `_FIELDS` rows from `_FIRST`, of which
-#: `_ZEROS` are written even if absent. The event's own type is row 0.
-_FORM, _FIRST, _FIELDS, _ZEROS = range(4)
-#: The columns of a field. `_TYPE` is the row of its message type or enum, and `_ONEOF` the bit of its oneof.
-#: The key is written before its value. The zero, which includes the key, is written if it is absent. An
-#: enum's value has only a key, which is its name.
-_KIND, _WIRE, _LABEL, _TYPE, _ONEOF, _KEY_AT, _KEY_SIZE, _ZERO_AT, _ZERO_SIZE = range(9)
 #: The columns of the hash table that finds a field, or an enum's value, by its type and number.
 _LOOKUP_KEY, _LOOKUP_FIELD = range(2)
 #: In place of a field: the type has none with this number. It also marks the hash table's empty rows.
@@ -80,21 +67,51 @@ _MAX_SECONDS = 2**52
 _LOW_32 = 0xFFFFFFFF
 
 
-def transcode_protobuf(
-    types: I64, fields: I64, lookup: I64, literals: U8, data: U8, starts: I64, ends: I64
-) -> Batch:
+class TypeRow(NamedTuple):
+    """A message type or an enum."""
+
+    form: int
+    #: Its fields or values are the `fields` rows from `first`, of which `zeros` are written even if absent.
+    first: int
+    fields: int
+    zeros: int
+
+
+class FieldRow(NamedTuple):
+    """A field, or an enum's value. The latter has only a key, which is its name."""
+
+    kind: int = UNCOVERED
+    wire: int = VARINT
+    label: int = SINGLE
+    #: The row of its message type or enum, and the bit of its oneof.
+    type_row: int = 0
+    oneof: int = 0
+    #: Two literals. The key is written before its value. The zero includes the key, and stands for no value.
+    key_at: int = 0
+    key_size: int = 0
+    zero_at: int = 0
+    zero_size: int = 0
+
+
+class ProtobufTables(NamedTuple):
+    #: Records of `TypeRow`, with the event's own type first, and of `FieldRow`.
+    types: Array
+    fields: Array
+    lookup: I64
+    literals: U8
+
+
+def transcode_protobuf(tables: ProtobufTables, data: U8, starts: I64, ends: I64) -> Batch:
     slots = np.empty((MAX_DEPTH, MAX_FIELDS, 4), np.int64)
-    stack = np.empty((MAX_DEPTH, 3), np.int64)
-    scratch = (slots, stack, new_keys())
-    return run_kernel(_transcode, data, starts, ends, types, fields, lookup, literals, *scratch)
+    return run_kernel(_transcode, (tables, slots), data, starts, ends)
 
 
 def warm_up_protobuf() -> None:
     """Compile or load the kernel."""
     nothing = Batch.of([]).data
     none = np.empty(0, np.int64)
-    table = np.empty((0, 0), np.int64)
-    transcode_protobuf(table, table, table, nothing, nothing, none, none)
+    tables = ProtobufTables(records(TypeRow, []), records(FieldRow, []), np.empty((0, 2), np.int64), nothing)
+    transcode_protobuf(tables, nothing, none, none)
 
 
 @inline
@@ -123,44 +140,31 @@ def _transcode(
     starts: I64,
     ends: I64,
     first: int,
+    schema: tuple[ProtobufTables, I64],
+    nesting: Nesting,
     out: U8,
     bounds: I64,
-    types: I64,
-    fields: I64,
-    lookup: I64,
-    literals: U8,
-    slots: I64,
-    stack: I64,
-    keys: U64,
 ) -> int:
+    tables, slots = schema
     for i in range(first, len(starts)):
         event = out[bounds[i] : bounds[i] + EVENT_ROOM]
         if len(event) < EVENT_ROOM:
             return i
-        message = data[starts[i] : ends[i]]
-        size = _write_event(message, event, types, fields, lookup, literals, slots, stack, keys)
+        size = _write_event(data[starts[i] : ends[i]], event, tables, slots, nesting)
         bounds[i + 1] = bounds[i] + (size if size < DECLINED else 0)
     return len(starts)
 
 
 @inline
-def _write_event(
-    message: U8,
-    event: U8,
-    types: I64,
-    fields: I64,
-    lookup: I64,
-    literals: U8,
-    slots: I64,
-    stack: I64,
-    keys: U64,
-) -> int:
+def _write_event(message: U8, event: U8, tables: ProtobufTables, slots: I64, nesting: Nesting) -> int:
+    """Returns the event's size, or DECLINED. Each round writes a value of field `index`, or moves on."""
+    stack, keys = nesting
     depth = 0
     type_row = 0
     index = 0
-    to = _open(message, 0, event, 0, type_row, types, fields, lookup, slots[depth])
+    to = _open(message, 0, event, 0, type_row, tables, slots[depth])
     while to < DECLINED:
-        if index == types[type_row, _FIELDS]:
+        if index == tables.types[type_row].fields:
             if depth == 0:
                 return to
             depth -= 1
@@ -168,30 +172,30 @@ def _write_event(
             index = stack[depth, _OPEN_SLOT]
             continue
 
-        field = fields[types[type_row, _FIRST] + index]
+        field: FieldRow = tables.fields[tables.types[type_row].first + index]
         slot = slots[depth, index]
         if slot[_DONE] == slot[_COUNT]:
-            if slot[_COUNT] == 0 and field[_ZERO_SIZE]:
-                to = append(event, to, literals, field[_ZERO_AT], field[_ZERO_SIZE])
-            if index == 0 and types[type_row, _FORM] == ENTRY:
+            if slot[_COUNT] == 0 and field.zero_size:
+                to = append(event, to, tables.literals, field.zero_at, field.zero_size)
+            if index == 0 and tables.types[type_row].form == ENTRY:
                 entry = slots[depth - 1, stack[depth - 1, _OPEN_SLOT], _DONE] - 1
                 to = check_key(event, stack[depth, _OPEN_TO], to, keys[depth], entry)
             index += 1
             continue
 
         if slot[_DONE] == 0:
-            to = append(event, to, literals, field[_KEY_AT], field[_KEY_SIZE])
-            if field[_LABEL] == LIST:
-                to = write_list_header(event, to, slot[_COUNT])
-            elif field[_LABEL] == MAP:
-                to = write_map_header(event, to, slot[_COUNT])
-        word, end = _read_value(message, slot[_AT], field[_WIRE])
+            to = append(event, to, tables.literals, field.key_at, field.key_size)
+            if field.label == LIST:
+                to = writing.write_list_header(event, to, slot[_COUNT])
+            elif field.label == MAP:
+                to = writing.write_map_header(event, to, slot[_COUNT])
+        word, end = _read_value(message, slot[_AT], field.wire)
         if end > len(message):
             return DECLINED
         slot[_AT] = end + slot[_TAG_SIZE]
         slot[_DONE] += 1
-        if field[_KIND] != MESSAGE:
-            to = _write_scalar(field, word, message, end, event, to, fields, lookup, literals)
+        if field.kind != MESSAGE:
+            to = _write_scalar(field, word, message, end, event, to, tables)
             continue
 
         if depth + 1 == MAX_DEPTH:
@@ -200,11 +204,11 @@ def _write_event(
         stack[depth, _OPEN_SLOT] = index
         depth += 1
         stack[depth, _OPEN_TO] = to
-        type_row = field[_TYPE]
+        type_row = field.type_row
         start = end - np.int64(word).item()
-        to = _open(message[:end], start, event, to, type_row, types, fields, lookup, slots[depth])
+        to = _open(message[:end], start, event, to, type_row, tables, slots[depth])
         # A time has been written whole.
-        index = types[type_row, _FIELDS] if types[type_row, _FORM] >= TIMESTAMP else 0
+        index = tables.types[type_row].fields if tables.types[type_row].form >= TIMESTAMP else 0
     return DECLINED
 
 
@@ -224,26 +228,24 @@ def _read_value(message: U8, at: int, wire: int) -> tuple[np.uint64, int]:
 
 
 @helper
-def _open(
-    message: U8, at: int, event: U8, to: int, type_row: int, types: I64, fields: I64, lookup: I64, slots: I64
-) -> int:
+def _open(message: U8, at: int, event: U8, to: int, type_row: int, tables: ProtobufTables, slots: I64) -> int:
     """Index the message that fills `message[at:]`, and write what comes before its fields."""
-    present = _index(message, at, type_row, types, fields, lookup, slots)
-    form = types[type_row, _FORM]
+    present = _index(message, at, type_row, tables, slots)
+    form = tables.types[type_row].form
     if present < 0:
         return DECLINED
     if form == RECORD:
-        return write_map_header(event, to, types[type_row, _ZEROS] + present)
+        return writing.write_map_header(event, to, tables.types[type_row].zeros + present)
     if form == ENTRY:
         # A value that is a message has no zero in the table.
-        return to if types[type_row, _ZEROS] + present == 2 else DECLINED
+        return to if tables.types[type_row].zeros + present == 2 else DECLINED
     return to if form == WRAPPER else _write_time(form, message, slots, event, to)
 
 
 @inline
-def _index(message: U8, at: int, type_row: int, types: I64, fields: I64, lookup: I64, slots: I64) -> int:
+def _index(message: U8, at: int, type_row: int, tables: ProtobufTables, slots: I64) -> int:
     """Fill the slots. Returns how many fields that have no zero are present, or -1 to decline."""
-    for index in range(types[type_row, _FIELDS]):
+    for index in range(tables.types[type_row].fields):
         slots[index, _COUNT] = 0
         slots[index, _DONE] = 0
     present = 0
@@ -260,30 +262,30 @@ def _index(message: U8, at: int, type_row: int, types: I64, fields: I64, lookup:
             return -1
         follows_itself = tag == previous_tag
         previous_tag = tag
-        row = _find(lookup, type_row, tag >> 3)
+        row = _find(tables.lookup, type_row, tag >> 3)
         if row == UNKNOWN:
-            if types[type_row, _FORM] == ENTRY:  # The library then drops the whole entry.
+            if tables.types[type_row].form == ENTRY:  # The library then drops the whole entry.
                 return -1
             continue
 
-        field = fields[row]
-        slot = slots[row - types[type_row, _FIRST]]
+        field: FieldRow = tables.fields[row]
+        slot = slots[row - tables.types[type_row].first]
         if slot[_COUNT]:
-            if field[_LABEL] == SINGLE or not follows_itself or tag_size != slot[_TAG_SIZE]:
+            if field.label == SINGLE or not follows_itself or tag_size != slot[_TAG_SIZE]:
                 return -1
             slot[_COUNT] += 1
             continue
-        if field[_KIND] == UNCOVERED or oneofs & field[_ONEOF]:
+        if field.kind == UNCOVERED or oneofs & field.oneof:
             return -1
-        oneofs |= field[_ONEOF]
-        present += field[_ZERO_SIZE] == 0
-        if tag & 7 == field[_WIRE]:
+        oneofs |= field.oneof
+        present += field.zero_size == 0
+        if tag & 7 == field.wire:
             slot[_COUNT] = 1
             slot[_AT] = value_at
             slot[_TAG_SIZE] = tag_size
-        elif tag & 7 == DELIMITED and field[_LABEL] == LIST:
+        elif tag & 7 == DELIMITED and field.label == LIST:
             slot[_AT] = at - np.int64(word).item()
-            slot[_COUNT] = _count_packed(message, slot[_AT], at, field[_WIRE])
+            slot[_COUNT] = _count_packed(message, slot[_AT], at, field.wire)
             slot[_TAG_SIZE] = 0
         if slot[_COUNT] == 0:
             return -1
@@ -304,31 +306,23 @@ def _count_packed(message: U8, at: int, end: int, wire: int) -> int:
 
 @inline
 def _write_scalar(
-    field: I64,
-    word: np.uint64,
-    message: U8,
-    end: int,
-    event: U8,
-    to: int,
-    fields: I64,
-    lookup: I64,
-    literals: U8,
+    field: FieldRow, word: np.uint64, message: U8, end: int, event: U8, to: int, tables: ProtobufTables
 ) -> int:
     """`word` and `end` are what `_read_value` gave."""
-    kind = field[_KIND]
+    kind = field.kind
     number = np.int64(word).item()
     if kind == TEXT:
         return append_text(event, to, message, end - number, number)
     if kind == BINARY:
         return append_binary(event, to, message, end - number, number)
     if kind == DOUBLE:
-        return write_float_bits(event, to, word)
+        return writing.write_float_bits(event, to, word)
     if kind == FLOAT:
         return append_float32(event, to, word)
     if kind == BOOLEAN:
-        return write_bool(event, to, number != 0)
+        return writing.write_bool(event, to, number != 0)
     if kind == UINT_64:
-        return write_unsigned(event, to, word)
+        return writing.write_unsigned(event, to, word)
     if kind <= CLOSED_ENUM:
         number = _signed_32(number)
     elif kind == UINT_32:
@@ -336,10 +330,11 @@ def _write_scalar(
     elif kind != INT_64:
         number = from_zigzag(word & np.uint64(_LOW_32) if kind == ZIGZAG_32 else word)
     if kind in (OPEN_ENUM, CLOSED_ENUM):
-        value = _find(lookup, field[_TYPE], number)
+        value = _find(tables.lookup, field.type_row, number)
         if value != UNKNOWN:
-            return append(event, to, literals, fields[value, _KEY_AT], fields[value, _KEY_SIZE])
-    return DECLINED if kind == CLOSED_ENUM else write_signed(event, to, number)
+            name: FieldRow = tables.fields[value]
+            return append(event, to, tables.literals, name.key_at, name.key_size)
+    return DECLINED if kind == CLOSED_ENUM else writing.write_signed(event, to, number)
 
 
 @inline
@@ -355,8 +350,8 @@ def _write_time(form: int, message: U8, slots: I64, event: U8, to: int) -> int:
     if not -_MAX_SECONDS <= seconds <= _MAX_SECONDS:
         return DECLINED
     if form == DURATION:
-        return write_float(event, to, seconds + nanos / 1e9)
-    return write_signed(event, to, seconds * 1000 + nanos // 1_000_000)
+        return writing.write_float(event, to, seconds + nanos / 1e9)
+    return writing.write_signed(event, to, seconds * 1000 + nanos // 1_000_000)
 
 
 @inline

@@ -5,16 +5,15 @@ does not cover gets a row that declines, so only messages that hold it are left 
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 
-from streamer.compiled.kernels import I64
+from streamer.compiled.kernels import I64, records
 from streamer.events.encoding import from_python
 from streamer.events.protobuf_values import WELL_KNOWN, WRAPPERS_FILE, has_zero, zeros_of
 from streamer.ingest import protobuf_kernel as kinds
-from streamer.ingest.protobuf_kernel import MAX_FIELDS, UNKNOWN, first_row, lookup_key, transcode_protobuf
+from streamer.ingest.protobuf_kernel import FieldRow, TypeRow, first_row, lookup_key
 from streamer.ingest.transcoding import Literals, Shortcut
 
 #: The kind and the wire type of each of Protobuf's types.
@@ -47,43 +46,21 @@ _ONEOF_BITS = 63
 _ROWS_PER_ENTRY = 4
 
 
-class _Type(NamedTuple):
-    """The columns of a message type or enum, as `protobuf_kernel` explains them."""
-
-    form: int
-    first: int
-    fields: int
-    zeros: int
-
-
-class _Field(NamedTuple):
-    """The columns of a field or an enum's value, as `protobuf_kernel` explains them."""
-
-    kind: int = kinds.UNCOVERED
-    wire: int = kinds.VARINT
-    label: int = kinds.SINGLE
-    type_row: int = 0
-    oneof: int = 0
-    key_at: int = 0
-    key_size: int = 0
-    zero_at: int = 0
-    zero_size: int = 0
-
-
 def shortcut_of(descriptor: Descriptor) -> Shortcut | None:
     """None if the kernel covers no message of this type."""
     if _form(descriptor) != kinds.RECORD:
         return None
     tables = _Tables(descriptor)
-    types = np.array(tables.types, np.int64)
-    fields = np.array(tables.fields, np.int64).reshape(-1, len(_Field._fields))
-    return partial(transcode_protobuf, types, fields, _hash_table(tables.rows), tables.literals.array())
+    types = records(TypeRow, tables.types)
+    fields = records(FieldRow, tables.fields)
+    arrays = kinds.ProtobufTables(types, fields, _hash_table(tables.rows), tables.literals.array())
+    return partial(kinds.transcode_protobuf, arrays)
 
 
 class _Tables:
     def __init__(self, root: Descriptor) -> None:
-        self.types: list[_Type] = []
-        self.fields: list[_Field] = []
+        self.types: list[TypeRow] = []
+        self.fields: list[FieldRow] = []
         self.literals = Literals()
         #: The row of each field, by its `lookup_key`.
         self.rows: dict[int, int] = {}
@@ -99,8 +76,8 @@ class _Tables:
         first = len(self.fields)
         for value in enum.values:
             key_at, key_size = self.literals.add(from_python(value.name))
-            self._add_field(value.number, _Field(key_at=key_at, key_size=key_size))
-        self.types.append(_Type(kinds.RECORD, first, len(enum.values), 0))
+            self._add_field(value.number, FieldRow(key_at=key_at, key_size=key_size))
+        self.types.append(TypeRow(kinds.RECORD, first, len(enum.values), 0))
 
     def _add_message(self, descriptor: Descriptor) -> None:
         form = _form(descriptor)
@@ -119,14 +96,14 @@ class _Tables:
             key = from_python(field.name) if form == kinds.RECORD else b""
             zero = key + from_python(zeros[field.name]) if field.name in zeros else b""
             self._add_field(field.number, self._field(field, key, zero))
-        self.types.append(_Type(form, first, len(fields), len(zeros)))
+        self.types.append(TypeRow(form, first, len(fields), len(zeros)))
 
-    def _add_field(self, number: int, field: _Field) -> None:
+    def _add_field(self, number: int, field: FieldRow) -> None:
         # Of an enum's names for one number, the first counts.
         self.rows.setdefault(lookup_key(len(self.types), number), len(self.fields))
         self.fields.append(field)
 
-    def _field(self, field: FieldDescriptor, key: bytes, zero: bytes) -> _Field:
+    def _field(self, field: FieldDescriptor, key: bytes, zero: bytes) -> FieldRow:
         kind, wire = _KINDS[field.type]
         label = kinds.LIST if field.is_repeated else kinds.SINGLE
         type_row = 0
@@ -136,12 +113,12 @@ class _Tables:
         elif field.message_type:
             form = _form(field.message_type)
             if form is None or (form == kinds.ENTRY and (field.is_extension or not field.is_repeated)):
-                return _Field()
+                return FieldRow()
             label = kinds.MAP if form == kinds.ENTRY else label
             type_row = self._type_row(field.message_type)
         oneof = field.containing_oneof
         bit = 1 << oneof.index % _ONEOF_BITS if oneof and len(oneof.fields) > 1 else 0
-        return _Field(kind, wire, label, type_row, bit, *self.literals.add(key), *self.literals.add(zero))
+        return FieldRow(kind, wire, label, type_row, bit, *self.literals.add(key), *self.literals.add(zero))
 
     def _type_row(self, descriptor: Descriptor | EnumDescriptor) -> int:
         if descriptor.full_name not in self._type_rows:
@@ -155,7 +132,7 @@ def _form(descriptor: Descriptor) -> int | None:
     fields = _all_fields(descriptor)
     names = [field.name for field in fields]
     options = descriptor.GetOptions()
-    if len(fields) > MAX_FIELDS or len(set(names)) < len(names) or options.message_set_wire_format:
+    if len(fields) > kinds.MAX_FIELDS or len(set(names)) < len(names) or options.message_set_wire_format:
         return None
     if options.map_entry:
         is_pair = [(field.name, field.number) for field in fields] == [("key", 1), ("value", 2)]
@@ -174,10 +151,10 @@ def _all_fields(descriptor: Descriptor) -> list[FieldDescriptor]:
 
 
 def _hash_table(rows: dict[int, int]) -> I64:
-    table = np.full((_ROWS_PER_ENTRY << len(rows).bit_length(), 2), UNKNOWN, np.int64)
+    table = np.full((_ROWS_PER_ENTRY << len(rows).bit_length(), 2), kinds.UNKNOWN, np.int64)
     for key, field_row in rows.items():
         row = first_row(key, len(table) - 1)
-        while table[row, 0] != UNKNOWN:
+        while table[row, 0] != kinds.UNKNOWN:
             row = (row + 1) % len(table)
         table[row] = key, field_row
     return table

@@ -10,27 +10,12 @@ import numpy as np
 from streamer.compiled.intrinsics import copy_bytes
 from streamer.compiled.kernels import I64, U8, Mask, kernel
 from streamer.config.sources import HEADERS, KEY, TIMESTAMP
+from streamer.events import writing
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.utf8 import is_utf8
 from streamer.events.wire import MAP, header
-from streamer.events.writing import (
-    BINARY_8,
-    MAP_32,
-    NIL_BYTE,
-    NUMBER_BYTES,
-    SHORT_TEXT,
-    SHORT_TEXT_BYTES,
-    SPARE_BYTES,
-    TEXT_8,
-    write_sized,
-    write_tagged,
-    write_unsigned,
-)
 from streamer.kafka.columns import Columns, Headers, Keys, Parts
-
-#: The longest header of a map or a text, and the longest number.
-_HEADER_BYTES = 5
 
 
 class RecordFields:
@@ -71,25 +56,25 @@ def _as_text(value: bytes | str | None) -> bytes | str | None:
 
 
 def _room_for(events: int, size_bytes: int) -> tuple[U8, I64]:
-    return np.empty(size_bytes + SPARE_BYTES, np.uint8), np.zeros(events + 1, np.int64)
+    return np.empty(size_bytes + writing.SPARE_BYTES, np.uint8), np.zeros(events + 1, np.int64)
 
 
 def _encode_keys(keys: Keys) -> Batch:
     count = len(keys.data)
-    out, bounds = _room_for(count, len(keys.data.used) + _HEADER_BYTES * count)
+    out, bounds = _room_for(count, len(keys.data.used) + writing.HEADER_BYTES * count)
     _write_keys(keys.data.data, keys.data.bounds, keys.is_null, out, bounds)
     return Batch(out, bounds)
 
 
 def _encode_times(timestamps_ms: I64) -> Batch:
-    out, bounds = _room_for(len(timestamps_ms), NUMBER_BYTES * len(timestamps_ms))
+    out, bounds = _room_for(len(timestamps_ms), writing.NUMBER_BYTES * len(timestamps_ms))
     _write_times(timestamps_ms, out, bounds)
     return Batch(out, bounds)
 
 
 def _with_field(events: Batch, name: str, values: Batch, empty_is_event: bool) -> Batch:
     key = np.frombuffer(from_python(name), np.uint8)
-    added_bytes = len(values.used) + (_HEADER_BYTES + len(key)) * len(events)
+    added_bytes = len(values.used) + (writing.HEADER_BYTES + len(key)) * len(events)
     out, bounds = _room_for(len(events), len(events.used) + added_bytes)
     _append(events.data, events.bounds, key, values.data, values.bounds, empty_is_event, out, bounds)
     return Batch(out, bounds)
@@ -101,12 +86,13 @@ def _write_keys(data: U8, bounds: I64, is_null: Mask, out: U8, out_bounds: I64) 
     for i in range(len(is_null)):
         to = out_bounds[i]
         size = bounds[i + 1] - bounds[i]
-        is_text = is_utf8(data, bounds[i], bounds[i + 1])
-        if is_text and size <= SHORT_TEXT_BYTES:
-            out[to] = NIL_BYTE if is_null[i] else SHORT_TEXT + size
+        if is_null[i]:
+            out[to] = writing.NIL_BYTE
             to += 1
+        elif is_utf8(data, bounds[i], bounds[i + 1]):
+            to = writing.write_text_header(out, to, size)
         else:
-            to = write_sized(out, to, TEXT_8 if is_text else BINARY_8, size)
+            to = writing.write_binary_header(out, to, size)
         copy_bytes(out, to, data, bounds[i], size)
         out_bounds[i + 1] = to + size
 
@@ -116,9 +102,9 @@ def _write_times(timestamps_ms: I64, out: U8, out_bounds: I64) -> None:
     for i in range(len(timestamps_ms)):
         to = out_bounds[i]
         if timestamps_ms[i] > 0:
-            out_bounds[i + 1] = write_unsigned(out, to, np.uint64(timestamps_ms[i]))
+            out_bounds[i + 1] = writing.write_unsigned(out, to, np.uint64(timestamps_ms[i]))
         else:
-            out[to] = NIL_BYTE
+            out[to] = writing.NIL_BYTE
             out_bounds[i + 1] = to + 1
 
 
@@ -140,7 +126,9 @@ def _append(
         end = bounds[i + 1]
         kind, content, entries = header(data, start, end)
         if kind == MAP or (start == end and empty_is_event):
-            to = write_tagged(out, to, MAP_32, np.uint64(entries + 1), _HEADER_BYTES - 1)
+            to = writing.write_tagged(
+                out, to, writing.MAP_32, np.uint64(entries + 1), writing.HEADER_BYTES - 1
+            )
             copy_bytes(out, to, data, content, end - content)
             to += end - content
             copy_bytes(out, to, key, 0, len(key))

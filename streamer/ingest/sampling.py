@@ -29,7 +29,7 @@ from streamer.kafka.reader import Reader, offset_of, partition_of
 Ranges = Mapping[int, range]
 
 #: The time at an offset is the median of this many records, so that a few wrong clocks do not move it.
-PROBE_RECORDS = 9
+MEDIAN_RECORDS = 9
 #: The size of `Sampler.tail`, over all partitions. Enough to see a fault in one event of a few hundred.
 _TAIL_RECORDS = 2000
 #: In a topic of both kinds, clicks are rare. A tail with fewer wanted events than this is made longer.
@@ -40,7 +40,7 @@ _SAMPLE_BYTES = 32 << 20
 #: Bisection ends at this many records: reading them all is quicker than more round trips.
 _LAST_BISECTION_RECORDS = 400
 #: Events per record are measured at so many places of a range, over so many records of each partition.
-_DENSITY_PROBES = 4
+_DENSITY_PLACES = 4
 _DENSITY_RECORDS = 100
 _READ_RECORDS = 2000
 #: A sample of a stretch of time is read at so many places in it.
@@ -143,7 +143,7 @@ class Sampler:
         while unread:
             if time.monotonic() > deadline_s:
                 raise no_answer(f"timed out reading {self.source.topic}")
-            # A probe wants a few records of the thousands that a fetch brings. A pause drops the rest unseen.
+            # A fetch may bring thousands of records where a few are wanted. A pause drops the rest unseen.
             messages, ends = self._reader.read(min(_READ_RECORDS, max(map(len, unread.values()))), 0.1)
             for message in messages:
                 partition = partition_of(message)
@@ -170,7 +170,7 @@ class Sampler:
         return messages
 
     def latest(self, records: int) -> list[Message]:
-        per_partition = max(records // len(self.extent), PROBE_RECORDS)
+        per_partition = max(records // len(self.extent), MEDIAN_RECORDS)
         return list(
             self.messages({partition: offsets[-per_partition:] for partition, offsets in self.extent.items()})
         )
@@ -196,28 +196,23 @@ class Sampler:
             return size(ranges)
         records = 0
         events = 0
-        for step in range(_DENSITY_PROBES):
-            probes = {
-                partition: _part(offsets, step, _DENSITY_PROBES)[:_DENSITY_RECORDS]
+        for step in range(_DENSITY_PLACES):
+            short_ranges = {
+                partition: _part(offsets, step, _DENSITY_PLACES)[:_DENSITY_RECORDS]
                 for partition, offsets in ranges.items()
             }
-            records += size(probes)
-            events += self._count_events(list(self.messages(probes)))
+            records += size(short_ranges)
+            events += self._count_events(list(self.messages(short_ranges)))
         return int(size(ranges) * events // max(records, 1))
 
     def count_between(self, start_ms: int, end_ms: int) -> int:
-        starts = self.after(start_ms)
-        ends = self.after(end_ms)
-        return self.count(
-            {partition: range(starts[partition].start, ends[partition].start) for partition in starts}
-        )
+        return self.count(self._between(start_ms, end_ms))
 
     def sample_between(self, start_ms: int, end_ms: int, count: int, partition: int | None = None) -> Items:
         """About so many events at most, from several places in a stretch of event time."""
-        starts = self.after(start_ms)
-        ends = self.after(end_ms)
-        numbers = starts if partition is None else [partition]
-        ranges = {number: range(starts[number].start, ends[number].start) for number in numbers}
+        ranges = self._between(start_ms, end_ms)
+        if partition is not None:
+            ranges = {partition: ranges[partition]}
         wanted = shares(ranges, self.affordable(count) // _SAMPLE_PLACES + 1)
         messages: list[Message] = []
         for step in range(_SAMPLE_PLACES):
@@ -240,11 +235,11 @@ class Sampler:
 
     def times_at(self, offsets: Mapping[int, int]) -> list[int]:
         """The typical event time at each of these offsets, leaving out those where no event has a time."""
-        probes = {
-            partition: range(offset, min(offset + PROBE_RECORDS, self.extent[partition].stop))
+        short_ranges = {
+            partition: range(offset, min(offset + MEDIAN_RECORDS, self.extent[partition].stop))
             for partition, offset in offsets.items()
         }
-        return [int(np.median(time_ms)) for time_ms in self._times_in(probes).values() if len(time_ms)]
+        return [int(np.median(time_ms)) for time_ms in self._times_in(short_ranges).values() if len(time_ms)]
 
     def after(self, time_ms: int) -> dict[int, range]:
         """About where each partition's events from a time on lie. All partitions are bisected at once."""
@@ -255,8 +250,8 @@ class Sampler:
             for partition, offsets in brackets.items()
             if len(offsets) > _LAST_BISECTION_RECORDS
         }:
-            probes = {partition: half[:PROBE_RECORDS] for partition, half in upper_halves.items()}
-            for partition, middle_ms in self._times_in(probes).items():
+            short_ranges = {partition: half[:MEDIAN_RECORDS] for partition, half in upper_halves.items()}
+            for partition, middle_ms in self._times_in(short_ranges).items():
                 upper = upper_halves[partition]
                 lower = range(brackets[partition].start, upper.start)
                 brackets[partition] = upper if not len(middle_ms) or np.median(middle_ms) < time_ms else lower
@@ -267,6 +262,11 @@ class Sampler:
             later = len(bracket) * int((bracket_ms >= time_ms).sum()) // max(len(bracket_ms), 1)
             found[partition] = range(bracket.stop - later, self.extent[partition].stop)
         return found
+
+    def _between(self, start_ms: int, end_ms: int) -> dict[int, range]:
+        starts = self.after(start_ms)
+        ends = self.after(end_ms)
+        return {partition: range(starts[partition].start, ends[partition].start) for partition in starts}
 
     def _count_events(self, messages: Sequence[Message]) -> int:
         return int(np.count_nonzero(self.items(messages).keys.problems == 0))

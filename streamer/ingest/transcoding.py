@@ -14,15 +14,17 @@ Invariant: a kernel checks both positions before each step. One step writes any 
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from streamer.compiled.intrinsics import copy_bytes
-from streamer.compiled.kernels import I64, U8, U64, Array, helper, inline
+from streamer.compiled.kernels import I64, U8, U64, helper, inline
 from streamer.events.batch import Batch
 from streamer.events.hashing import hash_bytes
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES
 from streamer.events.utf8 import is_utf8
+from streamer.events.values import POWERS_OF_TEN
 from streamer.events.writing import write_binary_header, write_float, write_text_header
 
 #: Takes a buffer, and where each message's body starts and ends in it. A declined message's event is empty.
@@ -41,8 +43,6 @@ _MAX_MAP_ENTRIES = 256
 
 #: A varint holds 7 bits a byte, so its tenth byte has only the 64th bit.
 _LAST_VARINT_SHIFT = 63
-#: The powers of ten that a 64-bit float holds exactly.
-POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 #: Up to this power of ten, the product with a 32-bit float is exact: 24 bits and the 28 of 5^12.
 _MAX_EXACT_PLACES = 12
 #: An inexact product that is further than this from a whole number might have been rounded the wrong way.
@@ -66,20 +66,27 @@ class Literals:
         return np.frombuffer(bytes(self._data), np.uint8)
 
 
-def run_kernel(transcode: Callable[..., int], data: U8, starts: I64, ends: I64, *arrays: Array) -> Batch:
+class Nesting(NamedTuple):
+    """Scratch space, with a row for each depth of the message."""
+
+    #: What the kernel must know to go on with the value that is open there.
+    stack: I64
+    #: For `check_key`: the hashes of the keys of the map that is open there.
+    keys: U64
+
+
+def run_kernel(transcode: Callable[..., int], schema: object, data: U8, starts: I64, ends: I64) -> Batch:
     """`transcode` begins at a given message, and returns the first for which it had no room."""
+    nesting = Nesting(
+        np.empty((MAX_DEPTH, 3), np.int64), np.empty((MAX_DEPTH + 1, _MAX_MAP_ENTRIES), np.uint64)
+    )
     out = np.empty(_GROWTH * int((ends - starts).sum()) + EVENT_ROOM, np.uint8)
     bounds = np.zeros(len(starts) + 1, np.int64)
     done = 0
-    while (done := transcode(data, starts, ends, done, out, bounds, *arrays)) < len(starts):
+    while (done := transcode(data, starts, ends, done, schema, nesting, out, bounds)) < len(starts):
         out = np.concatenate([out, np.empty_like(out)])
     # A view would keep all the spare room alive.
     return Batch(out[: bounds[-1]].copy(), bounds)
-
-
-def new_keys() -> U64:
-    """Scratch space for `check_key`: for each depth, the hashes of the keys of the map that is open there."""
-    return np.empty((MAX_DEPTH + 1, _MAX_MAP_ENTRIES), np.uint64)
 
 
 @helper

@@ -11,10 +11,10 @@ import ctypes
 import numpy as np
 from confluent_kafka import KafkaError
 
+from streamer.compiled.foreign import call_function, call_procedure, copy_from, int_at, word_at
 from streamer.compiled.kernels import I64, U8, kernel
 from streamer.events.batch import Batch
 from streamer.kafka.columns import Columns, Keys, Parts, rows_by_partition
-from streamer.kafka.foreign import call_function, call_procedure, copy_from, int_at, word_at
 from streamer.kafka.librdkafka import Handle
 from streamer.kafka.reader import Notice, ends_of
 

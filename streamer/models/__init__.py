@@ -11,7 +11,7 @@ evidence can be faded, or added up from several threads.
                                 what is added to the papers, one idea a file
     crosses, discovery          the features of found crosses, and the search for them
     coordinates, learning       one example's weights, and the loop over examples
-    parallel, model, upgrade    the same on several cores, the object to use, and opening an older state
+    parallel, model             the same on several cores, and the object to use
     provisional, overlay        learning from labels that are not final, apart from the stored model
     serving_rows, predictor, posterior
                                 the rows that are published, and scoring from them

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from streamer.compiled.intrinsics import prefetch
 from streamer.compiled.kernels import F32, F64, I32, U8, U64, inline
 from streamer.features.batch import Features
+from streamer.models import state
 from streamer.models.admission import admits, found_admission
 from streamer.models.adpredictor import update_belief
 from streamer.models.alignment import aligned_zeros
@@ -22,20 +23,7 @@ from streamer.models.network import UNITS, input_count
 from streamer.models.slopes import CENTRE, SCALE, add_number
 from streamer.models.slots import earlier_in_slot, new_marks, slot_of
 from streamer.models.staleness import FRESH, Past, prefetch_entry, stale_evidence
-from streamer.models.state import (
-    CHANGED,
-    EXAMPLES,
-    FTRL_OFFSET,
-    INVERSE_ALPHA,
-    OWNER,
-    PROBIT_OFFSET,
-    RIDGE,
-    TAU,
-    USED_ROWS,
-    WIDTH,
-    Dense,
-    Setup,
-)
+from streamer.models.state import Dense, Setup
 from streamer.models.weights import evidence_of, row_weights
 
 #: One weight that an example uses. `row` indexes `Dense.rows` for the bias and the slopes, and the table
@@ -127,8 +115,8 @@ def weigh(
 
     The rows are read as they were when `epoch` began, or as they are if it is `FRESH`.
     """
-    score = dense.offsets[FTRL_OFFSET]
-    mean = dense.offsets[PROBIT_OFFSET]
+    score = dense.offsets[state.FTRL_OFFSET]
+    mean = dense.offsets[state.PROBIT_OFFSET]
     variance = setup.noise
     for k in range(len(coordinates)):
         coordinate = coordinates[k]
@@ -141,7 +129,7 @@ def weigh(
         else:
             row = stale_evidence(past.cache, table, index, epoch)
         w, rate, mu, s2 = row_weights(row, dense.priors[coordinate["term"]], setup)
-        coordinate["tau"] = row[TAU]
+        coordinate["tau"] = row[state.TAU]
         coordinate["w"] = w
         coordinate["rate"] = rate
         coordinate["mu"] = mu
@@ -156,8 +144,8 @@ def weigh(
 def prefetch_row(table: F64, feature: np.uint64) -> None:
     """Start loading a feature's row, at both ends since it may span two cache lines."""
     slot = int(slot_of(feature, np.int64(len(table) - 1)))
-    prefetch(table, slot * WIDTH)
-    prefetch(table, slot * WIDTH + WIDTH - 1)
+    prefetch(table, slot * state.WIDTH)
+    prefetch(table, slot * state.WIDTH + state.WIDTH - 1)
 
 
 @inline
@@ -197,21 +185,21 @@ def update_rows(
             row = dense.rows[index]
         else:
             row = table[index]
-            if row[OWNER] == 0:
+            if row[state.OWNER] == 0:
                 probability = admission
                 place = np.int64(coordinate["term"]) - setup.first_place
                 if place >= 0:
-                    step = gradients.ftrl / dense.priors[coordinate["term"], RIDGE]
+                    step = gradients.ftrl / dense.priors[coordinate["term"], state.RIDGE]
                     probability = found_admission(admission, step)
-                if not admits(index, dense.totals[EXAMPLES], probability):
+                if not admits(index, dense.totals[state.EXAMPLES], probability):
                     continue
                 importance = 1 / probability
-                dense.totals[USED_ROWS] += 1
+                dense.totals[state.USED_ROWS] += 1
                 if place >= 0:
                     dense.found_rows[place] += 1
-            changed[index] = CHANGED
-        inverse_alpha = dense.priors[coordinate["term"], INVERSE_ALPHA]
-        row[OWNER] = coordinate["term"] + 1
+            changed[index] = state.CHANGED
+        inverse_alpha = dense.priors[coordinate["term"], state.INVERSE_ALPHA]
+        row[state.OWNER] = coordinate["term"] + 1
         update_ftrl(row, coordinate["w"], x * gradients.ftrl, inverse_alpha, setup.fixed_ftrl, importance)
         gradient = x * gradients.probit
         curvature = x * x * gradients.probit_curvature

@@ -34,7 +34,7 @@ def with_crosses(features: Features, crosses: I64, groups: int) -> Features:
     bounds = features.bounds
     size = bounds.item(-1) - bounds.item(0) + (len(bounds) - 1) * len(crosses)
     out = Features.empty(len(bounds) - 1, size)
-    _add_crosses(features, crosses, np.empty(groups, np.uint64), out)
+    add_crosses(features, crosses, np.empty(groups, np.uint64), out)
     return out
 
 
@@ -73,7 +73,7 @@ def copy_with_crosses(
 
 
 @kernel
-def _add_crosses(features: Features, crosses: I64, values: U64, out: Features) -> None:
-    out.bounds[0] = 0
+def add_crosses(features: Features, crosses: I64, values: U64, out: Features) -> None:
+    """`copy_with_crosses` of every event."""
     for i in range(len(features.bounds) - 1):
         out.bounds[i + 1] = copy_with_crosses(features, i, crosses, values, out, out.bounds[i])

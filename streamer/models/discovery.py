@@ -16,9 +16,9 @@ A cross starts with no evidence, so one with many rare values pays only if it co
 could tell. A *young* search therefore fills its places on any hint, and judges them when it has grown up.
 
 A group may also be crossed with itself. That is a second weight for each value, which knows only recent
-examples, and helps where a value's appeal changes fast.
+examples, and helps where a value's click rate changes fast.
 
-Invariant: reviews fall after fixed counts of examples, and all state is in `Discovery.arrays`. So the
+Invariant: reviews fall after fixed counts of examples, and all state is in `CrossSearch.arrays`. So the
 crosses depend only on the sequence of examples.
 """
 
@@ -38,14 +38,14 @@ from streamer.models.state import CHANGED, OWNER, USED_ROWS, WIDTH, Dense
 
 #: A place or a candidate without a pair has this for both its groups.
 _NONE = -1
-#: The columns of `Discovery.places` and `candidates` are FIRST, SECOND, and the reviews since it began.
+#: The columns of `CrossSearch.places` and `candidates` are FIRST, SECOND, and the reviews since it began.
 _AGE = 2
 _EMPTY = (_NONE, _NONE, 0)
 #: The columns of a cell: its sums from earlier epochs, its sums from the latest one, and which that is.
 _RESIDUALS, _CURVATURES, _NEW_RESIDUALS, _NEW_CURVATURES, _EPOCH = range(5)
 #: The columns of a candidate's score: Σ r w, and Σ h w².
 _AGREEMENT, _SIZE = range(2)
-#: The entries of `Discovery.counts`: examples so far, that count at the next review, and pairs tried.
+#: The entries of `CrossSearch.counts`: examples so far, that count at the next review, and pairs tried.
 _EXAMPLES, _REVIEW_AT, _TURN = range(3)
 
 #: So many pairs are tried at once, each with so many cells. Together they take 2 MB.
@@ -99,7 +99,7 @@ _CLEARED_SLOTS = 1024
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Discovery:
+class CrossSearch:
     """Keeps at most `limit` crosses of the first `groups` groups."""
 
     def __init__(self, groups: int, limit: int) -> None:

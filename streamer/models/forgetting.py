@@ -1,6 +1,6 @@
 """Forgetting: evidence fades exponentially in event time, which returns each weight to its prior.
 
-A `Clock` reads the examples' times. Whenever a sixteenth of either learner's half-life has passed, every
+`FadingClock` reads the examples' times. Whenever a sixteenth of either learner's half-life has passed, every
 row is multiplied by `2 ** -(half-lives passed)`. Fading the whole table in steps, and not each row when it
 is read, means that rows need no timestamps and scorers no clock, and that unused weights fade too.
 
@@ -28,8 +28,8 @@ _NEGLIGIBLE = 1e-4
 #: further than this, it was the earlier reading that was wrong, and the clock starts again from the new one.
 _MAX_REWIND_MS = 30 * 86_400_000
 
-#: The entries of `Clock.counts`: the examples in the unfinished block; the event time of the last fading,
-#: which is 0 until the first block is complete; and the clicks since that fading.
+#: The entries of `FadingClock.counts`: the examples in the unfinished block; the event time of the last
+#: fading, which is 0 until the first block is complete; and the clicks since that fading.
 _IN_BLOCK, _FADED_AT_MS, _CLICKS_SINCE = range(3)
 
 
@@ -62,7 +62,7 @@ def half_lives(config: Config) -> tuple[HalfLife, HalfLife]:
     )
 
 
-class Clock:
+class FadingClock:
     """Says after which examples to fade, and by how much. Its two public arrays are stored with the model."""
 
     def __init__(self, lives: tuple[HalfLife, HalfLife]) -> None:

@@ -20,6 +20,7 @@ import numpy as np
 from streamer.compiled.intrinsics import prefetch
 from streamer.compiled.kernels import F64, I64, U8, inline, kernel
 from streamer.features.batch import Features
+from streamer.models import state
 from streamer.models.admission import admission_probability, sample_weight
 from streamer.models.adpredictor import likelihood_derivatives
 from streamer.models.blend import COEFFICIENTS, Inputs, blend_inputs, blend_log_odds, level_of, update_blend
@@ -44,20 +45,7 @@ from streamer.models.network import (
 )
 from streamer.models.slopes import observe, restandardise
 from streamer.models.staleness import FRESH, Past, keep_dense_rows
-from streamer.models.state import (
-    BASE,
-    CLICKS,
-    EXAMPLES,
-    FTRL_OFFSET,
-    NON_CLICKS,
-    PRECISION,
-    PRIOR_CLICKS,
-    PRIOR_NON_CLICKS,
-    RIDGE,
-    USED_ROWS,
-    Dense,
-    Setup,
-)
+from streamer.models.state import Dense, Setup
 from streamer.models.tuning import FOUND_SHARED, PERIOD, SHARED, add_gradient, step_priors
 
 #: The rows of this many examples are asked for at once. Finding a row's page in memory stops the processor,
@@ -80,7 +68,7 @@ def _network_correction(
             group = setup.first_numeric + k - 1
         else:
             group = term if term < setup.groups else setup.groups + term - setup.first_place
-            add_seen(inputs, group, x, coordinate["tau"], dense.priors[coordinate["term"], PRECISION])
+            add_seen(inputs, group, x, coordinate["tau"], dense.priors[coordinate["term"], state.PRECISION])
         add_weights(inputs, group, x * coordinate["w"], x * coordinate["mu"])
     finish_inputs(inputs, level)
     standardise(dense.network_inputs, inputs, workspace.standardised)
@@ -116,7 +104,7 @@ def predict_example(
     """From coordinates that `gather` has listed."""
     sums = weigh(table, dense, setup, coordinates, past, epoch)
     ftrl, adpredictor = learners_log_odds(*sums)
-    base = dense.offsets[BASE]
+    base = dense.offsets[state.BASE]
     level = level_of(ftrl, adpredictor, base)
     network = _network_correction(dense, setup, coordinates, level, workspace) if setup.network else 0.0
     inputs = blend_inputs((ftrl - base, adpredictor - base, network), level)
@@ -127,12 +115,13 @@ def predict_example(
 @inline
 def set_base_rate(dense: Dense, setup: Setup) -> float:
     """Bring the offsets up to date with the totals. Returns the odds of a click."""
-    odds = (dense.totals[CLICKS] + PRIOR_CLICKS) / (dense.totals[NON_CLICKS] + PRIOR_NON_CLICKS)
-    dense.offsets[BASE] = math.log(odds)
+    clicks = dense.totals[state.CLICKS] + state.PRIOR_CLICKS
+    odds = clicks / (dense.totals[state.NON_CLICKS] + state.PRIOR_NON_CLICKS)
+    dense.offsets[state.BASE] = math.log(odds)
     # A tuned FTRL starts every score from the base rate. adPredictor must not: where clicks are very rare,
     # it predicts clearly worse from a moving offset than from a bias that it learns.
     if not setup.fixed_ftrl:
-        dense.offsets[FTRL_OFFSET] = dense.offsets[BASE]
+        dense.offsets[state.FTRL_OFFSET] = dense.offsets[state.BASE]
     return float(odds)
 
 
@@ -175,12 +164,12 @@ def add_prior_gradients(dense: Dense, setup: Setup, coordinates: Coordinates, gr
         squared_inputs += x * x
         # FTRL's weight falls in proportion as 1 / rate rises, and each prior makes up a share of 1 / rate.
         by_inverse_rate = -gradients.ftrl * x * coordinate["w"]
-        ridge_share = coordinate["rate"] * priors[RIDGE]
+        ridge_share = coordinate["rate"] * priors[state.RIDGE]
         by_ridge += by_inverse_rate * ridge_share
         by_inverse_alpha += by_inverse_rate * (1 - ridge_share)
         # A higher precision shrinks adPredictor's mu and s2 alike, each by the share s2 * precision.
         net_mean = coordinate["mu"] - gradients.mean_per_variance * x * s2
-        by_precision += gradients.probit * x * net_mean * s2 * priors[PRECISION]
+        by_precision += gradients.probit * x * net_mean * s2 * priors[state.PRECISION]
         if k + 1 == len(coordinates) or coordinates[k + 1]["term"] != term:
             add_gradient(dense.tuning[term], squared_inputs, by_ridge, by_inverse_alpha, by_precision)
             all_by_ridge += by_ridge
@@ -203,11 +192,11 @@ def _update_totals(dense: Dense, setup: Setup, event: Features, label: float, ne
             field = event.groups[j] - setup.first_numeric
             if 0 <= field < len(dense.numbers) and not math.isnan(event.magnitudes[j]):
                 observe(dense.numbers[field], np.float64(event.magnitudes[j]))
-    dense.totals[EXAMPLES] += 1
-    dense.totals[CLICKS] += label
-    dense.totals[NON_CLICKS] += (1 - label) / negatives
+    dense.totals[state.EXAMPLES] += 1
+    dense.totals[state.CLICKS] += label
+    dense.totals[state.NON_CLICKS] += (1 - label) / negatives
     odds = set_base_rate(dense, setup)
-    if np.int64(dense.totals[EXAMPLES]) % PERIOD == 1:
+    if np.int64(dense.totals[state.EXAMPLES]) % PERIOD == 1:
         sampled_click_rate = odds / (odds + negatives)
         step_priors(dense.tuning, dense.priors, setup, sampled_click_rate)
         restandardise(dense.numbers)
@@ -285,7 +274,7 @@ def run(
         add_prior_gradients(dense, setup, coordinates, gradients)
         _add_savings(dense, setup, coordinates, ftrl_p, label)
         update_blend(dense.blend, inputs, blend_p, label, setup.network, workspace.gain)
-        importance = sample_weight(dense.totals[EXAMPLES], blend_p, clicked) if setup.network else 0.0
+        importance = sample_weight(dense.totals[state.EXAMPLES], blend_p, clicked) if setup.network else 0.0
         if importance:
             update_network(
                 dense.network_inputs,
@@ -306,6 +295,6 @@ def run(
             if sampling_shift:
                 adpredictor_p = sigmoid(learners_log_odds(*sums)[1])
             gradients = _gradients(sums, ftrl_p, adpredictor_p, clicked, negatives)
-        admission = admission_probability(setup.admission, blend_p, clicked, dense.totals[USED_ROWS])
+        admission = admission_probability(setup.admission, blend_p, clicked, dense.totals[state.USED_ROWS])
         update_rows(table, changed, dense, setup, coordinates, gradients, admission)
         _update_totals(dense, setup, event, label, negatives)

@@ -7,7 +7,6 @@ cover `WINDOW` examples each, and their sum gives the recent figures.
 
 import math
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 
@@ -52,10 +51,6 @@ class Metrics:
             raise ValueError("a prediction is not a finite number")
         dense = self.dense
         _add(predictions, labels, 1 / negatives, dense["overall"], dense["windows"], dense["seen"])
-
-    def merge(self, other: Self) -> None:
-        """Add another stream's figures to the overall ones. `recent` stays this stream's own."""
-        self.dense["overall"] += other.dense["overall"]
 
     def summary(self) -> Quality:
         return self._summarise(self.dense["overall"])

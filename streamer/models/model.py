@@ -3,7 +3,6 @@
 import math
 from statistics import NormalDist
 
-import msgspec
 import numpy as np
 
 from streamer.compiled.kernels import F32, F64, I64, U8, Array
@@ -17,8 +16,8 @@ from streamer.models import NAMES, state
 from streamer.models.blend import COEFFICIENTS
 from streamer.models.coordinates import Workspace, new_workspace
 from streamer.models.crosses import FIRST, OWN, SECOND, found_group, with_crosses
-from streamer.models.discovery import Discovery, clear_terms
-from streamer.models.forgetting import Clock, fade, half_lives
+from streamer.models.discovery import CrossSearch, clear_terms
+from streamer.models.forgetting import FadingClock, fade, half_lives
 from streamer.models.learning import run
 from streamer.models.network import forget_group, unstandardised, weight_variances
 from streamer.models.priors import new_dense, new_setup
@@ -28,8 +27,8 @@ from streamer.models.staleness import FRESH, new_past, number_epochs
 from streamer.models.tuning import forget_term
 from streamer.models.weights import weights_of
 
-#: Changes whenever the stored rows would mean something else. `upgrade` deals with the small arrays.
-STATE_FORMAT = 1
+#: Changes whenever the stored rows would mean something else. A new layout of the small arrays does not.
+_ROW_FORMAT = 1
 
 _NO_LABELS = np.zeros(0, np.uint8)
 #: With more than this share of the rows in use, most new features collide, and `fill` advises more bits.
@@ -39,29 +38,6 @@ _ADVISED_ROWS_PER_FEATURE = 4
 #: One fading keeps at least this share of the counts behind the base rate. So a model that forgets all
 #: its weights in a long pause still knows about how often people click.
 _MIN_BASE_RATE_KEPT = 0.5
-
-
-class FtrlSettings(msgspec.Struct, frozen=True):
-    alpha: float | None
-    beta: float | None
-    l1: float | None
-    l2: float | None
-
-
-class AdPredictorSettings(msgspec.Struct, frozen=True):
-    beta: float | None
-    prior_variance: float | None
-
-
-class Settings(msgspec.Struct, frozen=True):
-    """The settings that give stored rows their meaning. They are stored too, and must match on loading.
-
-    Half-lives and admission are not among them, since those may change under a running model.
-    """
-
-    format: int
-    ftrl: FtrlSettings
-    adpredictor: AdPredictorSettings
 
 
 def label_delay_ms(config: Config) -> int:
@@ -80,7 +56,7 @@ class Model:
         self.delay_ms = label_delay_ms(config) if delay_ms is None else delay_ms
         self.setup = new_setup(config)
         self.learned = new_dense(self.setup)
-        self.clock = Clock(half_lives(config))
+        self.clock = FadingClock(half_lives(config))
         #: A row for each slot. A row of zeros is unused.
         self.table: F64 = np.zeros((1 << self.spec.bits, state.WIDTH))
         #: A byte for each slot, in which a write sets every bit. Checkpoints and snapshots each clear a
@@ -89,7 +65,7 @@ class Model:
         self.past = new_past(len(self.table), self.learned.rows)
         # Both learners share the rows, so a found cross would take either away from its paper.
         follows_a_paper = self.setup.fixed_ftrl or self.setup.fixed_adpredictor
-        self.discovery = Discovery(self.setup.groups, 0 if follows_a_paper else self.spec.discover)
+        self.discovery = CrossSearch(self.setup.groups, 0 if follows_a_paper else self.spec.discover)
         #: The small arrays themselves, by the names under which they are stored.
         self.dense: dict[str, Array] = {
             **self.learned._asdict(),
@@ -101,11 +77,13 @@ class Model:
         self._workspace: Workspace | None = None
         self._workspace_places = b""
         self._workspace_features = 0
-        self.settings = Settings(
-            STATE_FORMAT,
-            FtrlSettings(config.ftrl.alpha, config.ftrl.beta, config.ftrl.l1, config.ftrl.l2),
-            AdPredictorSettings(config.adpredictor.beta, config.adpredictor.prior_variance),
-        )
+        #: What gives stored rows their meaning. It is stored too, and must match on loading. Half-lives and
+        #: admission are not part of it, since those may change under a running model.
+        self.settings = {
+            "format": _ROW_FORMAT,
+            "ftrl": {name: getattr(config.ftrl, name) for name in ("alpha", "beta", "l1", "l2")},
+            "adpredictor": {name: getattr(config.adpredictor, name) for name in ("beta", "prior_variance")},
+        }
 
     def learn(self, features: Features, examples: Examples) -> F64:
         """Returns each example's prediction as stale as a scorer's: see `staleness`. Columns are `NAMES`."""

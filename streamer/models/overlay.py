@@ -20,6 +20,7 @@ from streamer.config.features import MAX_FOUND
 from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
 from streamer.formats.head import Head
+from streamer.models import state
 from streamer.models.coordinates import Coordinates, Workspace, gather, prefetch_row
 from streamer.models.crosses import copy_with_crosses
 from streamer.models.layers import (
@@ -36,21 +37,7 @@ from streamer.models.learning import set_base_rate
 from streamer.models.model import Model
 from streamer.models.outliers import free_outlier
 from streamer.models.staleness import Past
-from streamer.models.state import (
-    CLICKS,
-    FTRL_OFFSET,
-    INVERSE_ALPHA,
-    NON_CLICKS,
-    OWNER,
-    RIDGE,
-    TAU,
-    USED_ROWS,
-    WIDTH,
-    Dense,
-    N,
-    Setup,
-    Z,
-)
+from streamer.models.state import Dense, Setup
 
 _MOST_FEATURES = MAX_FEATURES + MAX_FOUND
 _OWN_ARRAYS = ("rows", "offsets", "totals", "found_rows", "priors", "tuning", "blend")
@@ -100,8 +87,8 @@ class Overlay:
             Features.empty(1, _MOST_FEATURES),
             np.empty(model.setup.groups, np.uint64),
             np.empty(coordinates, np.int64),
-            np.empty((coordinates, WIDTH)),
-            np.empty((coordinates, WIDTH)),
+            np.empty((coordinates, state.WIDTH)),
+            np.empty((coordinates, state.WIDTH)),
             np.empty(coordinates, np.uint8),
         )
         self._view: Overlaid | None = None
@@ -114,9 +101,9 @@ class Overlay:
         places = model.discovery.places.tobytes()
         if self._view is None or places != self._places:
             self._places = places
-            state = (model.table, model.learned, model.past, model.setup, model.crosses())
+            arrays = (model.table, model.learned, model.past, model.setup, model.crosses())
             workspace = model.new_workspace(_MOST_FEATURES)
-            self._view = Overlaid(*state, self.layers, self._sum, workspace, self._scratch)
+            self._view = Overlaid(*arrays, self.layers, self._sum, workspace, self._scratch)
         return self._view
 
     @property
@@ -141,25 +128,25 @@ class Overlay:
         return self._model.head(self._sum)
 
     def serving_rows(self, slots: I64, exact: bool) -> F32:
-        rows = np.empty((len(slots), WIDTH))
+        rows = np.empty((len(slots), state.WIDTH))
         _sum_rows(self.view, slots, rows)
         return self._model.serving_rows_of(rows, np.arange(len(slots)), self._sum.priors, exact)
 
 
 @inline
 def _z_unit(priors: F64, row: F64) -> float:
-    return float(priors[np.uint64(max(row[OWNER] - 1, 0)), INVERSE_ALPHA])
+    return float(priors[np.uint64(max(row[state.OWNER] - 1, 0)), state.INVERSE_ALPHA])
 
 
 @inline
 def _sum_row(settled: F64, provisional: F64, priors: F64, out: F64) -> None:
-    for column in range(OWNER):
+    for column in range(state.OWNER):
         out[column] = settled[column] + provisional[column]
-    out[Z] = settled[Z] + provisional[Z] * _z_unit(priors, provisional)
+    out[state.Z] = settled[state.Z] + provisional[state.Z] * _z_unit(priors, provisional)
     # These two are sums of squares, which rounding must not take below zero.
-    out[N] = max(out[N], 0.0)
-    out[TAU] = max(out[TAU], 0.0)
-    out[OWNER] = settled[OWNER] if settled[OWNER] else provisional[OWNER]
+    out[state.N] = max(out[state.N], 0.0)
+    out[state.TAU] = max(out[state.TAU], 0.0)
+    out[state.OWNER] = settled[state.OWNER] if settled[state.OWNER] else provisional[state.OWNER]
 
 
 @inline
@@ -167,9 +154,10 @@ def sum_slot(view: Overlaid, slot: int, out: F64) -> bool:
     """Returns whether the slot is an outlier's."""
     provisional = view.layers.sums[sum_at(view.layers, slot)]
     _sum_row(view.table[slot], provisional, view.dense.priors, out)
-    has_base = view.dense.totals[CLICKS] >= _BASE_RATE_CLICKS
+    base_move = 0.0
     # In a new model, adPredictor's bias takes up that move, and no weight has a part in it.
-    base_move = view.sum.offsets[FTRL_OFFSET] - view.dense.offsets[FTRL_OFFSET] if has_base else 0.0
+    if view.dense.totals[state.CLICKS] >= _BASE_RATE_CLICKS:
+        base_move = view.sum.offsets[state.FTRL_OFFSET] - view.dense.offsets[state.FTRL_OFFSET]
     return free_outlier(view.table[slot], provisional, view.sum.priors, view.setup, base_move, out)
 
 
@@ -195,8 +183,8 @@ def _counts_slot(view: Overlaid) -> int:
 
 @inline
 def is_tuning(view: Overlaid) -> bool:
-    clicks = view.layers.sums[sum_at(view.layers, _counts_slot(view)), Z]
-    return bool(clicks > 0 and view.dense.totals[CLICKS] < max(clicks, _TUNED_CLICKS))
+    clicks = view.layers.sums[sum_at(view.layers, _counts_slot(view)), state.Z]
+    return bool(clicks > 0 and view.dense.totals[state.CLICKS] < max(clicks, _TUNED_CLICKS))
 
 
 @inline
@@ -216,18 +204,18 @@ def sum_dense(view: Overlaid) -> None:
         view.sum.offsets[k] = view.dense.offsets[k]
     if is_tuning(view):
         for term in range(len(view.dense.priors)):
-            view.sum.priors[term, RIDGE] = view.dense.priors[term, RIDGE]
-            view.sum.priors[term, INVERSE_ALPHA] = view.dense.priors[term, INVERSE_ALPHA]
+            view.sum.priors[term, state.RIDGE] = view.dense.priors[term, state.RIDGE]
+            view.sum.priors[term, state.INVERSE_ALPHA] = view.dense.priors[term, state.INVERSE_ALPHA]
     else:
         _copy(view.dense.priors, view.sum.priors)
         _copy(view.dense.blend, view.sum.blend)
-        if view.dense.totals[CLICKS] < _TUNED_CLICKS:
+        if view.dense.totals[state.CLICKS] < _TUNED_CLICKS:
             _copy(view.dense.tuning, view.sum.tuning)
     counts = view.layers.sums[sum_at(view.layers, _counts_slot(view))]
-    view.sum.totals[USED_ROWS] = view.dense.totals[USED_ROWS]
-    view.sum.totals[CLICKS] = view.dense.totals[CLICKS] + counts[Z]
-    view.sum.totals[NON_CLICKS] = view.dense.totals[NON_CLICKS] + counts[N]
-    if counts[Z] + counts[N] > 0:
+    view.sum.totals[state.USED_ROWS] = view.dense.totals[state.USED_ROWS]
+    view.sum.totals[state.CLICKS] = view.dense.totals[state.CLICKS] + counts[state.Z]
+    view.sum.totals[state.NON_CLICKS] = view.dense.totals[state.NON_CLICKS] + counts[state.N]
+    if counts[state.Z] + counts[state.N] > 0:
         set_base_rate(view.sum, view.setup)
 
 
@@ -255,7 +243,7 @@ def load_event(view: Overlaid, features: Features, i: int) -> int:
         coordinates[k]["row"] = k
     for k in range(len(coordinates)):
         row = view.sum.rows[k] if k < dense_count else scratch.rows[k]
-        for column in range(OWNER):
+        for column in range(state.OWNER):
             scratch.rows_before[k, column] = row[column]
     return len(coordinates)
 
@@ -271,10 +259,10 @@ def store_changes(view: Overlaid, coordinates: Coordinates, layer: int) -> None:
             continue
         row = view.sum.rows[k] if is_dense else scratch.rows[k]
         change = scratch.rows_before[k]
-        for column in range(OWNER):
+        for column in range(state.OWNER):
             change[column] = row[column] - change[column]
-        change[OWNER] = row[OWNER]
-        change[Z] /= _z_unit(view.dense.priors, row)
+        change[state.OWNER] = row[state.OWNER]
+        change[state.Z] /= _z_unit(view.dense.priors, row)
         add(view.layers, len(view.table) + k if is_dense else scratch.slots[k], layer, change)
 
 
@@ -282,6 +270,6 @@ def store_changes(view: Overlaid, coordinates: Coordinates, layer: int) -> None:
 def add_counts(view: Overlaid, clicks: float, non_clicks: float, layer: int) -> None:
     change = view.scratch.rows_before[0]
     change[:] = 0.0
-    change[Z] = clicks
-    change[N] = non_clicks
+    change[state.Z] = clicks
+    change[state.N] = non_clicks
     add(view.layers, _counts_slot(view), layer, change)

@@ -21,26 +21,13 @@ from streamer.compiled.intrinsics import prefetch
 from streamer.compiled.kernels import F64, I64, U8, inline, kernel
 from streamer.events.examples import Examples
 from streamer.features.batch import Features
-from streamer.models import NAMES
+from streamer.models import NAMES, state
 from streamer.models.ftrl import inverse_rate
 from streamer.models.learning import run
 from streamer.models.model import Model
-from streamer.models.slots import renumber
+from streamer.models.slots import PREFETCH_ROWS, copy_rows, renumber
 from streamer.models.staleness import new_past
-from streamer.models.state import (
-    CHANGED,
-    CLICKS,
-    NON_CLICKS,
-    NU,
-    OWNER,
-    TAU,
-    USED_ROWS,
-    WIDTH,
-    Dense,
-    N,
-    Setup,
-    Z,
-)
+from streamer.models.state import Dense, Setup
 
 #: Below this, copying and merging a shard's rows costs more than a second core gains.
 _MIN_SHARD_EXAMPLES = 1024
@@ -48,8 +35,6 @@ _MIN_SHARD_EXAMPLES = 1024
 _MAX_SHARD_EXAMPLES = 16_384
 #: Even with few fields, a round is at most a sixteenth of what the model has learned.
 _MIN_ROUND_DIVISOR = 16
-#: Rows are fetched into the processor's cache this many iterations before they are needed.
-_PREFETCH_ROWS = 16
 
 
 class _Shard(NamedTuple):
@@ -102,7 +87,7 @@ class ShardedUpdates:
         remembers, divided by its number of fields.
         """
         totals = self.model.learned.totals
-        remembered = totals[CLICKS] + totals[NON_CLICKS] * negatives
+        remembered = totals[state.CLICKS] + totals[state.NON_CLICKS] * negatives
         groups = self.model.setup.groups + len(self.model.discovery.taken)
         return int(remembered / max(groups, _MIN_ROUND_DIVISOR))
 
@@ -135,24 +120,24 @@ class ShardedUpdates:
             self._per_thread.row_of_slot = np.zeros(len(model.table), np.int32)
         features, slots = renumber(model.with_crosses(extracted), self._per_thread.row_of_slot)
         # The loop takes a slot from a hash with a bit mask, so a table's length must be a power of two.
-        table = np.empty((1 << len(slots).bit_length(), WIDTH))
-        _copy_rows(model.table, slots, table)
+        table = np.empty((1 << len(slots).bit_length(), state.WIDTH))
+        copy_rows(model.table, slots, table)
         before = table[: len(slots)].copy()
         written = np.zeros(len(table), np.uint8)
         dense = Dense(*(array.copy() for array in model.learned))
         # A shard's stale predictions go back no further than its own start.
-        state = (table, written, dense, new_past(len(table), dense.rows), model.setup)
+        arrays = (table, written, dense, new_past(len(table), dense.rows), model.setup)
         workspace = model.new_workspace(features.longest)
         out = np.empty((len(examples), len(NAMES)))
         negatives = float(examples.negatives)
-        run(*state, features, examples.labels, negatives, epochs, workspace, out)
+        run(*arrays, features, examples.labels, negatives, epochs, workspace, out)
         return _Shard(slots, written, before, table, dense, out)
 
 
 def _merge(model: Model, shards: list[_Shard]) -> None:
     dense = model.learned
     setup = model.setup
-    used_rows = dense.totals[USED_ROWS]
+    used_rows = dense.totals[state.USED_ROWS]
     dense_before = dense.rows.copy()
     dense_slots = np.arange(len(dense.rows))
     all_written = np.ones(len(dense.rows), np.uint8)
@@ -163,7 +148,7 @@ def _merge(model: Model, shards: list[_Shard]) -> None:
         _add_rows(dense.rows, all_written, setup, dense_slots, all_written, dense_before, shard.dense.rows)
     dense.totals[:] += sum(shard.dense.totals - dense.totals for shard in shards)
     # A row that two shards both started to use would be counted twice by that sum.
-    dense.totals[USED_ROWS] = used_rows
+    dense.totals[state.USED_ROWS] = used_rows
     dense.savings[:] += sum(shard.dense.savings - dense.savings for shard in shards)
     dense.found_rows[:] += sum(shard.dense.found_rows - dense.found_rows for shard in shards)
     # These arrays hold estimates, not evidence. Every shard moved them towards the same values, so the
@@ -171,14 +156,6 @@ def _merge(model: Model, shards: list[_Shard]) -> None:
     for name in ("priors", "tuning", "numbers", "blend", "offsets", "network_inputs", "network_units"):
         array = getattr(dense, name)
         array += sum(getattr(shard.dense, name) - array for shard in shards) / len(shards)
-
-
-@kernel
-def _copy_rows(table: F64, slots: I64, rows: F64) -> None:
-    for i in range(len(slots)):
-        prefetch(table, slots[min(i + _PREFETCH_ROWS, len(slots) - 1)] * WIDTH)
-        for column in range(WIDTH):
-            rows[i, column] = table[slots[i], column]
 
 
 @inline
@@ -191,13 +168,13 @@ def _merged_fixed_z(row: F64, before: F64, after: F64, setup: Setup) -> float:
     with more fields, which all correct the same error.
     """
     priors = setup.priors[0]  # With explicit settings, all groups have the same.
-    inverse_rate_so_far = inverse_rate(math.sqrt(row[N]), priors)
-    error_left = math.exp(-(1 + setup.groups / 2) * (row[N] - before[N]) / inverse_rate_so_far)
+    inverse_rate_so_far = inverse_rate(math.sqrt(row[state.N]), priors)
+    error_left = math.exp(-(1 + setup.groups / 2) * (row[state.N] - before[state.N]) / inverse_rate_so_far)
     # z times the rate is minus the weight, apart from L1. Steps are added in those units.
-    shard_start = before[Z] / inverse_rate(math.sqrt(before[N]), priors)
-    shard_end = after[Z] / inverse_rate(math.sqrt(after[N]), priors)
-    merged = row[Z] / inverse_rate_so_far + error_left * (shard_end - shard_start)
-    return float(merged * inverse_rate(math.sqrt(row[N] + after[N] - before[N]), priors))
+    shard_start = before[state.Z] / inverse_rate(math.sqrt(before[state.N]), priors)
+    shard_end = after[state.Z] / inverse_rate(math.sqrt(after[state.N]), priors)
+    merged = row[state.Z] / inverse_rate_so_far + error_left * (shard_end - shard_start)
+    return float(merged * inverse_rate(math.sqrt(row[state.N] + after[state.N] - before[state.N]), priors))
 
 
 @kernel
@@ -205,19 +182,19 @@ def _add_rows(table: F64, changed: U8, setup: Setup, slots: I64, written: U8, be
     """Add to `table` what one shard learned. Returns how many of the rows were unused until now."""
     newly_used = 0
     for i in range(len(slots)):
-        ahead = min(i + _PREFETCH_ROWS, len(slots) - 1)
+        ahead = min(i + PREFETCH_ROWS, len(slots) - 1)
         if written[ahead]:
-            prefetch(table, slots[ahead] * WIDTH)
+            prefetch(table, slots[ahead] * state.WIDTH)
         if not written[i]:
             continue
         row = table[slots[i]]
-        newly_used += row[OWNER] == 0
+        newly_used += row[state.OWNER] == 0
         if setup.fixed_ftrl:
-            row[Z] = _merged_fixed_z(row, before[i], after[i], setup)
+            row[state.Z] = _merged_fixed_z(row, before[i], after[i], setup)
         else:
-            row[Z] = row[Z] + after[i, Z] - before[i, Z]
-        for column in (N, TAU, NU):
+            row[state.Z] = row[state.Z] + after[i, state.Z] - before[i, state.Z]
+        for column in (state.N, state.TAU, state.NU):
             row[column] += after[i, column] - before[i, column]
-        row[OWNER] = after[i, OWNER]
-        changed[slots[i]] = CHANGED
+        row[state.OWNER] = after[i, state.OWNER]
+        changed[slots[i]] = state.CHANGED
     return newly_used

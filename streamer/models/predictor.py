@@ -12,14 +12,13 @@ import numpy as np
 from msgspec.structs import astuple
 
 from streamer.compiled.intrinsics import prefetch
-from streamer.compiled.kernels import F32, F64, I32, I64, U16, U64, brief_kernel, helper
+from streamer.compiled.kernels import F32, F64, I32, I64, U16, U64, brief_kernel
 from streamer.errors import FormatError
 from streamer.features.batch import Features
 from streamer.formats.head import Head
 from streamer.models import NAMES
 from streamer.models.adpredictor import belief
 from streamer.models.blend import INPUTS, blend_inputs, blend_log_odds, level_of
-from streamer.models.crosses import with_crosses
 from streamer.models.ftrl import ftrl_weight, ftrl_weight_and_rate
 from streamer.models.links import learners_log_odds, sigmoid
 from streamer.models.network import (
@@ -67,10 +66,7 @@ class Predictor:
         # Threads can share the scratch space in these, because the kernel holds the GIL.
         self.network = _pack_network(head)
         self.marks = new_marks()
-
-    def with_crosses(self, features: Features) -> Features:
-        """Extracted features with those of the found crosses, as `predict` and `weigh` take them."""
-        return with_crosses(features, self.crosses, len(self.head.priors))
+        self.group_values = np.empty(len(head.priors), np.uint64)
 
     def predict(self, rows: F32, row_of: I32, features: Features) -> F64:
         """Feature `j` uses `rows[row_of[j]]`. The result has a row for each event, with columns `NAMES`."""
@@ -162,6 +158,10 @@ def predict_events(
             numerator, h, nu, tau = read_serving_row(rows[np.uint32(row_of[j])])
             mu, s2 = belief(nu, tau, priors)
             w = ftrl_weight(numerator, h, priors)
+            if len(details):
+                details[j, W], details[j, RATE] = ftrl_weight_and_rate(numerator, h, priors)
+                details[j, MU], details[j, S2] = mu, s2
+                details[j, _FIRST_IN_SLOT] = first
             score += w
             mean += mu
             # This feature raises its slot's x from `earlier` by one, and so raises x² by this factor.
@@ -201,21 +201,4 @@ def predict_events(
         out[i, 0] = sigmoid(ftrl)
         out[i, 1] = sigmoid(adpredictor)
         out[i, 2] = sigmoid(blend_log_odds(last, x, base))
-    if len(details):
-        _write_details(packed, marks, rows, row_of, Features(bounds, hashes, groups, magnitudes), details)
     return True
-
-
-@helper
-def _write_details(packed: F64, marks: I32, rows: F32, row_of: I32, features: Features, details: F64) -> None:
-    """Each feature's weights. This is a loop of its own, so that plain scoring does not pay for it."""
-    bounds, hashes, groups, _ = features
-    mask = np.int64(packed[len(packed) - 1, _MASK])
-    for i in range(len(bounds) - 1):
-        for j in range(bounds[i], bounds[i + 1]):
-            first, _earlier = earlier_in_slot(hashes, bounds[i], j, mask, marks)
-            priors = packed[groups[first]]
-            numerator, h, nu, tau = read_serving_row(rows[row_of[j]])
-            details[j, W], details[j, RATE] = ftrl_weight_and_rate(numerator, h, priors)
-            details[j, MU], details[j, S2] = belief(nu, tau, priors)
-            details[j, _FIRST_IN_SLOT] = first

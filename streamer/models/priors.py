@@ -12,20 +12,12 @@ from streamer.compiled.kernels import F64
 from streamer.config import Config
 from streamer.config.features import MAX_FOUND
 from streamer.config.models import AdPredictor, Ftrl
+from streamer.models import state
 from streamer.models.admission import AUTOMATIC
 from streamer.models.blend import new_blend
 from streamer.models.network import new_network
 from streamer.models.slopes import STATISTICS_WIDTH
-from streamer.models.state import (
-    INVERSE_ALPHA,
-    PRECISION,
-    PRIOR_CLICKS,
-    PRIOR_NON_CLICKS,
-    RIDGE,
-    WIDTH,
-    Dense,
-    Setup,
-)
+from streamer.models.state import Dense, Setup
 from streamer.models.tuning import new_tuning
 
 #: A ridge or precision so high that the weight stays at zero. It turns the slopes off for the papers'
@@ -82,11 +74,11 @@ def _starting_priors(groups: int, slopes: int) -> F64:
     priors = np.empty((groups + 1 + slopes + MAX_FOUND, 3))
     # Fields carry overlapping information, so the more there are, the less each weight should move.
     shrinkage = math.sqrt(groups)
-    priors[:, RIDGE] = shrinkage / _START_RATE
-    priors[:, INVERSE_ALPHA] = shrinkage / _START_ALPHA
-    priors[:, PRECISION] = shrinkage / _START_VARIANCE
-    priors[bias, RIDGE] = _BIAS_RIDGE
-    priors[bias, PRECISION] = _BIAS_PRECISION
+    priors[:, state.RIDGE] = shrinkage / _START_RATE
+    priors[:, state.INVERSE_ALPHA] = shrinkage / _START_ALPHA
+    priors[:, state.PRECISION] = shrinkage / _START_VARIANCE
+    priors[bias, state.RIDGE] = _BIAS_RIDGE
+    priors[bias, state.PRECISION] = _BIAS_PRECISION
     priors[-MAX_FOUND:] *= _FOUND_TIGHTNESS
     return priors
 
@@ -96,27 +88,27 @@ def _fix_ftrl(priors: F64, groups: int, ftrl: Ftrl) -> None:
     alpha = ftrl.alpha or _DEFAULT_FTRL_ALPHA
     beta = _DEFAULT_FTRL_BETA if ftrl.beta is None else ftrl.beta
     # With beta and l2 both 0, a new row's learning rate would be infinite.
-    priors[:, RIDGE] = max(beta / alpha + (ftrl.l2 or 0.0), 1 / _PINNED_AT_ZERO)
-    priors[:, INVERSE_ALPHA] = 1 / alpha
-    priors[bias + 1 :, RIDGE] = _PINNED_AT_ZERO
+    priors[:, state.RIDGE] = max(beta / alpha + (ftrl.l2 or 0.0), 1 / _PINNED_AT_ZERO)
+    priors[:, state.INVERSE_ALPHA] = 1 / alpha
+    priors[bias + 1 :, state.RIDGE] = _PINNED_AT_ZERO
 
 
 def _fix_adpredictor(priors: F64, groups: int, adpredictor: AdPredictor, noise: float) -> None:
     """By default the groups together have half the noise's variance, and the bias as much as the noise."""
     bias = groups
-    priors[:, PRECISION] = 1 / (adpredictor.prior_variance or noise * 0.5 / groups)
-    priors[bias, PRECISION] = 1 / (adpredictor.prior_variance or noise)
-    priors[bias + 1 :, PRECISION] = _PINNED_AT_ZERO
+    priors[:, state.PRECISION] = 1 / (adpredictor.prior_variance or noise * 0.5 / groups)
+    priors[bias, state.PRECISION] = 1 / (adpredictor.prior_variance or noise)
+    priors[bias + 1 :, state.PRECISION] = _PINNED_AT_ZERO
 
 
 def new_dense(setup: Setup) -> Dense:
     slopes = setup.first_place - setup.groups - 1
     network_inputs, network_units = new_network(setup.groups)
-    base = math.log(PRIOR_CLICKS / PRIOR_NON_CLICKS)
+    base = math.log(state.PRIOR_CLICKS / state.PRIOR_NON_CLICKS)
     ftrl_offset = 0.0 if setup.fixed_ftrl else base
     probit_offset = 0.0 if setup.fixed_adpredictor else _START_PROBIT_OFFSET
     return Dense(
-        rows=np.zeros((1 + slopes, WIDTH)),
+        rows=np.zeros((1 + slopes, state.WIDTH)),
         priors=setup.priors.copy(),
         tuning=new_tuning(len(setup.priors)),
         numbers=np.zeros((slopes, STATISTICS_WIDTH)),

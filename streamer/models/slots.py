@@ -15,10 +15,11 @@ that picks the same mark.
 import numpy as np
 
 from streamer.compiled.intrinsics import prefetch
-from streamer.compiled.kernels import I32, I64, U64, helper, inline, kernel
+from streamer.compiled.kernels import F64, I32, I64, U64, helper, inline, kernel
 from streamer.config.features import MAX_FOUND
 from streamer.events.limits import MAX_FEATURES
 from streamer.features.batch import Features
+from streamer.models.state import WIDTH
 
 #: A power of two. Two features of an event rarely pick one mark, and all fit the fastest cache.
 _MARKS = 4096
@@ -29,6 +30,8 @@ _NEXT = _MARKS
 _REPEATS = _NEXT + _MOST_FEATURES
 #: An entry of a large array is fetched into the processor's cache this many features before it is needed.
 _PREFETCH_FEATURES = 32
+#: And a row of the table, this many rows before.
+PREFETCH_ROWS = 16
 
 
 @inline
@@ -73,6 +76,15 @@ def _search(hashes: U64, start: int, i: int, j: int, mask: np.int64, marks: I32)
         i = start + marks[_NEXT + i - start]
     marks[_REPEATS + i - start] += 1
     return i, int(marks[_REPEATS + i - start])
+
+
+@kernel
+def copy_rows(table: F64, slots: I64, rows: F64) -> None:
+    """`rows[: len(slots)] = table[slots]`."""
+    for i in range(len(slots)):
+        prefetch(table, slots[min(i + PREFETCH_ROWS, len(slots) - 1)] * WIDTH)
+        for column in range(WIDTH):
+            rows[i, column] = table[slots[i], column]
 
 
 def renumber(features: Features, row_of_slot: I32) -> tuple[Features, I64]:

@@ -113,9 +113,7 @@ def _forget_traffic(trainer: Trainer) -> None:
     """A log's click rate and counts say nothing of the topics that the model will meet."""
     trainer.guard = Guard(trainer.config)
     old = trainer.journal
-    trainer.journal = Journal(
-        present=old.present, fields=old.fields, absent=old.absent, delays_ms=old.delays_ms
-    )
+    trainer.journal = Journal(fields=old.fields, absent=old.absent, delays_ms=old.delays_ms)
 
 
 def _save_unattached(store: Store, trainer: Trainer) -> None:

@@ -1,7 +1,8 @@
 """A request's events as one buffer of msgpack."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamer.errors import EventError
 from streamer.events.encoding import from_python, from_python_many
 from streamer.events.wire import header, skip
 
+Event = Mapping[str, Any]
 #: The `data` and `bounds` of a `Batch`, which takes longer to make.
 Packed = tuple[U8, I64]
 

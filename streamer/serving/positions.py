@@ -1,17 +1,14 @@
 """Scores candidates at the positions that an auction would give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import contains
-from typing import Any
 
 from streamer.config import FeatureSpec
 from streamer.events.encoding import from_python
 from streamer.serving.limits import MAX_POSITION_BYTES, check_field_name
-from streamer.serving.packing import Packed, pack
-
-Event = Mapping[str, Any]
+from streamer.serving.packing import Event, Packed, pack
 
 
 def find_position_field(spec: FeatureSpec, fields: tuple[str, ...], wanted: str | None, slots: int) -> str:

@@ -13,15 +13,13 @@ import weakref
 from pathlib import Path
 from typing import Self
 
-from numba.core.compiler_lock import global_compiler_lock
-
 from streamer.errors import StreamerError
 from streamer.formats.model_files import read_model_file
 from streamer.kafka.clients import Properties
 from streamer.serving.model import ServedModel
 from streamer.serving.scoring import Scoring
 from streamer.serving.split import Key, challenger_for
-from streamer.serving.subscription import Models, Source, Subscription
+from streamer.serving.subscription import Feed, ServedModels, Subscription
 
 #: A scorer that has a cached model waits only this long for a newer one before it starts with the cache.
 _CACHE_PATIENCE_S = 2.0
@@ -37,7 +35,7 @@ class Scorer(Scoring):
     """Scores with the newest model. Scoring never waits for Kafka, and any number of threads may do it."""
 
     def __init__(self, model: ServedModel | None = None) -> None:
-        self._models = None if model is None else Models(model, {})
+        self._models = None if model is None else ServedModels(model, {})
         self._subscription: Subscription | None = None
 
     @classmethod
@@ -96,7 +94,7 @@ class Scorer(Scoring):
         path = Path(cache).absolute() if cache else None
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
-        scorer._subscription = Subscription(Source(topic, dict(kafka), path, name), scorer._swap)
+        scorer._subscription = Subscription(Feed(topic, dict(kafka), path, name), scorer._swap)
         _following.add(scorer)
         return scorer
 
@@ -110,7 +108,7 @@ class Scorer(Scoring):
             subscription.settled.wait(_COMPILE_PATIENCE_S)
         if self._models is None:
             raise NoModelError(
-                f"no model from {subscription.source.topic!r} in {timeout:g} s: {subscription.trouble}"
+                f"no model from {subscription.feed.topic!r} in {timeout:g} s: {subscription.trouble}"
             )
 
     def close(self) -> None:
@@ -157,12 +155,12 @@ class Scorer(Scoring):
             return main
         return challengers.get(challenger_for(key, main.metadata.split) or "", main)
 
-    def _current(self) -> Models:
+    def _current(self) -> ServedModels:
         if self._models is None:
             raise NoModelError("no model has come yet")
         return self._models
 
-    def _swap(self, models: Models) -> None:
+    def _swap(self, models: ServedModels) -> None:
         self._models = models
 
 
@@ -181,17 +179,10 @@ def _close_all() -> None:
 
 
 def _follow_in_child() -> None:
-    global_compiler_lock.release()
     for scorer in list(_following):
         if earlier := scorer._subscription:
             _inherited.append(earlier)
-            scorer._subscription = Subscription(earlier.source, scorer._swap, earlier)
+            scorer._subscription = Subscription(earlier.feed, scorer._swap, earlier)
 
 
-# A follower holds Numba's lock while it loads a kernel. After a fork at that moment, no thread of the child
-# would ever release it. So a fork waits for the lock, and both processes release it afterwards.
-os.register_at_fork(
-    before=global_compiler_lock.acquire,
-    after_in_parent=global_compiler_lock.release,
-    after_in_child=_follow_in_child,
-)
+os.register_at_fork(after_in_child=_follow_in_child)

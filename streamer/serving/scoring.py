@@ -5,11 +5,11 @@ import operator
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,13 +26,11 @@ from streamer.models import NAMES
 from streamer.models.crosses import FOUND_KIND
 from streamer.serving.auction import Placement, amounts, settle
 from streamer.serving.limits import CHUNK_EVENTS
+from streamer.serving.loaded import LoadedModel
+from streamer.serving.packing import Event
 from streamer.serving.positions import at_one_position, at_positions, check_position, find_position_field
 from streamer.threads import one_ahead
 
-if TYPE_CHECKING:
-    from streamer.serving.model import ServedModel
-
-Event = Mapping[str, Any]
 ModelName = Literal["ftrl", "adpredictor", "blend"]
 
 _COLUMNS = {name: column for column, name in enumerate(NAMES)}
@@ -81,7 +79,7 @@ class Explanation:
 class Scoring(ABC):
     @property
     @abstractmethod
-    def model(self) -> "ServedModel": ...
+    def model(self) -> LoadedModel: ...
 
     @property
     def name(self) -> str:
@@ -135,7 +133,8 @@ class Scoring(ABC):
         served = self.model
         predictions, posterior = served.weigh(from_python_many(events), context)
         table = np.column_stack([predictions, *posterior.intervals(level), posterior.uncertainties()])
-        return list(map(Estimate, *table.T.tolist(), repeat(served.name), repeat(served.version)))
+        metadata = served.metadata
+        return list(map(Estimate, *table.T.tolist(), repeat(metadata.model), repeat(metadata.version)))
 
     def explain(
         self, event: Event, context: Event | None = None, *, model: ModelName = "blend"
@@ -161,7 +160,7 @@ class Scoring(ABC):
             contributions.append(Contribution("network", "network", None, correction))
         contributions.sort(key=lambda contribution: -abs(contribution.log_odds))
         base = math.log(probability / (1 - probability)) - sum(parts)
-        return Explanation(probability, base, contributions, served.name, served.version)
+        return Explanation(probability, base, contributions, served.metadata.model, served.metadata.version)
 
     def rank(
         self,
@@ -255,7 +254,7 @@ def _reserves(candidates: Sequence[Event], reserve: float | str | Sequence[float
     return [float(reserve)] * len(candidates)
 
 
-def _predict_frame(served: "ServedModel", frame: Any, context: Event | None) -> F64:
+def _predict_frame(served: LoadedModel, frame: Any, context: Event | None) -> F64:
     try:
         from streamer.frames.events import frame_events
     except ModuleNotFoundError:

@@ -24,7 +24,7 @@ _CLOSE_PATIENCE_S = 5.0
 log = get_logger(__name__)
 
 
-class Source(NamedTuple):
+class Feed(NamedTuple):
     """What it takes to subscribe, which a forked child must do again."""
 
     topic: str
@@ -33,7 +33,7 @@ class Source(NamedTuple):
     name: str | None
 
 
-class Models(NamedTuple):
+class ServedModels(NamedTuple):
     main: ServedModel
     #: Those of the split that have come.
     challengers: dict[str, ServedModel]
@@ -43,9 +43,9 @@ class Subscription:
     """It starts from the cache, or from the `earlier` subscription of a parent process."""
 
     def __init__(
-        self, source: Source, deliver: Callable[[Models], None], earlier: "Subscription | None" = None
+        self, feed: Feed, deliver: Callable[[ServedModels], None], earlier: "Subscription | None" = None
     ) -> None:
-        self.source = source
+        self.feed = feed
         #: Set once Kafka has given a model, and has been asked for every other that is wanted.
         self.settled = threading.Event()
         self._deliver = deliver
@@ -55,16 +55,16 @@ class Subscription:
         self._models: dict[str, ServedModel] = dict(earlier._models) if earlier else {}
         self._is_closed = False
         with self._lock:
-            self._follow(source.topic)
-            if source.name:
-                self._follow(challenger_topic(source.topic, source.name))
+            self._follow(feed.topic)
+            if feed.name:
+                self._follow(challenger_topic(feed.topic, feed.name))
             self._update(from_cache=True)
 
     @property
     def trouble(self) -> str:
-        if self.source.name and self._followers[self.source.topic].has_caught_up:
-            return f"no model named {self.source.name!r} has been published yet"
-        return self._followers[self.source.topic].trouble
+        if self.feed.name and self._followers[self.feed.topic].has_caught_up:
+            return f"no model named {self.feed.name!r} has been published yet"
+        return self._followers[self.feed.topic].trouble
 
     @property
     def is_loading(self) -> bool:
@@ -79,35 +79,33 @@ class Subscription:
             follower.join(_CLOSE_PATIENCE_S)
 
     def _follow(self, topic: str) -> None:
-        source = self.source
-        is_main = topic == source.topic
-        cache = source.cache
+        feed = self.feed
+        is_main = topic == feed.topic
+        cache = feed.cache
         if cache and not is_main:
-            cache = cache.with_name(cache.name + topic.removeprefix(source.topic))
-        if cache and topic not in self._models and (cached := _read_cache(cache, topic, source.name)):
+            cache = cache.with_name(cache.name + topic.removeprefix(feed.topic))
+        if cache and topic not in self._models and (cached := _read_cache(cache, topic, feed.name)):
             self._models[topic] = cached
         # A model that has always been the live one has no topic of its own.
-        may_be_missing = source.name is not None and not is_main
-        self._followers[topic] = Follower(
-            topic, source.kafka, cache, self._update, source.name, may_be_missing
-        )
+        may_be_missing = feed.name is not None and not is_main
+        self._followers[topic] = Follower(topic, feed.kafka, cache, self._update, feed.name, may_be_missing)
         self._followers[topic].start()
 
     def _update(self, from_cache: bool = False) -> None:
-        """Followers call it, from their threads, whenever they have news."""
+        """Followers call it, from their threads, whenever they have a new model or a first answer."""
         with self._lock:
             if self._is_closed:
                 return
             arrived = {topic: model for topic, each in self._followers.items() if (model := each.delivered)}
             self._models |= arrived
-            if self.source.name:
+            if self.feed.name:
                 # The topic that answers first may hold a version from before a promotion.
                 if self._models and (from_cache or self._have_all_answered()):
                     newest = max(self._models.values(), key=lambda model: model.metadata.newest_version)
-                    self._deliver(Models(newest, {}))
-            elif live := self._models.get(self.source.topic):
-                self._deliver(Models(live, self._follow_split(live)))
-            has_main = bool(arrived) if self.source.name else self.source.topic in arrived
+                    self._deliver(ServedModels(newest, {}))
+            elif live := self._models.get(self.feed.topic):
+                self._deliver(ServedModels(live, self._follow_split(live)))
+            has_main = bool(arrived) if self.feed.name else self.feed.topic in arrived
             if has_main and self._have_all_answered():
                 self.settled.set()
 
@@ -115,8 +113,8 @@ class Subscription:
         return all(follower.has_answered for follower in self._followers.values())
 
     def _follow_split(self, live: ServedModel) -> dict[str, ServedModel]:
-        names = {challenger_topic(self.source.topic, name): name for name in live.metadata.split}
-        for topic in self._followers.keys() - names.keys() - {self.source.topic}:
+        names = {challenger_topic(self.feed.topic, name): name for name in live.metadata.split}
+        for topic in self._followers.keys() - names.keys() - {self.feed.topic}:
             self._followers.pop(topic).stop()
             self._models.pop(topic, None)
         for topic in names.keys() - self._followers.keys():

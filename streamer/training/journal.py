@@ -2,9 +2,15 @@
 
 import msgspec
 
-from streamer.features.survey import FieldNotes
 from streamer.formats.control import Span
 from streamer.training.arms import Experiment
+
+
+class FieldNotes(msgspec.Struct):
+    #: The configured names that no example has had. None before the first example.
+    unseen: list[str] | None = None
+    #: Why, by name, as of the last survey that found a value for it.
+    unusable: dict[str, str] = {}
 
 
 class Journal(msgspec.Struct, kw_only=True):
@@ -26,8 +32,6 @@ class Journal(msgspec.Struct, kw_only=True):
     passed_over: dict[str, int] = {}
     #: Offsets of the examples topic that were deleted before they were learned.
     lost_offsets: int = 0
-    #: For each field, 1 once it has had a value.
-    present: list[int] = []
     fields: FieldNotes = msgspec.field(default_factory=FieldNotes)
     newest_event_ms: int = 0
     #: What the examples have stood for, those that the guard left out too.
@@ -35,7 +39,7 @@ class Journal(msgspec.Struct, kw_only=True):
     labelled_impressions: float = 0.0
     #: The last `streamer models resume` that the guard has obeyed.
     resumes: int = 0
-    #: Sampled examples, and then those of them that lacked each group. Older ones count for less.
+    #: The `counts` of an `AbsenceCounter`, from `EVENTS` on.
     absent: list[float] = []
     #: Of the latest clicks that were learned.
     delays_ms: list[int] = []

@@ -8,23 +8,21 @@ import msgspec
 import numpy as np
 import zstandard
 
-from streamer.compiled.intrinsics import prefetch
-from streamer.compiled.kernels import F64, I64, kernel
+from streamer.compiled.kernels import I64
 from streamer.errors import ConfigError, FormatError, check_format
-from streamer.faults.guard import Holds, StoredGuard
+from streamer.faults.guard import StoredGuard
 from streamer.features.rules import FEATURES_FORMAT
-from streamer.models.model import Model
-from streamer.models.upgrade import upgraded
+from streamer.models.slots import copy_rows
 from streamer.training.changes import TOUCHED
 from streamer.training.journal import Journal
 from streamer.training.trainer import Trainer
-from streamer.training.upgrade import GuardOfFormat2, carry_holds_over
+from streamer.training.upgrade import EarlierState, carry_over, upgraded_arrays, upgraded_header
 
 STATE_FORMAT = 3
 PART_BYTES = 512 * 1024
 
 
-class Header(msgspec.Struct):
+class Header(msgspec.Struct, omit_defaults=True):
     """All but the table."""
 
     format: int
@@ -34,8 +32,8 @@ class Header(msgspec.Struct):
     journal: Journal
     dense: dict[str, bytes]
     guard: StoredGuard
-    #: Only for a state of format 2, whose `guard` is then empty.
-    earlier_guard: GuardOfFormat2 | None = None
+    #: Set while a state of an earlier format is opened, and never stored.
+    earlier: EarlierState | None = None
 
 
 def check_state_format(where: str, found: object) -> None:
@@ -67,7 +65,7 @@ def decode_header(data: bytes, where: str) -> Header:
         fields = msgspec.msgpack.decode(zstandard.decompress(data), type=dict)
         check_state_format(where, fields.get("format"))
         if fields["format"] < STATE_FORMAT:
-            fields |= {"earlier_guard": fields.get("guard"), "guard": StoredGuard(Holds(), {})}
+            fields = upgraded_header(fields)
         return msgspec.convert(fields, Header)
     except (ValueError, zstandard.ZstdError) as error:
         raise FormatError(f"{where} is damaged: {error}") from None
@@ -106,16 +104,11 @@ def load_header(trainer: Trainer, header: Header) -> None:
     trainer.journal = header.journal
     trainer.use_features_format(header.definition["features_format"])
     trainer.guard.load(header.guard)
-    dense = header.dense
-    if header.format == 1:
-        stored = {name.removeprefix("model."): data for name, data in dense.items()}
-        dense = dense | {
-            f"model.{name}": data for name, data in upgraded(stored, Model(trainer.config)).items()
-        }
+    dense = upgraded_arrays(header.format, header.dense, trainer.config)
     for name, array in _dense(trainer).items():
         array[...] = np.frombuffer(dense[name], array.dtype).reshape(array.shape)
-    if header.earlier_guard:
-        carry_holds_over(header.earlier_guard, trainer)
+    if header.earlier:
+        carry_over(header.earlier, trainer)
 
 
 def encode_rows(trainer: Trainer, slots: I64) -> Iterator[bytes]:
@@ -125,7 +118,7 @@ def encode_rows(trainer: Trainer, slots: I64) -> Iterator[bytes]:
     rows = np.empty((step, table.shape[1]))
     for start in range(0, len(slots), step):
         part = slots[start : start + step]
-        _gather(table, part, rows)
+        copy_rows(table, part, rows)
         yield b"".join([rows[: len(part)].data, part.astype("<u4").data])
 
 
@@ -147,11 +140,3 @@ def fingerprint(trainer: Trainer) -> str:
     for _, array in sorted(_dense(trainer).items()):
         digest.update(array.tobytes())
     return digest.hexdigest()[:32]
-
-
-@kernel
-def _gather(table: F64, slots: I64, rows: F64) -> None:
-    for i in range(len(slots)):
-        prefetch(table, slots[min(i + 16, len(slots) - 1)] * table.shape[1])
-        for column in range(table.shape[1]):
-            rows[i, column] = table[slots[i], column]

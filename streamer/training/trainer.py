@@ -43,7 +43,7 @@ class Trainer:
         self.model = Model(config)
         self.guard = Guard(config)
         self.metrics = Metrics()
-        self.journal = Journal(present=[0] * len(config.features.groups))
+        self.journal = Journal()
         self.slices = Slices(config.monitoring.slices, rules=Rules.of(config))
         self.arms = ArmCounter(config)
         self.selection = Selection(config)
@@ -71,7 +71,7 @@ class Trainer:
             "features": [spec.describe(group) for group in spec.groups],
             "bits": spec.bits,
             "features_format": self.extractor.rules.format,
-            "settings": msgspec.msgpack.decode(msgspec.msgpack.encode(self.model.settings)),
+            "settings": self.model.settings,
         }
 
     @property
@@ -81,7 +81,7 @@ class Trainer:
     @property
     def absent_fields(self) -> list[str]:
         """The configured fields that no example so far has had."""
-        return self._fields.never_seen(self.journal)
+        return self.journal.fields.unseen or []
 
     @property
     def has_model(self) -> bool:

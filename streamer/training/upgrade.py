@@ -1,18 +1,27 @@
-"""Carries what the guard of an earlier state format held over to this one, once, when the state is opened.
+"""Brings a learner's state of an earlier format into today's, as it is opened. Its rows need no change.
 
-Lost clicks stay held, and vanished fields reported. Rises and floods are let go, since they are now followed,
-and so is the closed gate of format 1, which had no cause.
+Format 1 had no found crosses, no network and no stale predictions. They start as in a new model, where they
+have no say, so the model predicts exactly as it did until it learns on.
+
+Formats 1 and 2 get a new guard. Lost clicks stay held, and vanished fields reported. Rises and floods are let
+go, since they are now followed, and so is the closed gate of format 1, which had no cause.
 """
 
 import math
+from itertools import compress
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from streamer.compiled.kernels import Array
+from streamer.config import Config
 from streamer.faults.falls import Fall
+from streamer.faults.guard import Holds, StoredGuard
 from streamer.faults.values import ALL_TRAFFIC
 from streamer.formats.alarms import Alarm, Cause
-from streamer.models.blend import COEFFICIENTS
+from streamer.models.blend import COEFFICIENTS, INPUTS, NETWORK_INPUT
+from streamer.models.model import Model
 from streamer.training.trainer import Trainer
 
 #: In format 2's array `state`, the click rate of the last few hundred clicks is the twelfth number.
@@ -33,12 +42,65 @@ class _Holds(msgspec.Struct):
     vanished: dict[int, Alarm] = {}
 
 
-class GuardOfFormat2(msgspec.Struct):
+class _GuardOfFormat2(msgspec.Struct):
     holds: _Holds = msgspec.field(default_factory=_Holds)
     arrays: dict[str, bytes] = {}
 
 
-def carry_holds_over(stored: GuardOfFormat2, trainer: Trainer) -> None:
+class EarlierState(msgspec.Struct):
+    """The parts of an earlier header that today's lacks."""
+
+    guard: _GuardOfFormat2 | None
+    #: For each group, 1 once it has had a value.
+    present: list[int]
+
+
+def upgraded_header(fields: dict[str, Any]) -> dict[str, Any]:
+    earlier = {"guard": fields.get("guard"), "present": fields.get("journal", {}).get("present", [])}
+    return fields | {"earlier": earlier, "guard": StoredGuard(Holds(), {})}
+
+
+def upgraded_arrays(state_format: int, stored: dict[str, bytes], config: Config) -> dict[str, bytes]:
+    """`Header.dense` in today's layout."""
+    if state_format > 1:
+        return stored
+    model = Model(config)
+    for name, index in format_1_parts(model).items():
+        array = model.dense[name]
+        array[index] = np.frombuffer(stored[f"model.{name}"], array.dtype).reshape(array[index].shape)
+    return stored | {f"model.{name}": array.tobytes() for name, array in model.dense.items()}
+
+
+def format_1_parts(model: Model) -> dict[str, tuple[Array | slice, ...]]:
+    """For each array that format 1 had, the index of its numbers in today's array."""
+    whole = ("rows", "numbers", "offsets", "totals", "clock_times_ms", "clock_counts")
+    terms = np.arange(model.setup.first_place)
+    inputs = np.delete(np.arange(INPUTS), NETWORK_INPUT)
+    return {
+        **dict.fromkeys(whole, (slice(None),)),
+        "priors": (terms,),
+        # The last row is shared by all terms.
+        "tuning": (np.append(terms, -1),),
+        # The coefficients, and then a row of their covariance for each input.
+        "blend": np.ix_(np.append(0, 1 + inputs), inputs),
+    }
+
+
+def carry_over(earlier: EarlierState, trainer: Trainer) -> None:
+    """Call it once the rest of the header is loaded."""
+    groups = trainer.config.features.groups
+    notes = trainer.journal.fields
+    # Format 1 made no surveys, so it knew nothing of the fields that are only in crosses.
+    unseen = (
+        [group.name for group in groups if group.kind != "cross"] if notes.unseen is None else notes.unseen
+    )
+    present = {group.name for group in compress(groups, earlier.present)}
+    notes.unseen = [name for name in unseen if name not in present]
+    if earlier.guard:
+        _carry_holds_over(earlier.guard, trainer)
+
+
+def _carry_holds_over(stored: _GuardOfFormat2, trainer: Trainer) -> None:
     guard = trainer.guard
     for group, alarm in stored.holds.vanished.items():
         if (column := guard.column_of(group)) is not None:

@@ -18,11 +18,11 @@ from streamer.formats.control import Live, Points, Status, Struck
 from streamer.formats.examples import Block
 from streamer.formats.model_files import read_model_file
 from streamer.formats.positions import Position
-from streamer.models.upgrade import format_1_parts
 from streamer.service.store import Store
 from streamer.training import state
 from streamer.training.changes import TOUCHED
 from streamer.training.trainer import Trainer
+from streamer.training.upgrade import format_1_parts
 from tests.golden.make import EVENTS, FOLDER, FOLDERS, PAGE, copy_state
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from streamer.config.models import AdPredictor, Ftrl
 from streamer.formats.head import Head
-from streamer.models.model import Settings
+from streamer.models.crosses import with_crosses
 from streamer.models.predictor import Predictor
 from tests.models.streams import (
     HOUR,
@@ -43,9 +43,7 @@ def test_batch_cuts_and_restarts_change_no_bit(setup):
     for start, stop in itertools.pairwise([0, 0, 1, 31, 127, 128, 129, 256, 1000, 1777, 3000]):
         stored = model
         model = new_model(**setup)
-        assert (
-            msgspec.msgpack.decode(msgspec.msgpack.encode(stored.settings), type=Settings) == model.settings
-        )
+        assert msgspec.msgpack.decode(msgspec.msgpack.encode(stored.settings)) == model.settings
         model.table[:] = stored.table
         model.changed[:] = stored.changed
         for name, array in stored.dense.items():
@@ -100,7 +98,7 @@ def test_no_stream_gives_a_number_that_is_not_finite(name):
     for exact in (True, False):
         rows = model.serving_rows(np.arange(len(model.table)), exact)
         predictor = Predictor(Head.decode(msgspec.msgpack.encode(model.head())))
-        features = predictor.with_crosses(stream.features)
+        features = with_crosses(stream.features, predictor.crosses, len(predictor.head.priors))
         predictions.append(predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features))
     assert all(((p > 0) & (p < 1)).all() for p in predictions)
     assert all(np.isfinite(array).all() for array in (model.table, *model.dense.values()))

@@ -46,15 +46,12 @@ def test_a_kept_negative_counts_for_those_sampled_out():
     assert measured(p, y, 0.25).summary()["models"]["p"] == pytest.approx(expected)
 
 
-def test_batch_cuts_change_no_bit_and_merging_adds_up():
+def test_batch_cuts_change_no_bit():
     p, y = sample(-2, 1, 5000)
     whole = measured(p, y)
     pieces = measured(p[:77], y[:77])
-    merged = measured(p[:77], y[:77])
     pieces.add(p[77:], y[77:])
-    merged.merge(measured(p[77:], y[77:]))
     assert all((pieces.dense[name] == array).all() for name, array in whole.dense.items())
-    np.testing.assert_allclose(merged.dense["overall"], whole.dense["overall"])
 
 
 def test_recent_figures_leave_the_distant_past_out():

@@ -9,6 +9,7 @@ import pytest
 from streamer.config.models import Blend, Ftrl
 from streamer.errors import FormatError
 from streamer.formats.head import Head
+from streamer.models.crosses import with_crosses
 from streamer.models.predictor import Predictor
 from tests.models import reference
 from tests.models.streams import SETUPS, measure, new_model, of_columns, of_events, varied
@@ -29,7 +30,7 @@ def all_rows(model, exact=True):
 
 def serve(head, rows, features):
     predictor = Predictor(Head.decode(msgspec.msgpack.encode(head)))
-    features = predictor.with_crosses(features)
+    features = with_crosses(features, predictor.crosses, len(predictor.head.priors))
     return predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features)
 
 

@@ -10,9 +10,9 @@ from streamer.features.extractor import Extractor
 from streamer.formats.examples import Block
 from streamer.models.blend import NETWORK_INPUT
 from streamer.models.model import Model
-from streamer.models.upgrade import format_1_parts
 from streamer.training import state
 from streamer.training.trainer import Trainer
+from streamer.training.upgrade import format_1_parts
 from tests.golden.make import FOLDER, SETTINGS
 from tests.models.streams import clicks, of_columns
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamer import Scorer
+from streamer.serving.http.access import MAX_BODY_BYTES
 from streamer.serving.http.app import App
-from streamer.serving.http.guard import MAX_BODY_BYTES
 from tests.serving.servers import client_of
 
 BODY = b'{"events": [{"ad": 1}]}'

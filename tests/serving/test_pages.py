@@ -102,7 +102,7 @@ def test_the_standalone_scorer_agrees(paged, served):
 
 
 def test_a_request_without_a_time_is_scored_at_the_present(served, monkeypatch):
-    monkeypatch.setattr("streamer.serving.model.now_ms", lambda: page(4)["time"])
+    monkeypatch.setattr("streamer.serving.loaded.now_ms", lambda: page(4)["time"])
     timeless = {key: value for key, value in page(4).items() if key != "time"}
     assert served.score_each(timeless) == served.score_each(page(4))
     assert served.score_each(timeless) != served.score_each(timeless | {"time": None})

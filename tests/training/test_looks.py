@@ -8,6 +8,7 @@ import pytest
 from streamer.config import Config, FeatureSpec
 from streamer.events.examples import NO_DELAY
 from streamer.faults.guard import Guard
+from streamer.models.crosses import with_crosses
 from streamer.models.model import Model
 from streamer.models.predictor import Predictor
 from streamer.models.provisional import Look, log_likelihood_slopes
@@ -58,7 +59,7 @@ def score_of_new_ad(source, model):
 def mean_score(source, model, events):
     head, rows = published(source, model)
     predictor = Predictor(head)
-    features = predictor.with_crosses(events)
+    features = with_crosses(events, predictor.crosses, len(predictor.head.priors))
     return predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features).mean(axis=0)
 
 

@@ -15,7 +15,7 @@ from streamer.distribution import version
 from streamer.events.encoding import from_python, to_json
 from streamer.logs import get_logger
 from streamer.serving.http import handlers
-from streamer.serving.http.guard import OPEN_PATHS, Denied, Guard
+from streamer.serving.http.access import OPEN_PATHS, AccessCheck, Denied
 from streamer.serving.http.messages import (
     Ranking,
     RankRequest,
@@ -23,7 +23,7 @@ from streamer.serving.http.messages import (
     Request,
     ScoreEachRequest,
     ScoreRequest,
-    Scores,
+    ScoreResponse,
     read_request,
 )
 from streamer.serving.http.metrics import Counters, render_metrics
@@ -37,12 +37,12 @@ log = get_logger(__name__)
 
 
 class _Post(NamedTuple):
-    handle: Callable[[ServedModel, Any], Scores | Ranking]
+    handle: Callable[[ServedModel, Any], ScoreResponse | Ranking]
     request: type[Request]
     answer: type
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     body: bytes
     content_type: str = _JSON
@@ -50,8 +50,8 @@ class Answer(NamedTuple):
 
 
 _POSTS = {
-    "/score": _Post(handlers.score, ScoreRequest, Scores),
-    "/score_each": _Post(handlers.score_each, ScoreEachRequest, Scores),
+    "/score": _Post(handlers.score, ScoreRequest, ScoreResponse),
+    "/score_each": _Post(handlers.score_each, ScoreEachRequest, ScoreResponse),
     "/rank": _Post(handlers.rank, RankRequest, Ranking),
 }
 
@@ -67,7 +67,7 @@ class App:
         counters: Counters | None = None,
     ) -> None:
         self._scorer = scorer
-        self.guard = Guard(token, loopback)
+        self.access = AccessCheck(token, loopback)
         self._counters = counters or Counters()
         self._gets = {
             "/model": self._model,
@@ -77,8 +77,8 @@ class App:
             "/openapi.json": self._openapi,
         }
 
-    def answer(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Answer:
-        """For a request that `guard` has let through."""
+    def answer(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Response:
+        """For a request that `access` has let through."""
         began_s = time.perf_counter()
         try:
             answer = self._route(method, path, headers, body)
@@ -90,11 +90,11 @@ class App:
         self._counters.answered(path, answer.status, time.perf_counter() - began_s)
         return answer
 
-    def denial(self, path: str, denied: Denied) -> Answer:
+    def denial(self, path: str, denied: Denied) -> Response:
         self._counters.answered(path, denied.status, None)
-        return Answer(denied.status, to_json({"detail": denied.detail}), headers=denied.headers)
+        return Response(denied.status, to_json({"detail": denied.detail}), headers=denied.headers)
 
-    def _route(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Answer:
+    def _route(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Response:
         if path not in _POSTS and path not in self._gets:
             raise Denied(404, f"the paths are {', '.join([*_POSTS, *self._gets])}")
         allowed = "POST" if path in _POSTS else "GET"
@@ -108,20 +108,20 @@ class App:
         except NoModelError as error:
             raise Denied(503, str(error)) from None
 
-    def _post(self, route: _Post, body: bytearray, is_msgpack: bool) -> Answer:
+    def _post(self, route: _Post, body: bytearray, is_msgpack: bool) -> Response:
         encode, content_type = (from_python, _MSGPACK) if is_msgpack else (to_json, _JSON)
         try:
             request = read_request(body, route.request, is_msgpack)
             model = self._scorer.model if request.key is None else self._scorer.model_for(request.key)
             answer = route.handle(model, request)
         except Refusal as refusal:
-            return Answer(422, encode({"detail": refusal.detail}), content_type)
+            return Response(422, encode({"detail": refusal.detail}), content_type)
         self._counters.scored(
-            len(answer.scores if isinstance(answer, Scores) else getattr(request, "candidates", ()))
+            len(answer.scores if isinstance(answer, ScoreResponse) else getattr(request, "candidates", ()))
         )
-        return Answer(200, encode(answer), content_type)
+        return Response(200, encode(answer), content_type)
 
-    def _model(self) -> Answer:
+    def _model(self) -> Response:
         """The model in use."""
         model = self._scorer.model
         description = {
@@ -137,21 +137,21 @@ class App:
             "found_crosses": [group.fields for group in model.found_crosses],
             "absent": {name: absence._asdict() for name, absence in model.absences.items()},
         }
-        return Answer(200, to_json(description))
+        return Response(200, to_json(description))
 
-    def _metrics(self) -> Answer:
+    def _metrics(self) -> Response:
         """In Prometheus's text format."""
-        return Answer(200, render_metrics(self._scorer, self._counters), CONTENT_TYPE_LATEST)
+        return Response(200, render_metrics(self._scorer, self._counters), CONTENT_TYPE_LATEST)
 
-    def _health(self) -> Answer:
+    def _health(self) -> Response:
         """The process answers. An outage of Kafka does not change that."""
-        return Answer(200, to_json({"status": "ok"}))
+        return Response(200, to_json({"status": "ok"}))
 
-    def _readiness(self) -> Answer:
+    def _readiness(self) -> Response:
         """503 until there is a model."""
-        return Answer(200, to_json({"version": self._scorer.version}))
+        return Response(200, to_json({"version": self._scorer.version}))
 
-    def _openapi(self) -> Answer:
+    def _openapi(self) -> Response:
         kinds = [kind for route in _POSTS.values() for kind in (route.request, route.answer)]
         schemas, components = msgspec.json.schema_components(
             kinds, ref_template="#/components/schemas/{name}"
@@ -184,4 +184,4 @@ class App:
                 "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             },
         }
-        return Answer(200, to_json(description))
+        return Response(200, to_json(description))

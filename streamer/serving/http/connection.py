@@ -16,8 +16,8 @@ from typing import NamedTuple, cast
 
 import httptools
 
-from streamer.serving.http.app import Answer, App
-from streamer.serving.http.guard import MAX_BODY_BYTES, TOO_LARGE, Denied
+from streamer.serving.http.access import MAX_BODY_BYTES, TOO_LARGE, Denied
+from streamer.serving.http.app import App, Response
 
 #: A connection is closed if this long passes without an answer on it.
 STALLED_S = 10.0
@@ -27,7 +27,7 @@ _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode()
 
 
 class _Waiting(NamedTuple):
-    answer: Callable[[], Answer]
+    answer: Callable[[], Response]
     method: str
     is_last: bool
 
@@ -92,7 +92,7 @@ class Connection(asyncio.Protocol):
         self._method = self._parser.get_method().decode()
         self._path = (httptools.parse_url(self._url).path or b"/").decode("latin-1")
         try:
-            self._app.guard.check(self._path, self._headers)
+            self._app.access.check(self._path, self._headers)
         except Denied as denied:
             self._deny(denied)
         if self._headers.get(b"expect", b"").lower() == b"100-continue" and not self._waiting:
@@ -146,7 +146,7 @@ class Connection(asyncio.Protocol):
         """The rest of the request is not read, so no other can follow it."""
         self._add(partial(self._app.denial, self._path, denied), is_last=True)
 
-    def _add(self, answer: Callable[[], Answer], is_last: bool) -> None:
+    def _add(self, answer: Callable[[], Response], is_last: bool) -> None:
         if not self._has_last:
             self._waiting.append(_Waiting(answer, self._method, is_last))
             self._has_last = is_last

@@ -18,7 +18,7 @@ from streamer.serving.http.messages import (
     Score,
     ScoreEachRequest,
     ScoreRequest,
-    Scores,
+    ScoreResponse,
     Winner,
 )
 from streamer.serving.model import ServedModel
@@ -31,7 +31,7 @@ _MAX_CONTRIBUTIONS = 20_000
 _winner_fields = attrgetter(*Winner.__struct_fields__)
 
 
-def score(model: ServedModel, request: ScoreRequest) -> Scores:
+def score(model: ServedModel, request: ScoreRequest) -> ScoreResponse:
     """Click probabilities."""
     events = request.events
     context = request.context
@@ -54,16 +54,16 @@ def score(model: ServedModel, request: ScoreRequest) -> Scores:
         entry.explanation = vars(dataclasses.replace(explanation, contributions=[])) | {
             "contributions": lines
         }
-    return Scores(model.name, model.version, scores)
+    return ScoreResponse(model.name, model.version, scores)
 
 
-def score_each(model: ServedModel, request: ScoreEachRequest) -> Scores:
+def score_each(model: ServedModel, request: ScoreEachRequest) -> ScoreResponse:
     """Click probabilities for the items of a page."""
     try:
         predictions = model.predict(*model.split(request.message))
     except ValueError as error:
         raise Refusal("message", str(error)) from None
-    return Scores(model.name, model.version, _scores(predictions, request.model))
+    return ScoreResponse(model.name, model.version, _scores(predictions, request.model))
 
 
 def rank(model: ServedModel, request: RankRequest) -> Ranking:

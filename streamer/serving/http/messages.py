@@ -77,7 +77,7 @@ class Score(msgspec.Struct, omit_defaults=True):
     explanation: dict[str, Any] | None = None
 
 
-class Scores(msgspec.Struct):
+class ScoreResponse(msgspec.Struct):
     model: str
     version: int
     scores: list[Score]

@@ -19,7 +19,7 @@ class Denied(Exception):
         self.headers = headers
 
 
-class Guard:
+class AccessCheck:
     def __init__(self, token: str | None, loopback: bool) -> None:
         self._token = token
         self._loopback = loopback
