@@ -1,14 +1,6 @@
-"""The synthetic traffic as Avro and as Protobuf, and what decoding each costs.
+"""The synthetic traffic as Avro and as Protobuf."""
 
-python -m benchmarks.encodings
-"""
-
-import statistics
-import tempfile
-import time
-from collections.abc import Callable
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,14 +9,8 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 
-from benchmarks.traffic import Traffic
 from streamer.compiled.kernels import I64
-from streamer.config import parse_config
-from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
-from streamer.ingest.avro import AvroTranscoder
-from streamer.ingest.protobuf import protobuf_decoder
-from tests.cluster.registry import Registry
 
 #: The full name of the one type in a descriptor set.
 MESSAGE = "Event"
@@ -34,9 +20,6 @@ _PROTOBUF_TYPES = {
     float: FieldDescriptorProto.TYPE_DOUBLE,
     str: FieldDescriptorProto.TYPE_STRING,
 }
-_EVENTS = 100_000
-_BATCH_EVENTS = 5000
-_REPEATS = 5
 
 
 def avro_schema(events: Batch) -> dict[str, Any]:
@@ -85,11 +68,15 @@ def descriptor_set(events: Batch) -> bytes:
     return files.SerializeToString()
 
 
-def to_protobuf(events: Batch, descriptors: bytes) -> Batch:
-    """Plain messages, with no header."""
+def message_class(descriptors: bytes) -> Any:
     pool = DescriptorPool()
     pool.Add(FileDescriptorSet.FromString(descriptors).file[0])
-    message = message_factory.GetMessageClass(pool.FindMessageTypeByName(MESSAGE))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(MESSAGE))
+
+
+def to_protobuf(events: Batch, descriptors: bytes) -> Batch:
+    """Plain messages, with no header."""
+    message = message_class(descriptors)
     return Batch.of([message(**event).SerializeToString() for event in _decoded(events)])
 
 
@@ -99,36 +86,3 @@ def _field_types(events: Batch) -> dict[str, type]:
 
 def _decoded(events: Batch) -> list[dict[str, Any]]:
     return list(map(msgspec.msgpack.decode, events))
-
-
-def _report(name: str, decode: Callable[[Batch], Batch], messages: Batch, events: Batch) -> None:
-    if _decoded(decode(messages)) != _decoded(events):
-        raise RuntimeError(f"{name} did not give the events that were encoded")
-    batches = [messages.slice(first, first + _BATCH_EVENTS) for first in range(0, _EVENTS, _BATCH_EVENTS)]
-    seconds = []
-    for _ in range(_REPEATS):
-        start = time.process_time()
-        for batch in batches:
-            decode(batch)
-        seconds.append(time.process_time() - start)
-    cost_us = 1e6 * statistics.median(seconds) / _EVENTS
-    print(f"{name}: {messages.sizes.mean():.0f} bytes and {cost_us:.2f} µs of CPU an event")
-
-
-def main() -> None:
-    events = next(Traffic(_EVENTS, start_ms=1_700_000_000_000).stretches(_EVENTS)).impressions(Impressions())
-    with Registry() as registry:
-        schema = avro_schema(events)
-        messages = to_avro(events, schema, registry.header(schema))
-        _report("Avro", AvroTranscoder({"url": registry.url}), messages, events)
-    with tempfile.TemporaryDirectory() as folder:
-        descriptors = descriptor_set(events)
-        Path(folder, "event.desc").write_bytes(descriptors)
-        source = {"format": "protobuf", "descriptor": "event.desc", "message": MESSAGE}
-        config = parse_config({"impressions": source, "features": {"categorical": ["ad"]}}, Path(folder))
-        decode = protobuf_decoder(config, config.impressions)
-        _report("Protobuf", decode, to_protobuf(events, descriptors), events)
-
-
-if __name__ == "__main__":
-    main()

@@ -37,7 +37,7 @@ def clicks_earned(seed: int, explore: bool, requests: int) -> int:
     ranking_random = np.random.default_rng([seed, 1])
     trainer = Trainer(parse_config({"features": {"categorical": ["ad", "site"], "bits": 14}}))
     metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
-    appeal = world.normal(-3.2, 0.7, ADS + ROUNDS)
+    ad_effects = world.normal(-3.2, 0.7, ADS + ROUNDS)
     site_effects = world.normal(0, 0.3, 5)
     clicks = 0
     for round_ in range(ROUNDS):
@@ -49,7 +49,7 @@ def clicks_earned(seed: int, explore: bool, requests: int) -> int:
             ads = [{"ad": round_ // 4 + ad, "bid": 1} for ad in world.permutation(ADS)[:CANDIDATES].tolist()]
             (winner,) = model.rank(ads, {"site": site}, explore=explore, seed=ranking_random)
             shown += [{"ad": winner.candidate["ad"], "site": site}] * (requests // RANKINGS)
-        log_odds = np.array([appeal[event["ad"]] + site_effects[event["site"]] for event in shown])
+        log_odds = np.array([ad_effects[event["ad"]] + site_effects[event["site"]] for event in shown])
         labels = (world.logistic(size=requests) < log_odds).astype(np.uint8)
         trainer.learn(
             Examples(Batch.of(list(map(from_python, shown))), np.full(requests, round_ * 60_000), labels)

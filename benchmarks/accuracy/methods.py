@@ -36,7 +36,7 @@ def ne(predictions: F64, labels: U8) -> F64:
 
 
 def shift() -> Checks:
-    """A synthetic year at a 2% click rate. After ten months, every ad's appeal is drawn afresh.
+    """A synthetic year at a 2% click rate. After ten months, every ad's effect is drawn afresh.
 
     A found cross also gives the ads new weights, which would hide what forgetting does. So the search is off
     for that comparison.

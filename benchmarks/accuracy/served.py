@@ -39,9 +39,9 @@ def serve_plain(log: Log, config: Config, model: Model) -> F64:
         return model.learn(*log.cut(0, len(clock)))[:, -1]
     period = int(config.snapshots.every)
     delay = config.join.window + config.join.grace
-    ticks = np.unique(clock // period) * period
-    starts = np.searchsorted(clock, ticks).tolist()
-    dues = np.searchsorted(clock, ticks - delay).tolist()
+    snapshot_times = np.unique(clock // period) * period
+    starts = np.searchsorted(clock, snapshot_times).tolist()
+    dues = np.searchsorted(clock, snapshot_times - delay).tolist()
     predictions = np.empty(len(clock))
     settled = 0
     for start, stop, due in zip(starts, [*starts[1:], len(clock)], dues, strict=True):

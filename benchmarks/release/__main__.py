@@ -28,7 +28,8 @@ from benchmarks.release.contenders import Contender, Run
 from benchmarks.rig import Checks, Rig, open_rig, report
 from tests.cluster.registry import Registry
 
-RELEASE_COMMIT = "7dbacb8"
+#: Release 0.2.0.
+RELEASE_COMMIT = "202b104"
 _ROOT = Path(__file__).parents[2]
 #: Each case first runs on so few impressions, untimed, so that kernels and bytecode are compiled.
 _REHEARSED_IMPRESSIONS = 20_000
@@ -54,15 +55,14 @@ class Target(NamedTuple):
 
     def check(self, name: str, ours: Figures, theirs: Figures) -> tuple[str, bool]:
         ratio = getattr(ours, self.figure) / getattr(theirs, self.figure)
-        text = f"{name}: {ratio:.2f} times the {self.figure} of {self.other}; the target is {self.times:g}"
+        text = f"{name}: {ratio:.2f} times the {self.figure} of {self.other}; the target is {self.times:.3g}"
         return text, ratio >= self.times if self.figure == "rate" else ratio <= self.times
 
 
 class Case(NamedTuple):
     contender: Contender
     shape: Shape
-    #: Without any, it is only set beside the release.
-    targets: Sequence[Target] = ()
+    targets: Sequence[Target]
     #: More of the `_FLOORS` to time with it.
     beside: Sequence[str] = ()
 
@@ -72,7 +72,7 @@ class Case(NamedTuple):
 
     @property
     def others(self) -> set[str]:
-        return {target.other for target in self.targets}.union(self.beside) or {_RELEASE}
+        return {target.other for target in self.targets}.union(self.beside)
 
 
 MSGPACK = Shape("msgpack", "msgpack")
@@ -80,24 +80,28 @@ JSON = Shape("JSON", "json")
 LARGE_JSON = Shape("1 KB of JSON", "json", padded=True)
 PARQUET = Shape("Parquet", "msgpack")
 
+#: Nothing may be over a tenth slower than in the release.
+AS_FAST = Target(1 / 1.1)
+AS_CHEAP = Target(1.1, "cpu_us")
+
 #: Neighbours of one shape share a backlog.
 CASES = [
-    Case(contenders.joiner, MSGPACK, [Target(2)], [_COPIER]),
-    Case(contenders.service, MSGPACK, [Target(1)]),
-    Case(contenders.linear_service, MSGPACK, [Target(1.5), Target(0.35, other=_BARE)]),
-    Case(contenders.trainer, MSGPACK, [Target(2.5, "cpu_us"), Target(3, "snapshot_mb")]),
-    Case(contenders.live_service, MSGPACK, [Target(1.5, "cpu_us")]),
-    Case(contenders.joiner, JSON, [Target(2.5)], [_COPIER]),
-    Case(contenders.service, JSON, [Target(1.25)]),
-    Case(contenders.examples, JSON, [Target(4)]),
-    Case(contenders.score, JSON, [Target(4)]),
-    Case(contenders.joiner, Shape("Avro", "avro"), [Target(0.5, other="joiner on JSON")]),
-    Case(contenders.joiner, Shape("Protobuf", "protobuf"), [Target(0.5, other="joiner on JSON")]),
-    Case(contenders.joiner, LARGE_JSON, [Target(3)], [_COPIER]),
-    Case(contenders.service, LARGE_JSON, [Target(1.8)]),
-    Case(contenders.evaluate, PARQUET, [Target(2)]),
-    Case(contenders.linear_evaluate, PARQUET),
-    Case(contenders.timed_evaluate, PARQUET),
+    Case(contenders.joiner, MSGPACK, [AS_FAST], [_COPIER]),
+    Case(contenders.service, MSGPACK, [AS_FAST]),
+    Case(contenders.linear_service, MSGPACK, [AS_FAST, Target(0.35, other=_BARE)]),
+    Case(contenders.learner, MSGPACK, [AS_CHEAP, Target(1.1, "snapshot_mb")]),
+    Case(contenders.live_service, MSGPACK, [AS_CHEAP]),
+    Case(contenders.joiner, JSON, [AS_FAST], [_COPIER]),
+    Case(contenders.service, JSON, [AS_FAST]),
+    Case(contenders.examples, JSON, [AS_FAST]),
+    Case(contenders.score, JSON, [AS_FAST]),
+    Case(contenders.joiner, Shape("Avro", "avro"), [AS_FAST, Target(0.5, other="joiner on JSON")]),
+    Case(contenders.joiner, Shape("Protobuf", "protobuf"), [AS_FAST, Target(0.5, other="joiner on JSON")]),
+    Case(contenders.joiner, LARGE_JSON, [AS_FAST], [_COPIER]),
+    Case(contenders.service, LARGE_JSON, [AS_FAST]),
+    Case(contenders.evaluate, PARQUET, [AS_FAST]),
+    Case(contenders.linear_evaluate, PARQUET, [AS_FAST]),
+    Case(contenders.timed_evaluate, PARQUET, [AS_FAST]),
 ]
 
 
@@ -132,7 +136,7 @@ def compare_all(
         backlog = Backlog(rig, registry, shape, count)
         for case in neighbours:
             codes = {_RELEASE: release} if _RELEASE in case.others else {}
-            codes[case.name] = Code(_ROOT, is_release=False)
+            codes[case.name] = Code(_ROOT)
             # Live traffic has its own time to settle.
             rehearsed = contenders.service if case.contender is contenders.live_service else case.contender
             for code in codes.values():
@@ -171,7 +175,7 @@ def main() -> int:
         parser.error(f"{options.release} is no checkout of Streamer")
     with open_rig() as rig, Registry() as registry:
         folder = options.release.resolve() if options.release else export_release(rig.folder / "release")
-        release = Code(folder, is_release=True)
+        release = Code(folder)
         return int(
             not report(compare_all(rig, registry, cases, release, options.impressions, options.rounds))
         )

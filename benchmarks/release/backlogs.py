@@ -27,7 +27,6 @@ class Code(NamedTuple):
     """One of the two checkouts."""
 
     folder: Path
-    is_release: bool
 
     @property
     def streamer(self) -> list[str]:

@@ -19,11 +19,10 @@ from streamer.config import Config
 
 _BARE_LOOP = Path(__file__).parents[1] / "speed" / "bare.py"
 _COPIER = Path(__file__).with_name("copier.py")
-#: Found crosses and the network are off. The release has neither.
+#: Found crosses and the network are off.
 _LINEAR = {"features": {"discover": 0}, "blend": {"network": False}}
 #: The default window and first look, 50 times as short, so an impression still gets three looks.
-_LIVE_JOIN = {"window": "18s", "grace": "2s"}
-_LIVE_FIRST_LOOK = {"first_look": "400ms"}
+_LIVE_JOIN = {"window": "18s", "grace": "2s", "first_look": "400ms"}
 #: Live traffic is measured for this long, once its first window has passed.
 _LIVE_S = 30
 _LIVE_SETTLING_S = 25
@@ -51,9 +50,8 @@ def learner(code: Code, backlog: Backlog) -> Run:
         return Run(backlog.count, cost, _export(code, config).stat().st_size / 1e6)
 
 
-def service(code: Code, backlog: Backlog, new_settings: Mapping[str, Any] = {}) -> Run:
-    """`new_settings` are for the present code only, since the release refuses keys that it does not know."""
-    with backlog.pipeline({} if code.is_release else new_settings) as config:
+def service(code: Code, backlog: Backlog, settings: Mapping[str, Any] = {}) -> Run:
+    with backlog.pipeline(settings) as config:
         cost, _ = code.run(config, "run", "--drain")
         _check_learned(code, backlog, config)
         return Run(backlog.count, cost)
@@ -97,23 +95,23 @@ def score(code: Code, backlog: Backlog) -> Run:
     return Run(backlog.count, cost)
 
 
-def evaluate(code: Code, backlog: Backlog, *options: str, new_settings: Mapping[str, Any] = {}) -> Run:
-    """Without times, so each label is learned at once, which is all that the release does."""
+def evaluate(code: Code, backlog: Backlog, *options: str, settings: Mapping[str, Any] = {}) -> Run:
+    """Without times, so each label is learned at once."""
     arguments = "evaluate", str(backlog.parquet), "--label", "clicked", "--json", *options
-    cost, output = code.run(backlog.configure({} if code.is_release else new_settings), *arguments)
+    cost, output = code.run(backlog.configure(settings), *arguments)
     result = json.loads(output)
     require(result["examples"] == backlog.count, "the count of evaluated examples")
     require(0.8 < result["models"]["blend"]["ne"] < 1.1, "the blend's NE")
-    require(code.is_release or options or "as_served" not in result, "a backtest as served, without times")
+    require(options or "as_served" not in result, "a backtest as served, without times")
     return Run(backlog.count, cost)
 
 
 def linear_evaluate(code: Code, backlog: Backlog) -> Run:
-    return evaluate(code, backlog, new_settings=_LINEAR)
+    return evaluate(code, backlog, settings=_LINEAR)
 
 
 def timed_evaluate(code: Code, backlog: Backlog) -> Run:
-    """The present code also works out what scorers would have served."""
+    """It also works out what scorers would have served."""
     return evaluate(code, backlog, "--time", "shown_ms")
 
 
@@ -121,7 +119,7 @@ def live_service(code: Code, backlog: Backlog) -> Run:
     """It takes only the rig from the backlog, and sends traffic of its own."""
     rig = backlog.rig
     topic = f"{backlog.topic}-live-{time.time_ns()}"
-    config = rig.configure(topic, join=_LIVE_JOIN | ({} if code.is_release else _LIVE_FIRST_LOOK))
+    config = rig.configure(topic, join=_LIVE_JOIN)
     rig.create_topics(config)
     seconds = _LIVE_SETTLING_S + _LIVE_S
     with running(config, "run", streamer=code.streamer) as process, flowing(config, PER_SECOND, 2 * seconds):
@@ -131,8 +129,7 @@ def live_service(code: Code, backlog: Backlog) -> Run:
         cost = Cost(_LIVE_S, sum(process.cpu_times()[:2]) - cpu_before_s, process.memory_info().rss / 1e6)
         status = json.loads(code.run(config, "status", "--json")[1])
     require(status["examples"] > PER_SECOND * _LIVE_S, "the learner fell behind")
-    if not code.is_release:
-        require(status["learners"][config.model]["first_look"] == "running", "the first look stopped")
+    require(status["learners"][config.model]["first_look"] == "running", "the first look stopped")
     rig.delete_topics(config.name)
     rig.delete_topics(topic)
     return Run(PER_SECOND * _LIVE_S, cost)

@@ -2,7 +2,7 @@
 
     python -m benchmarks.scorers [--release DIR]
 
-Exits 1 if a target is missed.
+Exits 1 if a figure is over a tenth higher than the release's.
 """
 
 import argparse
@@ -101,16 +101,16 @@ def checks(rig: Rig, release: Path) -> Checks:
     rounds = [[http_cpu_us(serve, requests) for serve in servers] for _ in range(_HTTP_ROUNDS)]
     old, new = figures
     old["http"], new["http"] = map(median, zip(*rounds, strict=True))
-    for key, what, most in (
-        ("score", "score, µs of CPU", 1.5),
-        ("score_many", "score_many of 100, µs of CPU", 1.5),
-        ("rank", "rank of 100, µs of CPU", 1.5),
-        ("http", "POST /rank of 100, µs of CPU", 0.5),
-        ("frame_s", "a frame of a million rows, s", 0.2),
-        ("bytes", "a full model, bytes", 3),
+    for key, what in (
+        ("score", "score, µs of CPU"),
+        ("score_many", "score_many of 100, µs of CPU"),
+        ("rank", "rank of 100, µs of CPU"),
+        ("http", "POST /rank of 100, µs of CPU"),
+        ("frame_s", "a frame of a million rows, s"),
+        ("bytes", "a full model, bytes"),
     ):
         ratio = new[key] / old[key]
-        yield f"{what}: {new[key]:,.1f} against {old[key]:,.1f}, or {ratio:.2f} times", ratio <= most
+        yield f"{what}: {new[key]:,.1f} against {old[key]:,.1f}, or {ratio:.2f} times", ratio <= 1.1
 
 
 def main() -> int:

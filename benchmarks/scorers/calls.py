@@ -32,11 +32,9 @@ def main(model: str, events: str, requests_file: str) -> None:
         "score_many": cpu_us(lambda each: scorer.score_many(each["candidates"], each["context"]), requests),
         "rank": cpu_us(lambda each: scorer.rank(**each), requests),
     }
-    takes_frames = hasattr(scorer, "save")
-    if takes_frames:
-        assert scorer.score_many(frame[:1000]) == scorer.score_many(frame[:1000].to_dict("records"))
+    assert scorer.score_many(frame[:1000]) == scorer.score_many(frame[:1000].to_dict("records"))
     began_s = time.perf_counter()
-    assert len(scorer.score_many(frame if takes_frames else frame.to_dict("records"))) == len(frame)
+    assert len(scorer.score_many(frame)) == len(frame)
     print(json.dumps(figures | {"frame_s": time.perf_counter() - began_s}))
 
 
