@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamer.compiled.kernels import I64, U8, inline
+from streamer.compiled.kernels import I64, U8, helper, inline
 from streamer.config.expressions import Function
 from streamer.events.paths import ABSENT, ROOT
 from streamer.events.values import MISSING
@@ -36,7 +36,7 @@ def is_in_list(event: Located, nodes: I64, node: int) -> bool:
     return bool(node != ROOT)
 
 
-@inline
+@helper
 def append_input(
     event: Located,
     context: Located,
