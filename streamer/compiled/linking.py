@@ -2,7 +2,7 @@
 
 Numba optimises each helper, with all that it calls, and makes machine code of it. Then it links the helper
 into its caller and does both again. Only the kernel's copy ever runs, so here a helper is merely kept for
-linking. That takes a fifth or more off the first start.
+linking. That takes about a third off the first start.
 """
 
 from typing import Any
