@@ -1,10 +1,10 @@
 """Runs a pipeline under a release, stops it in mid-stream, and stores all that it left behind.
 
     git worktree add ../release COMMIT
-    python -m tests.upgrade.make ../release 0.1.0
+    python -m tests.upgrade.make ../release 0.2.0
 
-The archive holds the broker's data, the learner's disk, a model file and the release's own scores. It is
-written once for each release, and never again. The traffic is synthetic.
+The archive holds the broker's data, the learners' disk, a model file and the release's own scores. It is
+written once for each release, and never again. `stories.py` says what happens under each release.
 """
 
 import json
@@ -19,24 +19,9 @@ from pathlib import Path
 from benchmarks.rig import until
 from streamer.broker.cluster import LocalCluster
 from tests.pipeline import Pipeline
+from tests.upgrade.stories import EVENTS, KEYS, STORIES
 
 FOLDER = Path(__file__).parent
-START_MS = 1_767_225_600_000
-SPACING_MS = 5000
-#: The release learns some of the first part, joins more once the second has come, and never sees the third.
-PARTS = [range(1500), range(1500, 2500), range(2500, 4000)]
-EVENTS = [{"ad": 0, "price": 5}, {"ad": 3, "price": 90}, {"ad": 99}, {}]
-SETTINGS = {
-    "features": {
-        "categorical": ["ad"],
-        "numeric": ["price"],
-        "crosses": [["ad", "price"]],
-        "bits": 10,
-    },
-    "snapshots": {"every": "200ms"},
-    "checkpoints": {"every": "2s"},
-    "monitoring": {"port": 0},
-}
 #: The records are old by the time a test reads them, and must not expire while it does.
 _NEVER_MS = 10**12
 BROKER_SETTINGS = {
@@ -46,36 +31,19 @@ BROKER_SETTINGS = {
     "producer.id.expiration.check.interval.ms": 2**31 - 1,
     "transaction.remove.expired.transaction.cleanup.interval.ms": 2**31 - 1,
 }
-_CLICK_DELAY = 40  # In impressions, so each part ends with clicks that only the next part brings.
 _SCORE = """
-import json, sys, streamer
-scorer = streamer.Scorer.load("model")
-assert streamer.__file__.startswith(sys.argv[2])
-print(json.dumps({"scores": scorer.score_many(json.loads(sys.argv[1]))}))
+import json, sys, time, streamer
+events, keys, release, topic, kafka = json.loads(sys.argv[1])
+assert streamer.__file__.startswith(release)
+found = {"scores": streamer.Scorer.load("model").score_many(events)}
+if keys:
+    with streamer.Scorer.subscribe(topic, kafka, 300) as scorer:
+        while len(scorer.models) < 2:
+            time.sleep(0.1)
+        found["served"] = {model.name: model.score_many(events) for model in scorer.models}
+        found["arms"] = [scorer.model_for(key).name for key in keys]
+print(json.dumps(found))
 """
-
-
-def is_clicked(number):
-    return number >= 0 and number * 2654435761 % 97 < 5 + 4 * (number % 7)
-
-
-def send(pipeline, numbers):
-    """Send the impressions, and the clicks that are due in the same stretch of time."""
-    impressions = [
-        {"id": number, "time": START_MS + number * SPACING_MS, "ad": number % 7, "price": 3 ** (number % 5)}
-        for number in numbers
-    ]
-    clicks = [
-        {"id": number - _CLICK_DELAY, "time": START_MS + number * SPACING_MS}
-        for number in numbers
-        if is_clicked(number - _CLICK_DELAY)
-    ]
-    pipeline.send("impressions", impressions)
-    pipeline.send("clicks", clicks)
-
-
-def clicked_numbers():
-    return {number for number in range(PARTS[-1].stop - _CLICK_DELAY) if is_clicked(number)}
 
 
 def _stop(process):
@@ -83,25 +51,46 @@ def _stop(process):
     assert process.wait(120) == 0, process.log.read_text()
 
 
-def _run_release(pipeline, env):
+def _run_release(pipeline, story, env, python):
     def joined():
         return pipeline.status()["ledger"]["examples"]
 
-    def learned():
-        return pipeline.status()["learners"].get("default", {}).get("examples", 0)
+    def learned(model):
+        return pipeline.status()["learners"].get(model, {}).get("examples", 0)
+
+    def has_saved_all(model):
+        points = pipeline.models("listing")["restore_points"]
+        return any((point["model"], point["examples"]) == (model, learned(model)) for point in points)
 
     pipeline.create_topics()
-    send(pipeline, PARTS[0])
+    story.send(pipeline, story.learned)
     joiner = pipeline.start("run", "--role", "join", env=env)
-    learner = pipeline.start("run", "--role", "learn", env=env)
-    until(lambda: learned() > 500, 300)
-    _stop(learner)
-    send(pipeline, PARTS[1])
-    until(lambda: joined() > 1500, 300)
+    learners = []
+    for model in story.models:
+        path = pipeline.folder / f"{model}.toml"
+        story.configure(pipeline, model)
+        path.write_text(pipeline.path.read_text())
+        learners.append(pipeline.start("run", "--role", "learn", "-c", path, env=env))
+        until(lambda model=model: learned(model) > story.learned.stop - story.may_wait, 600)
+        until(lambda model=model: has_saved_all(model), 300)
+    story.configure(pipeline)
+    if story.split:
+        python(
+            "-m",
+            "streamer",
+            "models",
+            "split",
+            *(f"{name}={share:.0%}" for name, share in story.split.items()),
+        )
+    for learner in learners:
+        _stop(learner)
+    story.send(pipeline, story.joined)
+    until(lambda: joined() > story.joined.stop - story.may_wait, 300)
     _stop(joiner)
 
 
 def make(release, version):
+    story = STORIES[version]
     env = {**os.environ, "PYTHONPATH": f"{release}{os.pathsep}{release / 'replay'}"}
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -114,10 +103,12 @@ def make(release, version):
             LocalCluster(folder / "kafka", settings=BROKER_SETTINGS) as broker,
             Pipeline(broker.address, folder, "ads") as pipeline,
         ):
-            pipeline.configure(**SETTINGS)
-            _run_release(pipeline, env)
+            config = story.configure(pipeline)
+            _run_release(pipeline, story, env, python)
             python("-m", "streamer", "models", "export", "model")
-            expected = json.loads(python("-c", _SCORE, json.dumps(EVENTS), release))
+            keys = KEYS if story.split else []
+            question = json.dumps([EVENTS, keys, str(release), config.topic("snapshots"), config.kafka])
+            expected = json.loads(python("-c", _SCORE, question))
             expected["status"] = json.loads(python("-m", "streamer", "status", "--json"))
         (folder / "expected.json").write_text(json.dumps(expected, indent=2))
         with tarfile.open(FOLDER / f"{version}.tar.xz", "x:xz") as archive:

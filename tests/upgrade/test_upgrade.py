@@ -3,72 +3,169 @@
 import json
 import shutil
 import tarfile
+from contextlib import contextmanager
+from functools import partial
 
+import numpy as np
 import pytest
 
 from benchmarks.rig import until
 from streamer import Scorer
 from streamer.broker.cluster import LocalCluster
 from streamer.formats.examples import Block
+from streamer.kafka.control import Control
+from streamer.kafka.pipeline import KafkaPipeline
+from streamer.models import NAMES
+from streamer.service.recovery import recover
 from streamer.service.store import Store
 from streamer.training.blocks import learn_blocks
 from streamer.training.state import fingerprint
 from streamer.training.trainer import Trainer
 from tests.pipeline import Pipeline
 from tests.upgrade import make
+from tests.upgrade.stories import EVENTS, KEYS, START_MS, STORIES, click_rate, fields_of
 
-RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in make.FOLDER.glob("*.tar.xz"))
+as_released = partial(pytest.approx, rel=1e-9)
+on_each_disk = pytest.mark.parametrize("disk", ["old", "none"])
 
 
-@pytest.fixture(params=RELEASES)
-def stopped(request, tmp_path):
-    with tarfile.open(make.FOLDER / f"{request.param}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    broker = LocalCluster(tmp_path / "kafka", settings=make.BROKER_SETTINGS)
+class Upgraded:
+    """The pipeline of a release. With no `disk`, its learners lose theirs at every stop."""
+
+    def __init__(self, pipeline, story, disk):
+        self.pipeline = pipeline
+        self.story = story
+        self.expected = json.loads((pipeline.folder / "expected.json").read_text())
+        self._disk = disk
+        self._lose_disk()
+        #: For each model, a learner that starts from what the release left, and is never stopped.
+        self.unstopped = {model: self._opened(model) for model in story.models}
+
+    def carry_on(self, part):
+        """Returns the status once every model has learned this part of the traffic."""
+        self.story.send(self.pipeline, part)
+        self.pipeline.drain("join")
+        for model in reversed(self.story.models):
+            self.story.configure(self.pipeline, model)
+            status = self.pipeline.drain("learn")
+        self._lose_disk()
+        return status
+
+    def check_each_impression_was_learned_once(self):
+        records = self.pipeline.messages(self.pipeline.config.topic("examples"))
+        blocks = [(record.offset(), Block.decode(record.value())) for record in records]
+        labels = sorted(pair for _, block in blocks for pair in self._labels_of(block))
+        clicked = self.story.clicked()
+        assert labels == [(number, number in clicked) for number in range(self.story.later[-1].stop)]
+        learners = self.pipeline.status()["learners"]
+        for model, trainer in self.unstopped.items():
+            learner = learners[model]
+            assert learner["examples"] + learner["passed_over"].get("clicks_missing", 0) == len(labels)
+            assert learner["lost_offsets"] == 0
+            learn_blocks(trainer, [each for each in blocks if each[0] >= trainer.journal.next_offset])
+            assert learner["fingerprint"] == fingerprint(trainer)
+
+    def _labels_of(self, block):
+        numbers = (block.examples.time_ms - START_MS) // self.story.spacing_ms
+        return zip(numbers.tolist(), block.examples.labels.astype(bool).tolist(), strict=True)
+
+    def _opened(self, model):
+        config = self.story.configure(self.pipeline, model)
+        self.story.configure(self.pipeline)
+        trainer = Trainer(config)
+        with Store(config) as store:
+            store.load(trainer)
+        topics = KafkaPipeline(config, self.pipeline.cluster)
+        with topics.open("examples") as examples, topics.open("control") as control:
+            return recover(trainer, topics, examples, Control(control))
+
+    def _lose_disk(self):
+        if self._disk == "none":
+            shutil.rmtree(self.pipeline.config.state_dir)
+
+
+@contextmanager
+def upgraded(release, folder, disk):
+    with tarfile.open(make.FOLDER / f"{release}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    broker = LocalCluster(folder / "kafka", settings=make.BROKER_SETTINGS)
     broker.start()
     try:
-        with Pipeline(broker.address, tmp_path, "ads") as pipeline:
-            pipeline.configure(**make.SETTINGS)
-            yield pipeline
+        with Pipeline(broker.address, folder, "ads") as pipeline:
+            STORIES[release].configure(pipeline)
+            yield Upgraded(pipeline, STORIES[release], disk)
     finally:
         broker.stop(abruptly=True)
 
 
-def test_the_first_release_is_among_the_fixtures():
-    assert "0.1.0" in RELEASES
+def await_snapshots(scorer, status):
+    learners = status["learners"]
+    until(lambda: all(model.version == learners[model.name]["version"] for model in scorer.models))
 
 
-@pytest.mark.parametrize("disk", ["old", "none"])
+def levels_of(model):
+    """Each output's mean, over the click rate that there is while no clicks are lost."""
+    numbers = range(35)  # Each pair of an ad and a price.
+    events = [fields_of(number) for number in numbers]
+    means = np.array([np.mean(model.score_many(events, model=name)) for name in NAMES])
+    return means / np.mean([click_rate(number) for number in numbers])
+
+
+def falls_in(status):
+    """Each model's alarms, as their start and whether they last."""
+    alarms = [(model, alarm) for model, learner in status["learners"].items() for alarm in learner["alarms"]]
+    assert {alarm["cause"] for alarm in status["alarms"]} == {"click_rate_fell"}
+    return sorted((model, alarm["since"], alarm["until"] is None) for model, alarm in alarms)
+
+
+def test_every_release_has_its_archive():
+    assert sorted(path.name for path in make.FOLDER.glob("*.tar.xz")) == [
+        f"{each}.tar.xz" for each in STORIES
+    ]
+
+
+@on_each_disk
 @pytest.mark.slow
-def test_every_impression_is_learned_once_and_old_models_score_as_before(stopped, disk):
-    expected = json.loads((stopped.folder / "expected.json").read_text())
-    old_scores = pytest.approx(expected["scores"], rel=1e-9)
-    old_learner = expected["status"]["learners"]["default"]
-    if disk == "none":
-        shutil.rmtree(stopped.config.state_dir)
-    clean = Trainer(stopped.config)
-    with Store(stopped.config) as store:
-        store.load(clean)
-    assert Scorer.load(stopped.folder / "model").score_many(make.EVENTS) == old_scores
-
-    with stopped.scorer() as scorer:
-        assert scorer.score_many(make.EVENTS) == old_scores
-        make.send(stopped, make.PARTS[2])
-        trainer = stopped.drain()["learners"]["default"]
-        until(lambda: scorer.model.metadata.examples == trainer["examples"])
-        assert scorer.model.metadata.version > old_learner["version"]
-
-    records = stopped.messages(stopped.config.topic("examples"))
-    blocks = [(record.offset(), Block.decode(record.value())) for record in records]
-    labels = sorted(pair for _, block in blocks for pair in labels_of(block))
-    clicked = make.clicked_numbers()
-    assert labels == [(number, number in clicked) for number in range(make.PARTS[-1].stop)]
-    assert (trainer["examples"], trainer["lost_offsets"]) == (len(labels), 0)
-
-    learn_blocks(clean, [(offset, block) for offset, block in blocks if offset >= clean.journal.next_offset])
-    assert trainer["fingerprint"] == fingerprint(clean)
+def test_a_pipeline_of_0_1_learns_every_impression_once_and_its_models_score_as_before(tmp_path, disk):
+    with upgraded("0.1.0", tmp_path, disk) as run, run.pipeline.scorer() as scorer:
+        assert Scorer.load(tmp_path / "model").score_many(EVENTS) == as_released(run.expected["scores"])
+        assert scorer.score_many(EVENTS) == as_released(run.expected["scores"])
+        status = run.carry_on(run.story.later[0])
+        until(lambda: scorer.model.metadata.examples == status["examples"])
+        assert scorer.version > run.expected["status"]["version"]
+        assert status["examples"] == run.story.later[0].stop
+        run.check_each_impression_was_learned_once()
 
 
-def labels_of(block):
-    numbers = (block.examples.time_ms - make.START_MS) // make.SPACING_MS
-    return zip(numbers.tolist(), block.examples.labels.astype(bool).tolist(), strict=True)
+@on_each_disk
+@pytest.mark.slow
+def test_a_pipeline_of_0_2_goes_on_with_its_hold_and_its_split(tmp_path, disk):
+    with upgraded("0.2.0", tmp_path, disk) as run, run.pipeline.scorer() as scorer:
+        expected = run.expected
+        for model, trainer in run.unstopped.items():
+            assert trainer.examples == expected["status"]["learners"][model]["examples"]
+        held = falls_in(expected["status"])
+        assert [(model, lasts) for model, _, lasts in held] == [("default", True), ("next", True)]
+        assert Scorer.load(tmp_path / "model").score_many(EVENTS) == as_released(expected["scores"])
+        until(lambda: len(scorer.models) == 2)
+        for model in scorer.models:
+            assert model.score_many(EVENTS) == as_released(expected["served"][model.name])
+
+        def carry_on(part):
+            versions = {model.name: model.version for model in scorer.models}
+            status = run.carry_on(part)
+            await_snapshots(scorer, status)
+            assert status["split"] == run.story.split
+            assert [scorer.model_for(key).name for key in KEYS] == expected["arms"]
+            assert set(expected["arms"]) == set(versions)
+            for model in scorer.models:
+                assert model.version > versions[model.name]
+                # A hold that was dropped would give about 0.5, and one that was carried over twice about 2.
+                assert levels_of(model) == pytest.approx(1, abs=0.15)
+            return falls_in(status)
+
+        *with_lost_clicks, repaired = run.story.later
+        for part in with_lost_clicks:
+            assert carry_on(part) == held
+        assert carry_on(repaired) == [(model, since, False) for model, since, _ in held]
+        run.check_each_impression_was_learned_once()
