@@ -25,7 +25,7 @@ from streamer.kafka.topics import create_own_topics
 from streamer.kafka.transactions import check_properties
 from streamer.logs import get_logger
 from streamer.monitoring.reading import Reading
-from streamer.monitoring.reports import Pulse, Role
+from streamer.monitoring.reports import Heartbeat, Role
 from streamer.monitoring.server import Monitor
 from streamer.service.learn_loop import GROWING, LearnLoop
 from streamer.service.look_topics import KafkaUserTopics
@@ -63,7 +63,7 @@ class Service:
         #: The address of the live page and the metrics, once they are served.
         self.page: str | None = None
         self._drain = drain
-        self._pulses: dict[Role, Pulse] = {}
+        self._pulses: dict[Role, Heartbeat] = {}
         self._stopping = threading.Event()
         #: In a drain, set once no more examples will come.
         self._joined = threading.Event()
@@ -173,7 +173,7 @@ class Service:
 
     def _drive(self, role: Role, loop: JoinLoop | LearnLoop) -> None:
         """Turn a loop until it has finished or is stopped. Kafka's passing errors only pause it."""
-        pulse = self._pulses[role] = Pulse(now_ms())
+        pulse = self._pulses[role] = Heartbeat(now_ms())
         complain_s = 0.0
         while True:
             stopping = self._stopping.is_set()

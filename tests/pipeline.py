@@ -1,5 +1,6 @@
 """One test's own topics, configuration and processes on a real broker."""
 
+import io
 import json
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from confluent_kafka import KafkaError, TopicPartition
 
 from benchmarks.rig import to_toml
 from streamer import Scorer
+from streamer.admin.examples import write_json_lines
 from streamer.admin.models import open_models
 from streamer.admin.status import read_status
 from streamer.config import load_config
@@ -26,6 +28,13 @@ def wait_until(condition, timeout_s=90):
     while not condition():
         assert time.monotonic() < deadline_s, "it did not happen in time"
         time.sleep(0.05)
+
+
+def read_examples(config):
+    """The lines that `streamer examples` prints."""
+    lines = io.BytesIO()
+    write_json_lines(config, lines)
+    return [json.loads(line) for line in lines.getvalue().splitlines()]
 
 
 class Pipeline:
@@ -119,7 +128,7 @@ class Pipeline:
                 running.result()
 
     def models(self, action, *arguments):
-        """Call a method of `Models`, as a `streamer models` command does."""
+        """Call a method of `ModelAdmin`, as a `streamer models` command does."""
         with open_models(self.config) as models:
             return getattr(models, action)(*arguments)
 

@@ -3,8 +3,9 @@
 import glob
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -19,7 +20,7 @@ OUT_OF_ROOM = (duckdb.IOException, duckdb.OutOfMemoryException)
 _TABLE_MEMORY_LIMIT = "1GB"
 
 
-class Database:
+class Database(AbstractContextManager["Database"]):
     """Work that does not fit in `memory_limit` spills into `folder`."""
 
     def __init__(
@@ -81,9 +82,6 @@ class Database:
 
     def close(self) -> None:
         self.connection.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -26,7 +26,7 @@ _MAX_LINE_CHARACTERS = 1 << 20
 SPLIT_CHARACTERS = 100_000
 
 
-class Head(NamedTuple):
+class FileHead(NamedTuple):
     """The first lines of a file, cut at a separator."""
 
     separator: str
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
     is_quoted: bool
 
 
-def read_head(path: Path) -> Head:
+def read_head(path: Path) -> FileHead:
     lines = []
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for _ in range(_HEAD_LINES):
@@ -73,7 +73,7 @@ def scan_sql(path: Path, layout: Layout, names: Sequence[str], *, max_rejects: i
     )"""
 
 
-def _split(lines: list[str], separator: str) -> Head:
+def _split(lines: list[str], separator: str) -> FileHead:
     rows = []
     for line in lines:
         # Each line by itself, so that a stray quotation mark cannot swallow the lines after it.
@@ -81,4 +81,4 @@ def _split(lines: list[str], separator: str) -> Head:
         rows.append([cell.strip() for cell in cells])
     widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
     width = max(widths, key=lambda width: (widths[width], width), default=0)
-    return Head(separator, rows, width, widths[width])
+    return FileHead(separator, rows, width, widths[width])

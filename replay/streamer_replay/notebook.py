@@ -21,6 +21,7 @@ from streamer.errors import EventError, StreamerError
 from streamer.frames import is_frame
 from streamer.frames.columns import to_arrow
 from streamer.logs import get_logger
+from streamer.monitoring.text import TextTable
 from streamer.service import offline
 from streamer.serving.model import ServedModel
 from streamer.serving.scorer import Scorer
@@ -161,7 +162,6 @@ def _as_file(data: Any, scratch: Path, is_needed: Callable[[str], bool]) -> Path
             f"give a pandas or Polars frame, an Arrow table or a path, not a {type(data).__name__}"
         )
     table = _readable_columns(data, is_needed)
-    _check_letter_case(table.column_names)
     pyarrow.parquet.write_table(
         table, scratch, compression="none", coerce_timestamps="us", allow_truncated_timestamps=True
     )
@@ -181,17 +181,7 @@ def _readable_columns(frame: Any, is_needed: Callable[[str], bool]) -> pa.Table:
             unreadable.add(error.field)
 
 
-def _check_letter_case(names: list[str]) -> None:
-    """DuckDB renames the second of `AD` and `ad`, so a model would learn one column and score another."""
-    first_spellings: dict[str, str] = {}
-    for name in names:
-        if (first := first_spellings.setdefault(name.lower(), name)) != name:
-            raise StreamerError(
-                f"the columns {first!r} and {name!r} differ only in case. Rename or drop one."
-            )
-
-
-def _as_html(table: tables.Table) -> str:
+def _as_html(table: TextTable) -> str:
     def row(tag: str, cells: list[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 

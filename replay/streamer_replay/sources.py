@@ -12,7 +12,6 @@ import pyarrow as pa
 from streamer.admin.examples import read_blocks
 from streamer.compiled.kernels import F64, I64
 from streamer.config import Config, Duration, load_config
-from streamer.doctor.findings import inert
 from streamer.errors import StreamerError
 from streamer.events.examples import NO_DELAY, Examples
 from streamer.events.keys import KeyReader
@@ -21,6 +20,9 @@ from streamer.events.selection import Selection
 from streamer.faults.lateness import find_late_part
 from streamer.formats.examples import Block
 from streamer.logs import get_logger
+from streamer.monitoring.text import inert
+from streamer.training.blocks import find_new
+from streamer.training.journal import Journal
 from streamer_replay.avito import AvitoLog, AvitoRows, load_or_write_config, open_avito, ready_config
 from streamer_replay.avito.files import is_avito_folder, source_files
 from streamer_replay.encode import to_examples
@@ -46,7 +48,7 @@ class SourceOptions:
     user_share: float = 1.0
 
 
-class Part(NamedTuple):
+class SourceBatch(NamedTuple):
     """Consecutive examples. Only synthetic data knows the chance with which each click was drawn."""
 
     examples: Examples
@@ -54,18 +56,18 @@ class Part(NamedTuple):
     #: As in `Rows`. The examples topic has them only in its events.
     ids: pa.Array | None = None
 
-    def take(self, indexes: I64) -> "Part":
+    def take(self, indexes: I64) -> "SourceBatch":
         truth = self.true_probability
         ids = None if self.ids is None else self.ids.take(indexes)
-        return Part(self.examples.take(indexes), None if truth is None else truth[indexes], ids)
+        return SourceBatch(self.examples.take(indexes), None if truth is None else truth[indexes], ids)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class ExampleSource:
     """Yields `Examples` in order and in bounded memory, any number of times."""
 
     name: str
-    parts: Callable[[], Iterator[Part]]
+    parts: Callable[[], Iterator[SourceBatch]]
     #: How many examples there are, where that is known without reading them.
     count: int | None = None
     #: The fields of a table; unknown for other sources.
@@ -100,13 +102,15 @@ def config_for(path: Path | None, config_file: Path) -> Config:
 
 
 @contextmanager
-def open_source(path: Path | None, config: Config, options: SourceOptions | None = None) -> Iterator[Source]:
+def open_source(
+    path: Path | None, config: Config, options: SourceOptions | None = None
+) -> Iterator[ExampleSource]:
     """Open a table, a log with `options.clicks`, an Avito folder or, with no path, the examples topic."""
     options = options or SourceOptions()
     _check_options(path, options)
     with ExitStack() as stack:
         if path is None:
-            yield Source(name=config.topic("examples"), parts=lambda: _topic_parts(config))
+            yield ExampleSource(name=config.topic("examples"), parts=lambda: _topic_parts(config))
         elif is_avito_folder(path):
             log = open_avito(
                 path,
@@ -118,7 +122,7 @@ def open_source(path: Path | None, config: Config, options: SourceOptions | None
                 window_ms=config.join.window,
             )
             log.check(config.features)
-            yield Source(
+            yield ExampleSource(
                 name=path.resolve().name,
                 parts=lambda: log_parts(log, config),
                 count=len(log) if config.examples.negatives == 1 else None,
@@ -133,16 +137,16 @@ def open_source(path: Path | None, config: Config, options: SourceOptions | None
             yield _table_source(path.name, table, config)
 
 
-def _table_source(name: str, table: Table | Pair, config: Config) -> Source:
+def _table_source(name: str, table: Table | Pair, config: Config) -> ExampleSource:
     table.check_label_order()
     unfinished = table.find_unfinished()
     left_out = unfinished.impressions if unfinished else 0
 
-    def parts() -> Iterator[Part]:
+    def parts() -> Iterator[SourceBatch]:
         rows = unfinished.left_out_of(table) if unfinished else table
         return log_parts(rows, config, real_click_times=table.real_click_times)
 
-    return Source(
+    return ExampleSource(
         name=name,
         parts=parts,
         count=table.count - left_out if config.examples.negatives == 1 else None,
@@ -166,7 +170,7 @@ def _late_part(table: Table | Pair, window: Duration) -> str | None:
 
 def log_parts(
     log: Iterable[Rows], config: Config, sample: bool = True, real_click_times: bool = False
-) -> Iterator[Part]:
+) -> Iterator[SourceBatch]:
     """Label rows by the join's window, and keep the negatives that the joiner would keep."""
     share = config.examples.negatives
     keys = KeyReader(config.impressions)
@@ -175,7 +179,7 @@ def log_parts(
         if real_click_times:
             delay_ms = np.where(examples.labels, rows.click_time_ms - rows.time_ms, NO_DELAY)
             examples = replace(examples, delay_ms=delay_ms)
-        part = Part(examples, rows.true_probability if isinstance(rows, AvitoRows) else None, rows.ids)
+        part = SourceBatch(examples, rows.true_probability if isinstance(rows, AvitoRows) else None, rows.ids)
         if sample and share < 1:
             kept = (examples.labels != 0) | keeps_negative(keys.read(examples.events).ids, share)
             part = part._replace(examples=replace(examples, negatives=share)).take(np.flatnonzero(kept))
@@ -183,18 +187,18 @@ def log_parts(
             yield part
 
 
-def _topic_parts(config: Config) -> Iterator[Part]:
+def _topic_parts(config: Config) -> Iterator[SourceBatch]:
     gathered: list[Examples] = []
     count = 0
     for examples in _selected(_without_repeats(read_blocks(config)), config):
         if count >= _BATCH_EXAMPLES or (gathered and examples.negatives != gathered[0].negatives):
-            yield Part(Examples.concatenate(gathered))
+            yield SourceBatch(Examples.concatenate(gathered))
             gathered = []
             count = 0
         gathered.append(examples)
         count += len(examples)
     if gathered:
-        yield Part(Examples.concatenate(gathered))
+        yield SourceBatch(Examples.concatenate(gathered))
 
 
 def _selected(stream: Iterable[Examples], config: Config) -> Iterator[Examples]:
@@ -215,21 +219,9 @@ def _selected(stream: Iterable[Examples], config: Config) -> Iterator[Examples]:
 
 def _without_repeats(blocks: Iterable[Block]) -> Iterator[Examples]:
     """As the learner does, pass over impressions that a joiner group labelled again after a reset."""
-    source_id = ""
-    #: The highest position so far in each impression partition. An example at or below it is a repeat.
-    newest: dict[int, int] = {}
+    journal = Journal()
     for block in blocks:
-        if block.source_id != source_id:
-            source_id = block.source_id
-            newest = {}
-        # An offset, and in the low 16 bits the place in its page.
-        positions = (block.offsets << 16) + (0 if block.places is None else block.places)
-        new = np.empty(len(block), np.bool_)
-        for partition in np.unique(block.partitions).tolist():
-            here = block.partitions == partition
-            highest = np.maximum.accumulate(np.append(newest.get(partition, -1), positions[here]))
-            new[here] = np.diff(highest) > 0
-            newest[partition] = int(highest[-1])
+        new = find_new(journal, block)
         if new.any():
             yield block.examples if new.all() else block.examples.take(np.flatnonzero(new))
 

@@ -7,7 +7,7 @@ topic that holds any record without it is refused.
 import time
 from collections.abc import Iterator
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message
 
 from streamer.config import Config, Source
 from streamer.config.sources import is_record_field
@@ -15,9 +15,9 @@ from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json
 from streamer.events.keys import KeyReader
-from streamer.kafka.clients import consumer
 from streamer.kafka.cluster import Cluster
-from streamer.kafka.errors import BrokerError, MissingTopic, describe
+from streamer.kafka.errors import BrokerError, describe
+from streamer.kafka.reader import Reader
 from streamer.kafka.topics import create_topic
 
 REPLAY_HEADER = "streamer.replay"
@@ -73,35 +73,23 @@ def _check_only_replayed(cluster: Cluster, config: Config, source: Source) -> li
 
 
 def _records(cluster: Cluster, config: Config, name: str) -> Iterator[Message]:
-    try:
-        topic = cluster.topic(name)
-    except MissingTopic:
+    if not cluster.exists(name):
         return
+    topic = cluster.topic(name)
     ends = cluster.end_offsets(topic)
     unread = {partition for partition, at in cluster.first_offsets(topic).items() if at < ends[partition]}
     if not unread:
         return
     # Uncommitted records count too: a producer with an open transaction is using the topic.
-    reader = consumer(
-        config.kafka,
-        f"{config.name}.replay",
-        isolation_level="read_uncommitted",
-        auto_offset_reset="earliest",
-    )
-    try:
-        reader.assign(topic.at(dict.fromkeys(unread, OFFSET_BEGINNING)))
-        last_message_s = time.monotonic()
+    everything = {"isolation_level": "read_uncommitted", "auto_offset_reset": "earliest"}
+    with Reader(config.kafka, name, f"{config.name}.replay", {}, **everything) as reader:
+        reader.read_from(dict.fromkeys(unread, OFFSET_BEGINNING))
+        heard_s = time.monotonic()
         while unread:
-            if messages := reader.consume(10_000, 0.1):
-                last_message_s = time.monotonic()
-            elif time.monotonic() - last_message_s > _MAX_SILENCE_S:
+            messages, ended = reader.read(10_000, 0.1)
+            if messages or ended:
+                heard_s = time.monotonic()
+            elif time.monotonic() - heard_s > _MAX_SILENCE_S:
                 raise BrokerError(f"cannot read the topic {name!r} to see who wrote it, so nothing was sent.")
-            for message in messages:
-                if (error := message.error()) is None:
-                    yield message
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    unread -= {message.partition()}
-                else:
-                    raise KafkaException(error)
-    finally:
-        reader.close()
+            yield from messages
+            unread -= ended.keys()

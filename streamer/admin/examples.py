@@ -1,7 +1,7 @@
 """Reads the examples topic back."""
 
 from collections.abc import Iterator
-from typing import Any, BinaryIO, TypedDict
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -19,19 +19,10 @@ from streamer.threads import one_ahead
 _CLOCK_ERROR_MS = 3_600_000
 
 
-class Example(TypedDict):
+class _Line(msgspec.Struct, gc=False):
     #: A list, if the id has several parts.
     id: Any
     #: In milliseconds.
-    time: int
-    label: int
-    event: Any
-
-
-class _Line(msgspec.Struct, gc=False):
-    """An `Example` that is quicker to make."""
-
-    id: Any
     time: int
     label: int
     event: Any
@@ -55,12 +46,6 @@ def examples_between(config: Config, from_ms: int | None, to_ms: int | None) -> 
             wanted &= examples.time_ms < to_ms
         if wanted.any():
             yield examples if wanted.all() else examples.take(np.flatnonzero(wanted))
-
-
-def read_examples(config: Config) -> Iterator[Example]:
-    for examples in examples_between(config, None, None):
-        for line in _lines(examples, config):
-            yield Example(id=line.id, time=line.time, label=line.label, event=line.event)
 
 
 def write_json_lines(

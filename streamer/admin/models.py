@@ -72,16 +72,16 @@ class Restored(TypedDict):
 
 
 @contextmanager
-def open_models(config: Config) -> Iterator["Models"]:
+def open_models(config: Config) -> Iterator["ModelAdmin"]:
     cluster = Cluster.connect(config.kafka)
     if not cluster.exists(config.topic("control")):
         raise StreamerError(f"no learner of the pipeline {config.name!r} has run on this cluster yet")
     pipeline = KafkaPipeline(config, cluster)
     with pipeline.open("control") as log:
-        yield Models(config, pipeline, Control(log), now_ms)
+        yield ModelAdmin(config, pipeline, Control(log), now_ms)
 
 
-class Models:
+class ModelAdmin:
     def __init__(
         self, config: Config, pipeline: Pipeline, control: Control, clock: Callable[[], int]
     ) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from contextlib import suppress
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 import msgspec
 from confluent_kafka import KafkaException, Message
@@ -51,11 +51,6 @@ class RejectsReport(TypedDict):
     latest: list[ShownReject]
 
 
-class _Original(NamedTuple):
-    event: Any = None
-    note: str | None = None
-
-
 def read_rejects(config: Config, last: int = 10) -> RejectsReport:
     """Counts by topic and reason, and the `last` rejects."""
     cluster = Cluster.connect(config.kafka)
@@ -74,10 +69,10 @@ def read_rejects(config: Config, last: int = 10) -> RejectsReport:
                 check_format(f"a message of {name!r}", reject.format, REJECTS_FORMAT)
                 counts[reject.topic, reject.reason, reject.detail] += 1
                 latest.append((reject, record.arrival_ms))
-    originals: dict[tuple[str, int, int], _Original] = {}
+    shown = [_shown(reject, time_ms) for reject, time_ms in latest]
     for source in (config.impressions, config.clicks):
-        if wanted := [reject for reject, _ in latest if reject.topic == source.topic]:
-            originals |= _originals(config, source, cluster, wanted)
+        if wanted := [each for each in shown if each["topic"] == source.topic]:
+            _fetch_originals(config, source, cluster, wanted)
     return RejectsReport(
         total=counts.total(),
         complete=end_offset - first_offset <= _MAX_COUNTED,
@@ -85,39 +80,32 @@ def read_rejects(config: Config, last: int = 10) -> RejectsReport:
             RejectCount(topic=topic, reason=reason, detail=detail, count=count)
             for (topic, reason, detail), count in counts.most_common()
         ],
-        latest=[_shown(reject, time_ms, originals) for reject, time_ms in latest],
+        latest=shown,
     )
 
 
-def _shown(
-    reject: RejectEntry, time_ms: int, originals: dict[tuple[str, int, int], _Original]
-) -> ShownReject:
-    gone = _Original(note="no longer in its topic")
-    original = originals.get((reject.topic, reject.partition, reject.offset), gone)
+def _shown(reject: RejectEntry, time_ms: int) -> ShownReject:
     return ShownReject(
         rejected_at=to_iso(time_ms),
         topic=reject.topic,
         partition=reject.partition,
         offset=reject.offset,
         reason=reject.reason,
-        event=original.event,
-        note=original.note,
+        event=None,
+        note="no longer in its topic",
     )
 
 
-def _originals(
-    config: Config, source: Source, cluster: Cluster, rejects: list[RejectEntry]
-) -> dict[tuple[str, int, int], _Original]:
-    found = {}
+def _fetch_originals(config: Config, source: Source, cluster: Cluster, rejects: list[ShownReject]) -> None:
     with suppress(MissingTopic), Sampler(config, source, cluster) as sampler:
         for reject in rejects:
-            if reject.offset in sampler.extent.get(reject.partition, ()):
-                for message in sampler.messages({reject.partition: range(reject.offset, reject.offset + 1)}):
-                    found[source.topic, reject.partition, reject.offset] = _original(sampler, message)
-    return found
+            partition, offset = reject["partition"], reject["offset"]
+            if offset in sampler.extent.get(partition, ()):
+                for message in sampler.messages({partition: range(offset, offset + 1)}):
+                    reject["event"], reject["note"] = _event_or_note(sampler, message)
 
 
-def _original(sampler: Sampler, message: Message) -> _Original:
+def _event_or_note(sampler: Sampler, message: Message) -> tuple[Any, str | None]:
     value = value_of(message)
     config = sampler.config
     # What the join reads is shown too, since it is why the event was refused.
@@ -126,12 +114,12 @@ def _original(sampler: Sampler, message: Message) -> _Original:
     try:
         events = sampler.event_source.events([message])
     except KafkaException as error:
-        return _Original(note=describe(error))
+        return None, describe(error)
     if is_readable(problems_of(events, sampler.source))[0]:
-        return _Original(msgspec.json.decode(to_json(decoded(redactor.redact(events).event(0)))))
+        return msgspec.json.decode(to_json(decoded(redactor.redact(events).event(0)))), None
     note = f"{len(value):,} bytes"
     if (actual := detect_format([value], sampler.source)) not in (None, sampler.source.format):
         note += f" of {actual}"
     if value and (config.examples.drop or kept):
-        return _Original(note=f"{note}, not shown: they may hold fields that [examples] leaves out")
-    return _Original(note=f"{note}: {repr(value[:_PREVIEW_BYTES])[1:]}" if value else note)
+        return None, f"{note}, not shown: they may hold fields that [examples] leaves out"
+    return None, f"{note}: {repr(value[:_PREVIEW_BYTES])[1:]}" if value else note

@@ -1,6 +1,7 @@
 """The `streamer` command. Each module parses arguments and calls the library.
 
-Commands import the library inside their functions, so that `--help` does not wait for Numba.
+Apart from the configuration, commands import the library inside their functions, so that `--help` does not
+wait for Numba.
 """
 
 import atexit
@@ -11,14 +12,12 @@ import sys
 
 import typer
 
-from streamer.cli.avito import generate
-from streamer.cli.broker import broker
-from streamer.cli.demo import demo
 from streamer.cli.doctor import doctor, rejects
 from streamer.cli.evaluate import evaluate
 from streamer.cli.init import init
+from streamer.cli.local import broker, demo
 from streamer.cli.models import models
-from streamer.cli.replay import replay
+from streamer.cli.replay import generate, replay
 from streamer.cli.scoring import score, serve
 from streamer.cli.service import compile_, examples, run, status
 from streamer.cli.train import train

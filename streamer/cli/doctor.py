@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+from streamer.config import load_config
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 _EVENT_CHARACTERS = 500
@@ -13,9 +14,8 @@ _EVENT_CHARACTERS = 500
 
 def doctor(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Check the configuration against the live cluster, and say how to fix each fault. Changes nothing."""
-    from streamer.config import load_config
     from streamer.doctor.examination import examine
-    from streamer.doctor.findings import inert
+    from streamer.monitoring.text import inert
 
     findings = []
     for finding in examine(load_config(config_file)):
@@ -40,8 +40,7 @@ def rejects(
 ) -> None:
     """Show what the service has refused and why: counts by reason, and the latest events."""
     from streamer.admin.rejects import read_rejects
-    from streamer.config import load_config
-    from streamer.doctor.findings import inert
+    from streamer.monitoring.text import inert
 
     report = read_rejects(load_config(config_file), last)
     if as_json:

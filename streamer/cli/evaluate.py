@@ -1,19 +1,19 @@
 """`streamer evaluate`: a backtest."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from streamer.cli.option_groups import with_option_groups
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, option_in
 from streamer.cli.source_options import SourceArguments
+from streamer.config import load_config
 from streamer.errors import StreamerError
 
-
-def _option(name: str, metavar: str | None, text: str) -> object:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False, rich_help_panel="Evaluation")
+_option = partial(option_in, "Evaluation")
 
 
 Source = Annotated[
@@ -70,7 +70,6 @@ def evaluate(
     reading: SourceArguments,
 ) -> None:
     """Backtest the features and learners on recorded traffic, beside simpler methods."""
-    from streamer.config import load_config
     from streamer.logs import get_logger
     from streamer_replay import evaluation
     from streamer_replay.avito.files import is_avito_folder

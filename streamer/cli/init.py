@@ -3,25 +3,23 @@
 import shlex
 from collections import Counter
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streamer.cli.option_groups import with_option_groups
-from streamer.cli.options import DEFAULT_CONFIG
+from streamer.cli.options import DEFAULT_CONFIG, option_in
 from streamer.cli.source_options import ColumnArguments
+from streamer.config import Config
 from streamer.errors import StreamerError
 
 if TYPE_CHECKING:
-    from streamer.config import Config
     from streamer_replay.init import Proposal
 
 
-def _topics(option: str, metavar: str, help: str) -> object:
-    return typer.Option(
-        option, metavar=metavar, help=help, rich_help_panel="To sample topics instead of a file"
-    )
+_topics = partial(option_in, "To sample topics instead of a file")
 
 
 @with_option_groups
@@ -69,8 +67,8 @@ def init(
         print(f"Impressions whose {flag!r} is {' or '.join(values)} are not learned.")
     for column, reason in proposal.left_out.items():
         print(f"Left out {column!r}: {reason}.")
-    for column, doubt in proposal.doubts.items():
-        print(f"Check {column!r}: {doubt}.")
+    for column, question in proposal.to_check.items():
+        print(f"Check {column!r}: {question}.")
     config_option = [] if out == DEFAULT_CONFIG else ["-c", str(out)]
     if proposal.live:
         _describe_topics(proposal.live, proposal.matched)
@@ -90,7 +88,7 @@ def init(
         print(f"Next: streamer evaluate {shlex.join([str(file), *words, *config_option])}")
 
 
-def _describe_topics(config: "Config", matched: int) -> None:
+def _describe_topics(config: Config, matched: int) -> None:
     for source in (config.impressions, config.clicks):
         ids = " and ".join(map(repr, source.id_paths))
         kinds = "".join(f" where {name!r} is {values[0]!r}" for name, values in source.required.items())

@@ -1,3 +1,5 @@
+"""`streamer broker` and `streamer demo`, for trying Streamer out on one machine."""
+
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -27,3 +29,15 @@ def broker(
                 f"Node {node.id} at {node.address} is process {node.process and node.process.pid}", flush=True
             )
         cluster.wait()
+
+
+def demo(
+    avito: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Replay these Avito files, and not generated ones.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=1, help="How long the replay takes.")] = 20,
+) -> None:
+    """Watch the whole loop: a local Kafka, replayed traffic, the service and a scorer."""
+    from streamer_replay.demo import run_demo
+
+    run_demo(avito, seconds)

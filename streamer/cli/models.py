@@ -1,42 +1,44 @@
-import json
 import re
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, ModelName, chosen_model, time_ms
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, ModelName, chosen_model, show, time_ms
+from streamer.clock import now_ms
+from streamer.config import Config, load_config
 from streamer.errors import StreamerError
+
+if TYPE_CHECKING:
+    from streamer.admin.models import ModelAdmin
 
 models = typer.Typer(
     help="List, roll back, split, promote, export, inspect and remove models.", no_args_is_help=True
 )
 
 
+def _open_models(config: Config) -> AbstractContextManager["ModelAdmin"]:
+    from streamer.admin.models import open_models
+
+    return open_models(config)
+
+
 @models.command("list")
 def list_(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show the published versions and the restore points."""
-    from streamer.admin.models import open_models
     from streamer.cli.models_view import show_list
-    from streamer.config import load_config
 
-    with open_models(load_config(config_file)) as known:
-        found = known.listing()
-    if as_json:
-        print(json.dumps(found, indent=2))
-    else:
-        show_list(found)
+    with _open_models(load_config(config_file)) as known:
+        show(known.listing(), as_json, show_list)
 
 
 @models.command()
 def rollback(version: int, config_file: ConfigFile = DEFAULT_CONFIG, name: ModelName = None) -> None:
     """Put scorers back on an earlier version, and keep them there."""
-    from streamer.admin.models import open_models
-    from streamer.config import load_config
-
     config = load_config(config_file)
     name = chosen_model(name, config)
-    with open_models(config) as known:
+    with _open_models(config) as known:
         known.roll_back(version, name)
         whose = "" if name in (None, known.live_model) else f" of model {name}, which is not live,"
     print(f"Scorers{whose} now get version {version}, until `streamer models resume`. Learning goes on.")
@@ -45,10 +47,7 @@ def rollback(version: int, config_file: ConfigFile = DEFAULT_CONFIG, name: Model
 @models.command()
 def resume(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """End all rollbacks, accept what the guard holds, and skip impressions held for missing clicks."""
-    from streamer.admin.models import open_models
-    from streamer.config import load_config
-
-    with open_models(load_config(config_file)) as known:
+    with _open_models(load_config(config_file)) as known:
         known.resume()
     print("The live model's learner publishes again, and takes what the guard held as real.")
 
@@ -56,10 +55,7 @@ def resume(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 @models.command()
 def promote(model: str, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Switch scorers to another model."""
-    from streamer.admin.models import open_models
-    from streamer.config import load_config
-
-    with open_models(load_config(config_file)) as known:
+    with _open_models(load_config(config_file)) as known:
         version = known.promote(model)
     if version:
         print(f"Model {model} is live, from version {version}.")
@@ -75,14 +71,12 @@ def split(
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Give other models a share of the traffic, in place of any earlier split."""
-    from streamer.admin.models import open_models
-    from streamer.cli.status_view import percent
-    from streamer.config import load_config
+    from streamer.monitoring.text import percent
 
     wanted = dict(map(_share, shares or ()))
     if len(wanted) < len(shares or ()):
         raise typer.BadParameter("a model is named twice")
-    with open_models(load_config(config_file)) as known:
+    with _open_models(load_config(config_file)) as known:
         known.split(wanted)
         wanted[known.live_model or ""] = round(1 - sum(wanted.values()), 9)
     print(", ".join(f"{model} gets {percent(share)}" for model, share in wanted.items()), "of the traffic.")
@@ -98,11 +92,8 @@ def _share(text: str) -> tuple[str, float]:
 @models.command()
 def remove(model: str, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Free a retired model's restore points, status and snapshots in Kafka. This cannot be undone."""
-    from streamer.admin.models import open_models
-    from streamer.config import load_config
-
     config = load_config(config_file)
-    with open_models(config) as known:
+    with _open_models(config) as known:
         known.remove(model)
     print(f"Model {model} is removed from Kafka. You can delete {config.state_dir / model} where it ran.")
 
@@ -113,10 +104,7 @@ def restore(
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Go back to a restore point, and strike out the examples since for all models. This cannot be undone."""
-    from streamer.admin.models import open_models
-    from streamer.config import load_config
-
-    with open_models(load_config(config_file)) as known:
+    with _open_models(load_config(config_file)) as known:
         restored = known.restore(point)
     print(
         f"Examples since restore point {point} are struck out for {', '.join(restored['struck'])}, "
@@ -138,9 +126,6 @@ def export(
     name: ModelName = None,
 ) -> None:
     """Write a model to a file, for `Scorer.load`."""
-    from streamer.admin.models import open_models
-    from streamer.clock import now_ms
-    from streamer.config import load_config
     from streamer.formats.model_files import is_model_file, write_model_file
     from streamer.service import offline
 
@@ -156,7 +141,7 @@ def export(
         write_model_file(file, config.topic("snapshots"), [offline.snapshot_of(trained, now_ms())])
         print(f"Wrote model {config.model}, as stored in {config.state_dir / config.model}, to {file}.")
         return
-    with open_models(config) as known:
+    with _open_models(config) as known:
         written = known.export(file, version, chosen_model(name, config), time_ms("--at", at))
     print(f"Wrote version {written.version} of model {written.model} to {file}.")
 
@@ -165,20 +150,14 @@ def export(
 def inspect(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show how sparse the stored model is, and which fields and crosses carry weight."""
     from streamer.cli.models_view import show_inspection
-    from streamer.config import load_config
     from streamer.service import offline
 
-    found = offline.inspect(load_config(config_file))
-    if as_json:
-        print(json.dumps(found, indent=2))
-    else:
-        show_inspection(found)
+    show(offline.inspect(load_config(config_file)), as_json, show_inspection)
 
 
 @models.command()
 def detach(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Let the stored model go on learning from a new examples topic."""
-    from streamer.config import load_config
     from streamer.service import offline
 
     offline.detach(load_config(config_file))

@@ -1,9 +1,10 @@
 """`streamer models list` and `inspect` for people."""
 
 from streamer.admin.models import ModelList
-from streamer.cli.status_view import figure, percent, plain_console, plain_table
+from streamer.cli.status_view import plain_console, plain_table
 from streamer.events.times import to_iso
 from streamer.models.inspect import Inspection
+from streamer.monitoring.text import figure, percent
 
 
 def show_list(found: ModelList) -> None:
@@ -11,14 +12,8 @@ def show_list(found: ModelList) -> None:
     versions = plain_table("version", "model", "kind", "made", "examples", "bytes")
     for each in [*found["versions"], *found["challenger_versions"]]:
         made = to_iso(each["created_ms"])
-        versions.add_row(
-            str(each["version"]),
-            each["model"],
-            each["kind"],
-            made,
-            f"{each['examples']:,}",
-            f"{each['bytes']:,}",
-        )
+        sizes = f"{each['examples']:,}", f"{each['bytes']:,}"
+        versions.add_row(str(each["version"]), each["model"], each["kind"], made, *sizes)
     points = plain_table("restore point", "model", "made", "examples")
     for point in found["restore_points"]:
         made = to_iso(point["created_ms"])
@@ -41,14 +36,8 @@ def show_inspection(found: Inspection) -> None:
     )
     table = plain_table("field or cross", "kind", "share of effect", "slots", "served", "slope")
     for group in found["groups"]:
-        table.add_row(
-            group["name"],
-            group["kind"],
-            f"{group['share']:.1%}",
-            f"{group['used']:,}",
-            f"{group['served']:,}",
-            figure(group["slope"], "+.3f"),
-        )
+        weight = f"{group['share']:.1%}", f"{group['used']:,}", f"{group['served']:,}"
+        table.add_row(group["name"], group["kind"], *weight, figure(group["slope"], "+.3f"))
     console.print(table)
     if found["advice"]:
         console.print(found["advice"], style="yellow")

@@ -1,12 +1,16 @@
 """Options that several commands take."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
-if TYPE_CHECKING:
-    from streamer.config import Config
+from streamer.config.schema import DEFAULT_MODEL, Config
+from streamer.config.sources import Impressions
+
+_Report = TypeVar("_Report")
 
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration.")]
 DEFAULT_CONFIG = Path("streamer.toml")
@@ -19,16 +23,25 @@ ModelName = Annotated[
 ]
 
 
-def chosen_model(name: str | None, config: "Config") -> str | None:
-    """The model that a command is about. None stands for whichever is live."""
-    from streamer.config.schema import DEFAULT_MODEL
+def option_in(panel: str, name: str, metavar: str | None, text: str) -> object:
+    """An option that `--help` lists under a heading."""
+    return typer.Option(name, metavar=metavar, help=text, show_default=False, rich_help_panel=panel)
 
+
+def show(report: _Report, as_json: bool, for_people: Callable[[_Report], None]) -> None:
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        for_people(report)
+
+
+def chosen_model(name: str | None, config: Config) -> str | None:
+    """The model that a command is about. None stands for whichever is live."""
     return name or (None if config.model == DEFAULT_MODEL else config.model)
 
 
 def time_ms(option: str, text: str | None) -> int | None:
     """A time as events spell it, in UTC unless it names a zone."""
-    from streamer.config.sources import Impressions
     from streamer.events.batch import Batch
     from streamer.events.encoding import from_python
     from streamer.events.keys import KeyReader

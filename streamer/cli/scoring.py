@@ -8,6 +8,7 @@ from typing import Annotated, cast
 import typer
 
 from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, ModelName, chosen_model
+from streamer.config import load_config
 from streamer.errors import StreamerError
 
 ModelFile = Annotated[
@@ -25,7 +26,6 @@ def score(
     name: ModelName = None,
 ) -> None:
     """Score events with the newest model. Each line in gives one line out."""
-    from streamer.config import load_config
     from streamer.serving.lines import score_lines
     from streamer.serving.scorer import Scorer
 
@@ -58,7 +58,6 @@ def serve(
     ] = None,
 ) -> None:
     """Score and rank over HTTP. Set STREAMER_SERVE_TOKEN to require a bearer token."""
-    from streamer.config import load_config
     from streamer.serving.http.server import serve_http
     from streamer.serving.scorer import Scorer
 

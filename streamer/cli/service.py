@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, time_ms
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, show, time_ms
+from streamer.config import load_config
 
 
 def run(
@@ -19,7 +20,6 @@ def run(
     ] = False,
 ) -> None:
     """Run the service: join impressions with clicks, learn, and publish snapshots."""
-    from streamer.config import load_config
     from streamer.run import ROLES, Service
     from streamer.threads import share_one_heap
 
@@ -42,7 +42,6 @@ def examples(
 ) -> None:
     """Print the committed examples so far, as JSON Lines."""
     from streamer.admin.examples import write_json_lines
-    from streamer.config import load_config
 
     config = load_config(config_file)
     between = time_ms("--from", from_), time_ms("--to", to)
@@ -56,17 +55,10 @@ def examples(
 
 def status(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show progress, the ledger and each model's quality."""
-    import json
-
     from streamer.admin.status import read_status
     from streamer.cli.status_view import show_status
-    from streamer.config import load_config
 
-    report = read_status(load_config(config_file))
-    if as_json:
-        print(json.dumps(report, indent=2))
-    else:
-        show_status(report)
+    show(read_status(load_config(config_file)), as_json, show_status)
 
 
 def compile_() -> None:

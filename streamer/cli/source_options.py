@@ -1,18 +1,20 @@
 """The options of the commands that read recorded traffic: `init`, `replay`, `evaluate` and `train`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from streamer.cli.options import option_in
 
 if TYPE_CHECKING:
     from streamer_replay.sources import SourceOptions
     from streamer_replay.tables.options import TableOptions
 
 
-def _table(name: str, metavar: str, text: str) -> object:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False, rich_help_panel="Table")
+_table = partial(option_in, "Table")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,11 +100,5 @@ class SourceArguments(AvitoArguments, TableArguments):
     def source_options(self) -> "SourceOptions":
         from streamer_replay.sources import SourceOptions
 
-        return SourceOptions(
-            table=self.table_options(),
-            clicks=self.clicks,
-            cache=self.cache,
-            start=self.start,
-            stop=self.stop,
-            user_share=self.user_share,
-        )
+        of_avito = {each.name: getattr(self, each.name) for each in fields(AvitoArguments)}
+        return SourceOptions(table=self.table_options(), clicks=self.clicks, **of_avito)

@@ -9,16 +9,17 @@ from rich.console import Console
 from rich.table import Table
 
 from streamer.admin.status import JoinStatus, LearnerStatus, PipelineStatus
-from streamer.doctor.findings import inert
 from streamer.events.times import to_iso
 from streamer.formats.alarms import AlarmJson
 from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.control import LOOKS_RUNNING
 from streamer.formats.ledger import Ledger
-from streamer.formats.quality import Arms, Measures
+from streamer.formats.quality import Arms
+from streamer.monitoring.text import figure, figures, inert, percent
 from streamer.service.offline import Training
 
 _MEASURES = "log loss", "NE", "AUC", "calibration"
+_DIGITS = 4, 4, 4, 4
 _LEDGER: Final = ("examples", "duplicates", "rejected", "skipped", "sampled_out")
 
 
@@ -31,14 +32,10 @@ def plain_table(*columns: str) -> Table:
     return Table(*columns, box=None, pad_edge=False)
 
 
-def figure(value: float | None, form: str = ".4f") -> str:
-    return "-" if value is None else format(value, form)
-
-
 def show_training(result: Training, synthetic: bool, folder: Path) -> None:
     console, table = plain_console(), plain_table("", *_MEASURES)
     for name, measures in result["models"].items():
-        table.add_row(name, *_figures(measures))
+        table.add_row(name, *figures(measures, _DIGITS))
     data = "synthetic examples" if synthetic else "examples"
     console.print(
         f"Learned {result['examples']:,} {data}, {result['clicks']:,} of them clicks, into {folder}."
@@ -76,15 +73,11 @@ def show_status(report: PipelineStatus) -> None:
             console.print(f"  {warning}", style="yellow")
         for name, measures in learner["models"].items():
             recent = learner["recent"]["models"][name]["ne"]
-            table.add_row(model, name, *_figures(measures), figure(recent))
+            table.add_row(model, name, *figures(measures, _DIGITS), figure(recent, ".4f"))
     console.print()
     console.print(table)
     if report["arms"]:
         _show_arms(console, report["arms"])
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:g}%"
 
 
 def _show_arms(console: Console, arms: Arms) -> None:
@@ -92,15 +85,6 @@ def _show_arms(console: Console, arms: Arms) -> None:
     for row in arm_rows(arms):
         table.add_row(*map(inert, row))
     console.print("", table, arms_note(arms), sep="\n")
-
-
-def _figures(measures: Measures) -> list[str]:
-    return [
-        figure(measures["log_loss"]),
-        figure(measures["ne"]),
-        figure(measures["auc"]),
-        figure(measures["calibration"]),
-    ]
 
 
 def _show_alarm(console: Console, alarm: AlarmJson) -> None:

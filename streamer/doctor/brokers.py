@@ -16,19 +16,14 @@ def check_brokers(config: Config, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _check_timeouts(config: Config, broker: Mapping[str, str]) -> Iterator[Finding]:
-    limits = [
-        (
-            "session.timeout.ms",
-            SESSION_TIMEOUT_MS,
-            "group.min.session.timeout.ms",
-            "group.max.session.timeout.ms",
-        ),
-        ("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS, "", "transaction.max.timeout.ms"),
-    ]
-    for key, default_ms, least_key, most_key in limits:
+    limits = {
+        "session.timeout.ms": (SESSION_TIMEOUT_MS, "group.{}.session.timeout.ms"),
+        "transaction.timeout.ms": (TRANSACTION_TIMEOUT_MS, "transaction.{}.timeout.ms"),
+    }
+    for key, (default_ms, brokers_key) in limits.items():
         value_ms = int(config.kafka.get(key, default_ms))
-        least_ms = int(broker.get(least_key, 0))
-        most_ms = int(broker.get(most_key, value_ms))
+        least_ms = int(broker.get(brokers_key.format("min"), 0))
+        most_ms = int(broker.get(brokers_key.format("max"), value_ms))
         if not least_ms <= value_ms <= most_ms:
             message = f"the brokers refuse a {key} of {value_ms}"
             yield fault("timeouts", message, f"Under [kafka], set it to between {least_ms} and {most_ms}.")

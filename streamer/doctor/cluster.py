@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import get_args
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError
 
 from streamer.clock import now_ms
 from streamer.config import Config, Duration, Source
@@ -16,7 +16,7 @@ from streamer.ingest.shapes import nearest
 from streamer.kafka import clients, topics
 from streamer.kafka.clients import REQUEST_TIMEOUT_S
 from streamer.kafka.cluster import Cluster, Topic
-from streamer.kafka.errors import BrokerError, MissingTopic, code_of
+from streamer.kafka.errors import BrokerError, MissingTopic, suppress_codes
 from streamer.kafka.transactions import transactional_producer
 
 #: No broker allows a transaction this long. librdkafka adds to it, in 32 bits.
@@ -128,13 +128,10 @@ def _try_to_create(config: Config, cluster: Cluster, name: str, plan: topics.Top
 
 def check_groups(config: Config, cluster: Cluster) -> Iterator[Finding]:
     for name in (config.join_group, config.learn_group):
-        try:
+        lacking = ["Read"]
+        with suppress_codes(KafkaError.GROUP_AUTHORIZATION_FAILED):
             group = cluster.describe_group(name, with_rights=True)
             lacking = _lacking(group.authorized_operations, "Read") if group else []
-        except KafkaException as error:
-            if code_of(error) != KafkaError.GROUP_AUTHORIZATION_FAILED:
-                raise
-            lacking = ["Read"]
         if lacking:
             yield _no_right(lacking, f"the group {name!r}")
 
@@ -150,29 +147,23 @@ def check_transactions(config: Config, cluster: Cluster) -> Iterator[Finding]:
 
 def _may_transact(cluster: Cluster, transactional_id: str) -> bool:
     """The broker checks the right first, and then refuses the timeout, so it stores nothing."""
-    settings = {"error_cb": clients.Complaints(quiet=True), "transaction.timeout.ms": _REFUSED_TIMEOUT_MS}
+    settings = {"error_cb": clients.ClientErrors(quiet=True), "transaction.timeout.ms": _REFUSED_TIMEOUT_MS}
 
     def question(*_: object) -> bool:
-        try:
-            producer = transactional_producer({**cluster.properties, **settings}, transactional_id)
-            producer.init_transactions(REQUEST_TIMEOUT_S)
-        except KafkaException as error:
-            if code_of(error) == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
-                return False
-            if code_of(error) != KafkaError.INVALID_TRANSACTION_TIMEOUT:
-                raise
-        return True
+        with suppress_codes(KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED):
+            with suppress_codes(KafkaError.INVALID_TRANSACTION_TIMEOUT):
+                producer = transactional_producer({**cluster.properties, **settings}, transactional_id)
+                producer.init_transactions(REQUEST_TIMEOUT_S)
+            return True
+        return False
 
     return cluster.ask(question)
 
 
 def _lacking_on_topic(cluster: Cluster, name: str, *operations: str) -> list[str]:
-    try:
+    with suppress_codes(KafkaError.TOPIC_AUTHORIZATION_FAILED):
         return _lacking(cluster.describe(name, with_rights=True).authorized_operations, *operations)
-    except KafkaException as error:
-        if code_of(error) != KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise
-        return list(operations)
+    return list(operations)
 
 
 def _lacking(allowed: Sequence[Enum] | None, *operations: str) -> list[str]:

@@ -50,7 +50,7 @@ class Ids(NamedTuple):
         return len(np.unique(self.hashes)) / max(len(self.hashes), 1)
 
 
-class Matches(NamedTuple):
+class SampledMatches(NamedTuple):
     """The first click of each clicked impression, and how many clicks of the topic it stands for."""
 
     delay_ms: I64
@@ -62,7 +62,7 @@ class Matches(NamedTuple):
 class IdChoice(NamedTuple):
     impression_fields: IdFields
     click_fields: IdFields
-    matches: Matches
+    matches: SampledMatches
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,10 @@ class Cohort:
     def click_ids(self, fields: IdFields) -> Ids:
         return _read_ids(self.clicks, self.config.clicks, fields)
 
-    def match(self, impression_ids: Ids, click_ids: Ids) -> Matches:
+    def match(self, impression_ids: Ids, click_ids: Ids) -> SampledMatches:
         """Join by id at any delay. Of impressions that share an id, the first gets the clicks."""
         if not len(impression_ids.hashes):
-            return Matches(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
+            return SampledMatches(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))
         hashes, firsts = np.unique(impression_ids.hashes, return_index=True)
         places = np.searchsorted(hashes, click_ids.hashes).clip(max=len(hashes) - 1)
         is_matched = hashes[places] == click_ids.hashes
@@ -102,9 +102,9 @@ class Cohort:
         # Keep each impression's first click, but one that is too early to count only if it has no other.
         order = np.lexsort((delay_ms, delay_ms < self.window.min_delay_ms))
         kept = order[np.unique(impressions[order], return_index=True)[1]]
-        return Matches(delay_ms[kept], self.click_weights[clicks[kept]], impressions[kept])
+        return SampledMatches(delay_ms[kept], self.click_weights[clicks[kept]], impressions[kept])
 
-    def delays(self, matches: Matches) -> Delays:
+    def delays(self, matches: SampledMatches) -> Delays:
         clicked = self.impressions.events.take(matches.impressions)
         events = [decoded(clicked.event(index)) for index in range(len(clicked))]
         values = {name: [value_at(event, name) for event in events] for name in fields_of(clicked)}
@@ -113,7 +113,7 @@ class Cohort:
         }
         return Delays(matches.delay_ms, matches.weights, texts)
 
-    def count_in_window(self, matches: Matches) -> int:
+    def count_in_window(self, matches: SampledMatches) -> int:
         return int(in_window(matches.delay_ms, self.window).sum())
 
     def best_ids(self) -> IdChoice | None:

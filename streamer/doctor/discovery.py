@@ -40,7 +40,7 @@ _Source = TypeVar("_Source", bound=Source)
 
 
 @dataclass(frozen=True)
-class Discovery:
+class Detection:
     #: With the formats, kinds, list, times and window that were found, and the ids if any click matched.
     config: Config
     #: How many sampled clicks match an impression by those ids.
@@ -51,7 +51,7 @@ class Discovery:
     matched_share: float = 0
 
 
-def discover(config: Config) -> Discovery:
+def discover(config: Config) -> Detection:
     """`config` gives the connection, the topics, any descriptor set, and the shortest window to propose."""
     cluster = Cluster.connect(config.kafka)
     impressions, latest = _detect_source(config, config.impressions, cluster)
@@ -74,16 +74,16 @@ def discover(config: Config) -> Discovery:
     return flat
 
 
-def _join(config: Config, cluster: Cluster, has_clicks: bool) -> Discovery:
+def _join(config: Config, cluster: Cluster, has_clicks: bool) -> Detection:
     with Sampler(config, config.impressions, cluster, more_paths=_RECORD_FIELDS) as impressions:
         if not has_clicks:
-            return Discovery(config, 0, impressions.decode(impressions.tail).events)
+            return Detection(config, 0, impressions.decode(impressions.tail).events)
         with Sampler(config, config.clicks, cluster, more_paths=_RECORD_FIELDS) as clicks:
             cohort = draw_cohort(impressions, clicks)
     if (best := cohort.best_ids()) is None:
-        return Discovery(config, 0, cohort.impressions.events)
+        return Detection(config, 0, cohort.impressions.events)
     share = float(best.matches.weights.sum() / max(cohort.expected_clicks, 1))
-    return Discovery(_with_ids(cohort, best), len(best.matches.delay_ms), cohort.impressions.events, share)
+    return Detection(_with_ids(cohort, best), len(best.matches.delay_ms), cohort.impressions.events, share)
 
 
 def _with_ids(cohort: Cohort, best: IdChoice) -> Config:

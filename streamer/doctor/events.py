@@ -7,7 +7,7 @@ import numpy as np
 
 from streamer.config import Config, Source
 from streamer.config.expressions import Expression
-from streamer.doctor.findings import Finding, fault, ok, quoted, warning
+from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.keys import KeyReader, is_left_out
@@ -26,6 +26,7 @@ from streamer.ingest.shapes import (
     show_unread_time,
 )
 from streamer.kafka.reader import value_of
+from streamer.monitoring.text import as_toml
 
 #: Rejecting more than this share of events points to the configuration, and not to a few bad events.
 _MAX_REFUSED_SHARE = 0.1
@@ -70,15 +71,15 @@ def _wrong_id(message: str, source: Source, table: str, events: Batch) -> Findin
     known = fields_of(events)
     name = next((name for name in source.id_paths if name not in known), source.id_paths[0])
     near = nearest(name, known.keys() - {name})
-    fix = f"Did you mean {quoted(near)}?" if near else f"Correct {table}.id. {_listing(known)}"
-    return fault("id", f"{message} ({table}.id names {quoted(name)})", fix)
+    fix = f"Did you mean {as_toml(near)}?" if near else f"Correct {table}.id. {_listing(known)}"
+    return fault("id", f"{message} ({table}.id names {as_toml(name)})", fix)
 
 
 def _wrong_time(message: str, source: Source, table: str, events: Batch) -> Finding:
     found = detect_time(events, source)
-    fix = f"Set {table}.time = {quoted(found)}." if found else f"Correct it. {_listing(fields_of(events))}"
+    fix = f"Set {table}.time = {as_toml(found)}." if found else f"Correct it. {_listing(fields_of(events))}"
     unread = "" if found else show_unread_time(events, source)
-    return fault("time", f"{message} ({table}.time is {quoted(source.time)})", unread + fix)
+    return fault("time", f"{message} ({table}.time is {as_toml(source.time)})", unread + fix)
 
 
 def _wrong_format(message: str, source: Source, table: str, refused: list[bytes]) -> Finding:
@@ -103,7 +104,7 @@ def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
     read = {path for report in reports for path in Expression.parse(report.name).paths}
     unused = known.keys() - read - {*config.impressions.id_paths, config.impressions.time}
     for report in reports:
-        field = f"the field {quoted(report.name)}"
+        field = f"the field {as_toml(report.name)}"
         if report.is_unusable:
             share = f"{report.unusable:,} of {report.used + report.unusable:,} sampled impressions with it"
             yield (warning if report.used else fault)(
@@ -118,7 +119,7 @@ def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
                 "fields",
                 f"{field} never appears in {len(impressions):,} sampled impressions"
                 + (f": {report.why}" if report.why else ""),
-                f"Did you mean {quoted(near)}?" if near else f"Correct or remove it. {_listing(known)}",
+                f"Did you mean {as_toml(near)}?" if near else f"Correct or remove it. {_listing(known)}",
             )
     for name in config.examples.drop:
         if len(Redactor([name]).redact(impressions).used) == len(impressions.used):
@@ -126,9 +127,9 @@ def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
             near = nearest(name, unused - set(config.examples.drop))
             yield (fault if near else warning)(
                 "fields",
-                f"examples.drop names {quoted(name)}, "
+                f"examples.drop names {as_toml(name)}, "
                 f"which none of {len(impressions):,} sampled impressions has",
-                f"Did you mean {quoted(near)}? That field is kept." if near else "Check its spelling.",
+                f"Did you mean {as_toml(near)}? That field is kept." if near else "Check its spelling.",
             )
     if not absent and not any(report.is_unusable for report in reports):
         yield ok("fields", "every configured field appears")
@@ -146,5 +147,5 @@ def _survey(config: Config, impressions: Batch) -> list[FieldReport]:
 
 
 def _listing(known: dict[str, list[object]]) -> str:
-    names = ", ".join(map(quoted, list(known)[:_MAX_LISTED_FIELDS]))
+    names = ", ".join(map(as_toml, list(known)[:_MAX_LISTED_FIELDS]))
     return f"The events have {names}{' and more' if len(known) > _MAX_LISTED_FIELDS else ''}."

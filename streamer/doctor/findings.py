@@ -1,6 +1,5 @@
 """What a check says."""
 
-import json
 from typing import Literal, NamedTuple
 
 
@@ -23,13 +22,3 @@ def warning(check: str, message: str, fix: str) -> Finding:
 
 def fault(check: str, message: str, fix: str) -> Finding:
     return Finding("fault", check, message, fix)
-
-
-def quoted(text: str) -> str:
-    """As it would be written in the configuration."""
-    return json.dumps(text, ensure_ascii=False)
-
-
-def inert(text: str) -> str:
-    """Control and direction characters as JSON's escapes, so that users' bytes cannot act on a terminal."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1].replace("\x7f", r"\u007f") for c in text)

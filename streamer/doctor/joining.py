@@ -1,6 +1,5 @@
 """Do clicks find their impressions by the configured ids, and inside the window?"""
 
-import json
 import math
 from collections.abc import Iterator
 
@@ -8,14 +7,14 @@ import numpy as np
 
 from streamer.compiled.kernels import Mask
 from streamer.config import Source
-from streamer.doctor.cohort import Cohort, Matches
+from streamer.doctor.cohort import Cohort, SampledMatches
 from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.durations import spell_duration
 from streamer.events.encoding import value_at
 from streamer.faults.lateness import WINDOW_QUANTILE, Delays, find_late_part
-from streamer.ingest.detection import IdFields
 from streamer.ingest.sampling import Sample
 from streamer.ingest.shapes import decoded
+from streamer.monitoring.text import as_toml
 
 # Ids count as repeating if a sample of at least this size has under this share of different ones.
 # Producers' retries repeat far fewer.
@@ -24,7 +23,7 @@ _MIN_DISTINCT_SHARE = 0.6
 
 # The share of the expected clicks that match is a rough estimate, so these limits are far below 1.
 #: Below this, other fields are tried as the id.
-_DOUBTFUL_MATCHED_SHARE = 0.5
+_SUSPECT_MATCHED_SHARE = 0.5
 #: Below this, some of the clicks' impressions are probably in another topic. It takes many clicks to tell.
 _LOW_MATCHED_SHARE = 0.35
 _MANY_CLICKS = 200
@@ -33,12 +32,12 @@ _FAILED_MATCHED_SHARE = 0.2
 _FEW_CLICKS = 20
 
 #: With fewer matches inside the window, they may be chance, so other fields are tried as the id.
-_DOUBTFUL_TIMELY_SHARE = 0.8
+_SUSPECT_TIMELY_SHARE = 0.8
 #: Every window cuts off some clicks. Over this share, predictions are noticeably too low.
 _MAX_CUT_OFF_SHARE = 0.1
 
 
-def check_matches(cohort: Cohort) -> tuple[list[Finding], Matches]:
+def check_matches(cohort: Cohort) -> tuple[list[Finding], SampledMatches]:
     """The findings, and the matches by the configured ids, or by better ones if those were found."""
     config = cohort.config
     impression_ids = cohort.impression_ids(config.impressions.id_paths)
@@ -50,20 +49,20 @@ def check_matches(cohort: Cohort) -> tuple[list[Finding], Matches]:
         len(impression_ids.hashes) >= _MIN_IDS and impression_ids.distinct_share < _MIN_DISTINCT_SHARE
     )
 
-    ids = f"impressions.id = {_as_toml(config.impressions.id_paths)}, "
-    ids += f"clicks.id = {_as_toml(config.clicks.id_paths)}"
+    ids = f"impressions.id = {as_toml(config.impressions.id_paths)}, "
+    ids += f"clicks.id = {as_toml(config.clicks.id_paths)}"
     if ids_repeat:
         trouble = f"{1 - impression_ids.distinct_share:.0%} of impressions repeat an id, and would be dropped"
     else:
         trouble = f"{'few' if matched else 'no'} clicks match an impression by id"
     trouble += f" ({ids})"
 
-    in_doubt = matched_share < _DOUBTFUL_MATCHED_SHARE or timely < _DOUBTFUL_TIMELY_SHARE * matched
-    best = cohort.best_ids() if ids_repeat or in_doubt else None
+    is_suspect = matched_share < _SUSPECT_MATCHED_SHARE or timely < _SUSPECT_TIMELY_SHARE * matched
+    best = cohort.best_ids() if ids_repeat or is_suspect else None
     if best and (ids_repeat or not matched or _is_clearly_better(cohort, best.matches, timely)):
         fix = (
-            f"Set impressions.id = {_as_toml(best.impression_fields)} and "
-            f"clicks.id = {_as_toml(best.click_fields)}: "
+            f"Set impressions.id = {as_toml(best.impression_fields)} and "
+            f"clicks.id = {as_toml(best.click_fields)}: "
             f"{len(best.matches.delay_ms):,} sampled clicks match so."
         )
         return [fault("id", trouble, fix)], best.matches
@@ -90,17 +89,17 @@ def check_matches(cohort: Cohort) -> tuple[list[Finding], Matches]:
     return [finding, *_check_delays(cohort, matches)], matches
 
 
-def delay_quantile_ms(matches: Matches, quantile: float) -> int:
+def delay_quantile_ms(matches: SampledMatches, quantile: float) -> int:
     return Delays(matches.delay_ms, matches.weights, {}).quantile_ms(quantile)
 
 
-def _is_clearly_better(cohort: Cohort, rival: Matches, timely: int) -> bool:
+def _is_clearly_better(cohort: Cohort, rival: SampledMatches, timely: int) -> bool:
     """Whether other ids have most of their matches in the window, and well over twice the `timely` ones."""
     # The 4 keeps a handful of chance matches from beating one or none.
     return cohort.count_in_window(rival) > max(2 * timely + 4, len(rival.delay_ms) / 2)
 
 
-def _check_delays(cohort: Cohort, matches: Matches) -> Iterator[Finding]:
+def _check_delays(cohort: Cohort, matches: SampledMatches) -> Iterator[Finding]:
     join = cohort.config.join
     weights = matches.weights
     early = matches.delay_ms < cohort.window.min_delay_ms
@@ -143,7 +142,3 @@ def _check_delays(cohort: Cohort, matches: Matches) -> Iterator[Finding]:
 def _first_id(sample: Sample, source: Source) -> str:
     event = decoded(sample.events.event(0))
     return ", ".join(repr(value_at(event, name))[:80] for name in source.id_paths)
-
-
-def _as_toml(fields: IdFields) -> str:
-    return json.dumps(fields[0] if len(fields) == 1 else fields, ensure_ascii=False)

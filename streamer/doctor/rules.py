@@ -6,11 +6,12 @@ import numpy as np
 
 from streamer.config import Source
 from streamer.config.sources import Clicks
-from streamer.doctor.findings import Finding, fault, ok, quoted, warning
+from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.events.keys import Items, is_left_out
 from streamer.ingest.layouts import Fields, holds_pages, kind_filter, list_candidates
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.shapes import fields_of, is_readable, problems_of
+from streamer.monitoring.text import as_toml
 
 _MAX_SHOWN_VALUES = 8
 
@@ -32,7 +33,7 @@ def check_rules(sampler: Sampler, table: str) -> Iterator[Finding]:
         yield fault(
             "where",
             f"{source.topic!r} holds several kinds of event, and all are taken for {table}",
-            f"Set {table}.where = {{ {quoted(name)} = {quoted(kind)} }}.",
+            f"Set {table}.where = {{ {as_toml(name)} = {as_toml(kind)} }}.",
         )
 
 
@@ -42,14 +43,14 @@ def _check_each(each: str | None, fields: Fields) -> Iterator[Finding]:
     if each is None and pages:
         yield fault(
             "each",
-            f"a message holds up to {max(map(len, fields[pages[0]]))} {quoted(pages[0])}, "
+            f"a message holds up to {max(map(len, fields[pages[0]]))} {as_toml(pages[0])}, "
             "but is taken for one impression, so they all get one score",
-            f"Set impressions.each = {quoted(pages[0])}, and add an item's own field to the id.",
+            f"Set impressions.each = {as_toml(pages[0])}, and add an item's own field to the id.",
         )
     elif each and not any(f"{name}.".startswith(f"{each}.") for name in fields):
-        fix = f"Did you mean {quoted(lists[0])}?" if lists else "Correct or remove it."
+        fix = f"Did you mean {as_toml(lists[0])}?" if lists else "Correct or remove it."
         yield fault(
-            "each", f"no sampled message has the list {quoted(each)}, so none gives an impression", fix
+            "each", f"no sampled message has the list {as_toml(each)}, so none gives an impression", fix
         )
 
 
@@ -66,11 +67,11 @@ def _check_filters(source: Source, table: str, items: Items, of_messages: Fields
     # A flag is often sent only when it is set, so it may just be rare.
     for name in source.excluded.keys() - fields.keys():
         yield warning(
-            "where", f"{table}.unless names {quoted(name)}, which no sampled event has", "Check it."
+            "where", f"{table}.unless names {as_toml(name)}, which no sampled event has", "Check it."
         )
     yield ok("where", f"{np.count_nonzero(left_out):,} of the latest {len(left_out):,} events are no {table}")
 
 
 def _values_of(name: str, fields: Fields) -> str:
     values = list(dict.fromkeys(repr(value)[:40] for value in fields.get(name, ())))
-    return f"{quoted(name)} is {', '.join(values[:_MAX_SHOWN_VALUES]) or 'absent'}"
+    return f"{as_toml(name)} is {', '.join(values[:_MAX_SHOWN_VALUES]) or 'absent'}"

@@ -27,7 +27,7 @@ from streamer.events.writing import (
     write_tagged,
     write_unsigned,
 )
-from streamer.kafka.columns import Columns, Headers, Keys, Parts
+from streamer.kafka.columns import Columns, Headers, Parts, RecordKeys
 
 #: The longest header of a map or a text, and the longest number.
 _HEADER_BYTES = 5
@@ -74,7 +74,7 @@ def _room_for(events: int, size_bytes: int) -> tuple[U8, I64]:
     return np.empty(size_bytes + SPARE_BYTES, np.uint8), np.zeros(events + 1, np.int64)
 
 
-def _encode_keys(keys: Keys) -> Batch:
+def _encode_keys(keys: RecordKeys) -> Batch:
     count = len(keys.data)
     out, bounds = _room_for(count, len(keys.data.used) + _HEADER_BYTES * count)
     _write_keys(keys.data.data, keys.data.bounds, keys.is_null, out, bounds)

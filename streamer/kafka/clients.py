@@ -24,7 +24,7 @@ SESSION_TIMEOUT_MS = 10_000
 _Client = TypeVar("_Client")
 #: Closing takes milliseconds, or up to the wait of a fetch that is under way.
 _CLOSE_S = 1.0
-_COMPLAINT_INTERVAL_S = 30.0
+_LOG_EVERY_S = 30.0
 _NOWHERE = logging.Logger("librdkafka", logging.CRITICAL + 1)
 _DEFAULTS = {
     "client.id": "streamer",
@@ -42,7 +42,7 @@ _DEFAULTS = {
 log = get_logger(__name__)
 
 
-class Complaints:
+class ClientErrors:
     """librdkafka reports every failed reconnect. This logs now and then, and keeps the last cause."""
 
     def __init__(self, quiet: bool = False) -> None:
@@ -54,7 +54,7 @@ class Complaints:
         if error.code() != KafkaError._ALL_BROKERS_DOWN or self.last is None:
             self.last = error
         if time.monotonic() >= self._next_log_s:
-            self._next_log_s = time.monotonic() + _COMPLAINT_INTERVAL_S
+            self._next_log_s = time.monotonic() + _LOG_EVERY_S
             log.warning("trouble with Kafka; retrying", cause=error.str())
 
 
@@ -98,10 +98,10 @@ def consumer(
     return _create(Consumer, defaults, shared, required)
 
 
-def admin(properties: Properties, complaints: Complaints) -> AdminClient:
+def admin(properties: Properties, errors: ClientErrors) -> AdminClient:
     # Without this, asking about a missing topic would create it.
     required = {"allow.auto.create.topics": False}
-    return _create(AdminClient, {"error_cb": complaints}, properties, required)
+    return _create(AdminClient, {"error_cb": errors}, properties, required)
 
 
 def close(client: Consumer | AdminClient, wait_s: float = _CLOSE_S) -> None:
@@ -135,7 +135,7 @@ def _create(
 ) -> _Client:
     settings = {
         **_DEFAULTS,
-        "error_cb": Complaints(),
+        "error_cb": ClientErrors(),
         **defaults,
         **with_token_source(properties),
         **required,

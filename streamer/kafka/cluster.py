@@ -14,7 +14,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from confluent_kafka import (
     OFFSET_INVALID,
@@ -28,8 +28,16 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 
 from streamer.formats.topic_ids import same_topic
 from streamer.kafka import clients
-from streamer.kafka.clients import REQUEST_TIMEOUT_S, Complaints, Properties
-from streamer.kafka.errors import BrokerError, MissingTopic, code_of, is_lasting, no_answer, why_unreachable
+from streamer.kafka.clients import REQUEST_TIMEOUT_S, ClientErrors, Properties
+from streamer.kafka.errors import (
+    BrokerError,
+    MissingTopic,
+    code_of,
+    is_lasting,
+    no_answer,
+    suppress_codes,
+    why_unreachable,
+)
 
 #: A command outlasts the failover of a crashed broker, and the timeout of a crashed writer's transaction.
 COMMAND_PATIENCE_S = 40.0
@@ -74,7 +82,7 @@ class Topic:
         return [TopicPartition(self.name, partition, offset) for partition, offset in offsets.items()]
 
 
-class _Doubt(NamedTuple):
+class _Surprise(NamedTuple):
     """When a run of surprising answers began, and when the last one came."""
 
     first_s: float
@@ -89,13 +97,13 @@ class Cluster:
         #: The configured properties, with every broker known so far. Further clients are made with these.
         self.properties = properties
         self.patience_s = patience_s
-        self._complaints = Complaints(quiet=True)
-        self.admin = clients.admin(properties, self._complaints)
+        self._errors = ClientErrors(quiet=True)
+        self.admin = clients.admin(properties, self._errors)
         self._failures = 0
         self._failing_since_s = 0.0
         self._topics: dict[str, Topic] = {}
         self._high_watermarks: dict[Topic, dict[int, int]] = {}
-        self._doubts: dict[object, _Doubt] = {}
+        self._surprises: dict[object, _Surprise] = {}
 
     @classmethod
     def connect(
@@ -118,7 +126,7 @@ class Cluster:
                 return cluster
             except KafkaException as error:
                 cluster.admin.poll(0)
-                cause = cluster._complaints.last or error.args[0]
+                cause = cluster._errors.last or error.args[0]
             if cause.code() == KafkaError._AUTHENTICATION or time.monotonic() >= deadline_s:
                 raise BrokerError(why_unreachable(properties, cause))
 
@@ -149,12 +157,9 @@ class Cluster:
             answers = admin.describe_topics(
                 TopicCollection([name]), include_authorized_operations=with_rights, request_timeout=timeout_s
             )
-            try:
-                found: TopicDescription | None = _result(answers[name], timeout_s)
-            except KafkaException as error:
-                if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise
-                found = None
+            found = None
+            with suppress_codes(KafkaError.UNKNOWN_TOPIC_OR_PART):
+                found = cast(TopicDescription, _result(answers[name], timeout_s))
             self._remember_topic(name, _topic_of(found) if found else None)
             return found
 
@@ -163,12 +168,9 @@ class Cluster:
         return found
 
     def topic(self, name: str) -> Topic:
-        try:
+        with suppress_codes(KafkaError.TOPIC_AUTHORIZATION_FAILED):
             return _topic_of(self.describe(name))
-        except KafkaException as error:
-            if code_of(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise _lacks("Read", name) from None
-            raise
+        raise _lacks("Read", name)
 
     def exists(self, name: str) -> bool:
         try:
@@ -195,7 +197,7 @@ class Cluster:
             ends = _list_offsets(admin, timeout_s, topic, OffsetSpec.latest())
             known = [*self._high_watermarks.get(topic, {}).items(), *(at_least or {}).items()]
             shrunk = any(ends.get(partition, 0) < offset for partition, offset in known)
-            self._doubt(topic, f"{topic.name!r} seems to have lost its last records" if shrunk else None)
+            self._distrust(topic, f"{topic.name!r} seems to have lost its last records" if shrunk else None)
             self._high_watermarks[topic] = ends
             return ends
 
@@ -226,12 +228,9 @@ class Cluster:
 
     def topic_settings(self, name: str) -> dict[str, str]:
         """A managed service may leave out any setting, or all of them."""
-        try:
+        with suppress_codes(KafkaError.TOPIC_AUTHORIZATION_FAILED):
             return self._settings(ConfigResource(ResourceType.TOPIC, name))
-        except KafkaException as error:
-            if code_of(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise _lacks("DescribeConfigs", name) from None
-            raise
+        raise _lacks("DescribeConfigs", name)
 
     def broker_settings(self, broker_id: int) -> dict[str, str]:
         """Empty unless this user may see them, which Streamer does not require."""
@@ -246,7 +245,7 @@ class Cluster:
 
         # The admin client's own call for this crashes the process when the group's coordinator has moved.
         def question(_: AdminClient, timeout_s: float) -> dict[int, TopicPartition]:
-            tuning = {"error_cb": self._complaints}
+            tuning = {"error_cb": self._errors}
             consumer = clients.consumer(self.properties, group, tuning, isolation_level="read_uncommitted")
             try:
                 return whole_commits(consumer.committed(asked, 2 * timeout_s))
@@ -261,7 +260,7 @@ class Cluster:
         # A client aborts the process if it finds the coordinator after this request has timed out. So the
         # request never does: each attempt has a client of its own, which ends with it.
         def question(_: AdminClient, timeout_s: float) -> Any:
-            admin = clients.admin(self.properties, self._complaints)
+            admin = clients.admin(self.properties, self._errors)
             try:
                 answers = admin.describe_consumer_groups(
                     [group], include_authorized_operations=with_rights, request_timeout=_NEVER_S
@@ -270,12 +269,9 @@ class Cluster:
             finally:
                 clients.close(admin)
 
-        try:
+        with suppress_codes(KafkaError.GROUP_ID_NOT_FOUND):
             return self.ask(question)
-        except KafkaException as error:
-            if code_of(error) == KafkaError.GROUP_ID_NOT_FOUND:
-                return None
-            raise
+        return None
 
     def _settings(self, resource: ConfigResource) -> dict[str, str]:
         def question(admin: AdminClient, timeout_s: float) -> dict[str, str]:
@@ -283,36 +279,33 @@ class Cluster:
             entries = _result(answer, timeout_s)
             return {key: entry.value for key, entry in entries.items() if entry.value is not None}
 
-        try:
+        with suppress_codes(*_REFUSALS):
             return self.ask(question)
-        except KafkaException as error:
-            if code_of(error) in _REFUSALS:
-                return {}
-            raise
+        return {}
 
     def _remember_topic(self, name: str, found: Topic | None) -> None:
         known = self._topics.get(name)
         if known is None:
-            self._doubt(name, None if found else f"{name!r} seems not to exist", _UNKNOWN_FOR_S)
+            self._distrust(name, None if found else f"{name!r} seems not to exist", _UNKNOWN_FOR_S)
         elif found and same_topic(known.id, found.id) and len(found.partitions) >= len(known.partitions):
-            self._doubt(name, None)
+            self._distrust(name, None)
         else:
-            self._doubt(name, f"{name!r} seems to have been deleted")
+            self._distrust(name, f"{name!r} seems to have been deleted")
         if found:
             self._topics[name] = found
         else:
             self._topics.pop(name, None)
 
-    def _doubt(self, subject: object, surprise: str | None, for_s: float = _STALE_FOR_S) -> None:
+    def _distrust(self, subject: object, surprise: str | None, for_s: float = _STALE_FOR_S) -> None:
         """Raise for a surprising answer, unless the answers on this subject have been so for a while."""
-        earlier = self._doubts.pop(subject, None)
+        earlier = self._surprises.pop(subject, None)
         if not surprise:
             return
         now_s = time.monotonic()
         # Two stale answers with an outage between them do not show that the answer has lasted.
         first_s = earlier.first_s if earlier and now_s - earlier.last_s < _STALE_FOR_S else now_s
         if now_s - first_s < for_s:
-            self._doubts[subject] = _Doubt(first_s, now_s)
+            self._surprises[subject] = _Surprise(first_s, now_s)
             raise no_answer(surprise)
 
     def _look_elsewhere(self) -> None:
@@ -326,7 +319,7 @@ class Cluster:
         with suppress(KafkaException):
             if self._failures % _ATTEMPTS_PER_CLIENT == 0:
                 # A client may cling to a frozen broker, or to the leader of a topic's former self.
-                replacement = clients.admin(self.properties, self._complaints)
+                replacement = clients.admin(self.properties, self._errors)
                 clients.close(self.admin, wait_s=0)
                 self.admin = replacement
             self._refresh_metadata()

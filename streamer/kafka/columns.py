@@ -25,7 +25,7 @@ class Parts(Flag):
 
 
 @dataclass(frozen=True)
-class Keys:
+class RecordKeys:
     data: Batch
     #: A null key differs from an empty one.
     is_null: Mask
@@ -38,7 +38,7 @@ class Columns:
     offsets: I64
     #: Each record's timestamp, or -1 if it has none.
     timestamps_ms: I64
-    keys: Keys | None = None
+    keys: RecordKeys | None = None
     headers: list[Headers] | None = None
 
     @classmethod
@@ -60,9 +60,11 @@ def timestamps_of(messages: Sequence[Message]) -> I64:
     return np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64, len(messages))
 
 
-def _keys_of(messages: Sequence[Message]) -> Keys:
+def _keys_of(messages: Sequence[Message]) -> RecordKeys:
     keys = list(map(Message.key, messages))
-    return Keys(Batch.of([key or b"" for key in keys]), np.array([key is None for key in keys], np.bool_))
+    return RecordKeys(
+        Batch.of([key or b"" for key in keys]), np.array([key is None for key in keys], np.bool_)
+    )
 
 
 def rows_by_partition(partitions: I64) -> dict[int, I64]:

@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError
 
 from streamer.compiled.kernels import I64, U8, kernel
 from streamer.events.batch import Batch
-from streamer.kafka.columns import Columns, Keys, Parts, rows_by_partition
+from streamer.kafka.columns import Columns, Parts, RecordKeys, rows_by_partition
 from streamer.kafka.foreign import call_function, call_procedure, copy_from, int_at, word_at
 from streamer.kafka.librdkafka import Handle
 from streamer.kafka.reader import Notice, ends_of
@@ -75,7 +75,7 @@ def _columns(listing: I64, rows: I64, parts: Parts) -> Columns:
     keys = None
     if Parts.KEYS in parts:
         addresses = listing[_KEY][rows]
-        keys = Keys(_copied(addresses, listing[_KEY_SIZE][rows]), addresses == 0)
+        keys = RecordKeys(_copied(addresses, listing[_KEY_SIZE][rows]), addresses == 0)
     values = _copied(listing[_VALUE][rows], listing[_VALUE_SIZE][rows])
     return Columns(values, listing[_OFFSET][rows], listing[_TIMESTAMP][rows], keys)
 

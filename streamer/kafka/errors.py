@@ -1,7 +1,8 @@
 """Kafka's errors: which ones pass by themselves, and how to word the rest without a secret in them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -51,6 +52,16 @@ def no_token(cause: str) -> KafkaException:
 def code_of(error: KafkaException) -> int:
     cause = error.args[0]
     return int(cause.code() if isinstance(cause, KafkaError) else KafkaError._FAIL)
+
+
+@contextmanager
+def suppress_codes(*codes: int) -> Iterator[None]:
+    """As `contextlib.suppress`, for Kafka's errors with these codes."""
+    try:
+        yield
+    except KafkaException as error:
+        if code_of(error) not in codes:
+            raise
 
 
 def is_lasting(error: KafkaException) -> bool:

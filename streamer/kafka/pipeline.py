@@ -1,8 +1,8 @@
 """A pipeline's own topics on a real cluster."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Self
 
 from streamer.config import Config
 from streamer.config.schema import OwnTopic
@@ -29,9 +29,9 @@ class KafkaPipeline:
         name = self._config.challenger_topic(model)
         if create:
             create_own_topic(self._cluster, self._config, name, plan_of(self._config, "snapshots"))
-        return (
-            KafkaLog(self._config, self._cluster, name, {}) if create or self._cluster.exists(name) else None
-        )
+        elif not self._cluster.exists(name):
+            return None
+        return KafkaLog(self._config, self._cluster, name, {})
 
     def delete_challenger(self, model: str) -> None:
         delete_topic(self._cluster, self._config.challenger_topic(model))
@@ -41,15 +41,12 @@ class KafkaPipeline:
         return KafkaWriter(self._cluster.properties, transactional_id, compress=False)
 
 
-class KafkaLog:
+class KafkaLog(AbstractContextManager["KafkaLog"]):
     def __init__(self, config: Config, cluster: Cluster, name: str, tuning: Mapping[str, object]) -> None:
         self.name = name
         self._cluster = cluster
         self._group = config.learn_group
         self._tuning = tuning
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if "_reader" in vars(self):

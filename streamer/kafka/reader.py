@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import filterfalse
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -30,24 +30,30 @@ class Notice(NamedTuple):
     offset: int
 
 
-class Reader:
-    """`group` is only a name that librdkafka insists on; a reader never joins or commits."""
+class Reader(AbstractContextManager["Reader"]):
+    """`group` is only a name that librdkafka insists on; a reader never joins or commits.
+
+    `tuning` and `overrides` are as for `clients.consumer`.
+    """
 
     def __init__(
-        self, properties: Properties, topic: str, group: str, tuning: Mapping[str, object] = {}
+        self,
+        properties: Properties,
+        topic: str,
+        group: str,
+        tuning: Mapping[str, object] = {},
+        **overrides: Any,
     ) -> None:
         self.topic = topic
         self._properties = properties
         self._group = group
-        self._complaints = clients.Complaints()
-        self._tuning = {"error_cb": self._complaints, **tuning}
-        self._consumer: Consumer = clients.consumer(properties, group, self._tuning)
+        self._errors = clients.ClientErrors()
+        self._tuning = {"error_cb": self._errors, **tuning}
+        self._overrides = overrides
+        self._consumer: Consumer = clients.consumer(properties, group, self._tuning, **overrides)
         self._looked_up = False
         self._paused: set[int] = set()
         self._heard_s = time.monotonic()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -60,8 +66,8 @@ class Reader:
         try:
             error = self._consumer.list_topics(self.topic, _LOOK_UP_S).topics[self.topic].error
         except KafkaException as failure:
-            self._consumer.poll(0)  # Hands over the complaints, and may drop a record.
-            return why_unreachable(self._properties, self._complaints.last or failure.args[0])
+            self._consumer.poll(0)  # Hands over the errors, and may drop a record.
+            return why_unreachable(self._properties, self._errors.last or failure.args[0])
         if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             return "this Kafka user lacks Read on the topic"
         return NO_TOPIC if error else None
@@ -114,7 +120,7 @@ class Reader:
     def reconnect(self, offsets: Mapping[int, int]) -> None:
         """Read on from these offsets with a new client, which remembers nothing about the topic."""
         paused = self._paused & offsets.keys()
-        replacement = clients.consumer(self._properties, self._group, self._tuning)
+        replacement = clients.consumer(self._properties, self._group, self._tuning, **self._overrides)
         clients.close(self._consumer, wait_s=0)
         self._consumer = replacement
         self._looked_up = False

@@ -14,7 +14,7 @@ from streamer.errors import ConfigError
 from streamer.kafka import replication
 from streamer.kafka.clients import REQUEST_TIMEOUT_S
 from streamer.kafka.cluster import Cluster, Topic
-from streamer.kafka.errors import BrokerError, MissingTopic, code_of, describe, is_lasting
+from streamer.kafka.errors import BrokerError, MissingTopic, code_of, describe, is_lasting, suppress_codes
 
 Settings = Mapping[str, object]
 
@@ -134,11 +134,8 @@ def delete_topic(cluster: Cluster, name: str) -> None:
     """One that is missing is no error."""
 
     def question(admin: AdminClient, timeout_s: float) -> None:
-        try:
+        with suppress_codes(KafkaError.UNKNOWN_TOPIC_OR_PART):
             admin.delete_topics([name], request_timeout=timeout_s)[name].result()
-        except KafkaException as error:
-            if code_of(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise
 
     cluster.ask(question)
 

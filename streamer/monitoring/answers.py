@@ -11,7 +11,7 @@ from streamer.formats.control import LOOKS_RUNNING
 from streamer.formats.ledger import ledger
 from streamer.formats.positions import Wait
 from streamer.monitoring.health import check
-from streamer.monitoring.history import Point
+from streamer.monitoring.history import HistoryPoint
 from streamer.monitoring.reading import Reading
 from streamer.monitoring.reports import JoinReport
 
@@ -44,7 +44,7 @@ _NO_JOINER = Answer("none", "Not here", "This process only learns. A joiner's pa
 _STARTING = Answer("none", "Starting", "The learner is loading its state.")
 
 
-def answers(reading: Reading, points: Sequence[Point]) -> dict[str, Answer]:
+def answers(reading: Reading, points: Sequence[HistoryPoint]) -> dict[str, Answer]:
     """`points` end with the present."""
     recent = [point for point in points if reading.now_ms - point.time_ms <= _RECENT_MS]
     learns = "learn" in reading.roles
@@ -105,7 +105,7 @@ def _healthy(reading: Reading, counts: Counter[str]) -> Answer:
     return Answer("good", "Yes", states)
 
 
-def _learning(reading: Reading, recent: Sequence[Point]) -> Answer:
+def _learning(reading: Reading, recent: Sequence[HistoryPoint]) -> Answer:
     if (status := reading.status) is None:
         return _STARTING
     examples = status.overall["examples"]
@@ -150,7 +150,7 @@ def _calibrated(reading: Reading) -> Answer:
     return Answer("bad", f"{abs(calibration - 1):.0%} too {'high' if calibration > 1 else 'low'}", detail)
 
 
-def _missed(reading: Reading, recent: Sequence[Point]) -> Answer:
+def _missed(reading: Reading, recent: Sequence[HistoryPoint]) -> Answer:
     if "join" not in reading.roles:
         return _alarming(_falls(reading)) or _NO_JOINER
     join = reading.join
@@ -171,21 +171,16 @@ def _missed(reading: Reading, recent: Sequence[Point]) -> Answer:
     return _matched(join, recent)
 
 
-def _matched(join: JoinReport, recent: Sequence[Point]) -> Answer:
+def _matched(join: JoinReport, recent: Sequence[HistoryPoint]) -> Answer:
     if not 0 < join.partitions == join.topic_partitions:
         return Answer(
             "none", "Shared", "Several joiners share the work. `streamer status` adds up their matches."
         )
-    # A click is read a window before it can match, so only those that have had their turn count.
     counts = recent[-1].counts - recent[0].counts
-    due = (
-        counts["clicks.read"]
-        - counts["clicks.of_left_out"]
-        - (recent[-1].waiting_clicks - recent[0].waiting_clicks)
-    )
+    due = _clicks_due(counts, recent[-1].waiting_clicks - recent[0].waiting_clicks)
     if due < _ENOUGH_CLICKS:
         counts = recent[-1].counts
-        due = counts["clicks.read"] - counts["clicks.of_left_out"] - recent[-1].waiting_clicks
+        due = _clicks_due(counts, recent[-1].waiting_clicks)
     if due < _ENOUGH_CLICKS:
         return Answer("none", "Too early", f"This takes {_ENOUGH_CLICKS} clicks.")
     share = min(counts["clicks.matched"] / due, 1)
@@ -195,6 +190,11 @@ def _matched(join: JoinReport, recent: Sequence[Point]) -> Answer:
     if share >= _BAD_MATCHED_SHARE:
         return Answer("warn", "Some", matched)
     return Answer("bad", "Yes", f"Only {matched} Check that both topics' id fields hold the same value.")
+
+
+def _clicks_due(counts: Counter[str], waiting_clicks: int) -> int:
+    """A click is read a window before it can match, so only those that have had their turn count."""
+    return counts["clicks.read"] - counts["clicks.of_left_out"] - waiting_clicks
 
 
 def _fresh(reading: Reading) -> Answer:

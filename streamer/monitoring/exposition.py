@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import Metric as Family
 
@@ -116,7 +117,9 @@ def _join(reading: Reading, report: JoinReport) -> Iterator[Sample]:
     edges = [*(str(edge_ms / 1000) for edge_ms in DELAY_EDGES_MS[:-1].tolist()), "+Inf"]
     for edge, count in zip(edges, delays.cumsum().tolist(), strict=True):
         yield Metric.CLICK_DELAY_SECONDS, count, edge
-    yield Metric.POSITIVES_LATE_TOTAL, int(delays[reading.first_late_bucket :].sum())
+    # The second half of the window begins at the nearest edge of the histogram.
+    halfway = np.abs(np.log(DELAY_EDGES_MS * 2 / join.window)).argmin()
+    yield Metric.POSITIVES_LATE_TOTAL, int(delays[halfway + 1 :].sum())
     yield Metric.CLICKS_LATE_RATIO, report.lateness.late_share
     yield Metric.JOIN_LAG_SECONDS, report.lag_ms / 1000
     yield Metric.JOIN_OUTAGE, report.waiting_for is Wait.OUTAGE

@@ -49,9 +49,9 @@ def _join(reading: Reading) -> Health:
 def _learn(reading: Reading) -> Health:
     if (report := reading.learn) is None:
         return _STARTING
-    pulse = reading.pulses.get("learn")
+    heartbeat = reading.heartbeats.get("learn")
     # Until its first status a learner may be restoring a table of any size, which a restart would only undo.
-    if report.status is None and not (pulse and pulse.failure):
+    if report.status is None and not (heartbeat and heartbeat.failure):
         return _STARTING
     if stalled := _stalled(reading, "learn", report.moved_ms):
         return stalled
@@ -66,10 +66,10 @@ def _stalled(reading: Reading, role: Role, moved_ms: int) -> Health | None:
     still_ms = reading.now_ms - moved_ms
     if still_ms <= STALL_MS:
         return None
-    pulse = reading.pulses.get(role)
-    cause = f": {pulse.failure}" if pulse and pulse.failure else ""
+    heartbeat = reading.heartbeats.get(role)
+    cause = f": {heartbeat.failure}" if heartbeat and heartbeat.failure else ""
     return Health(
-        alive=pulse is None or reading.now_ms - pulse.turned_ms <= HUNG_MS,
+        alive=heartbeat is None or reading.now_ms - heartbeat.turned_ms <= HUNG_MS,
         healthy=False,
         ready=False,
         state=f"stalled, with no progress for {still_ms // 1000} s{cause}",

@@ -11,7 +11,7 @@ STEP_MS = 2000
 _KEPT_MS = 3_600_000
 
 
-class Orders(NamedTuple):
+class Routing(NamedTuple):
     """What decides which model the scorers get."""
 
     live: str
@@ -19,7 +19,7 @@ class Orders(NamedTuple):
     is_rolled_back: bool
     is_held: bool
 
-    def changes_since(self, before: "Orders") -> Iterator[str]:
+    def changes_since(self, before: "Routing") -> Iterator[str]:
         if self.live != before.live:
             yield f"{self.live} promoted"
         elif self.split != before.split:
@@ -30,7 +30,7 @@ class Orders(NamedTuple):
             yield "held" if self.is_held else "released"
 
     @classmethod
-    def of(cls, reading: Reading) -> "Orders | None":
+    def of(cls, reading: Reading) -> "Routing | None":
         learn = reading.learn
         if learn is None or learn.live is None or learn.status is None:
             return None
@@ -39,7 +39,7 @@ class Orders(NamedTuple):
         return cls(learn.live.model, learn.live.split, is_rolled_back, is_held)
 
 
-class Point(NamedTuple):
+class HistoryPoint(NamedTuple):
     time_ms: int
     #: The joiner's ledger since it started, and how many of its clicks had not had their turn.
     counts: Counter[str]
@@ -53,10 +53,10 @@ class Point(NamedTuple):
     #: Running totals of the final labels.
     clicks: int = 0
     impressions: float = 0.0
-    orders: Orders | None = None
+    routing: Routing | None = None
 
     @classmethod
-    def of(cls, reading: Reading) -> "Point":
+    def of(cls, reading: Reading) -> "HistoryPoint":
         join = reading.join
         status = reading.status
         return cls(
@@ -69,17 +69,17 @@ class Point(NamedTuple):
             model_age_s=reading.model_age_s,
             clicks=status.labelled_clicks if status else 0,
             impressions=status.labelled_impressions if status else 0.0,
-            orders=Orders.of(reading),
+            routing=Routing.of(reading),
         )
 
 
 class History:
     def __init__(self) -> None:
-        self._points: deque[Point] = deque(maxlen=_KEPT_MS // STEP_MS)
+        self._points: deque[HistoryPoint] = deque(maxlen=_KEPT_MS // STEP_MS)
 
     def record(self, reading: Reading) -> None:
         if not self._points or abs(reading.now_ms - self._points[-1].time_ms) >= STEP_MS:
-            self._points.append(Point.of(reading))
+            self._points.append(HistoryPoint.of(reading))
 
-    def points(self) -> list[Point]:
+    def points(self) -> list[HistoryPoint]:
         return list(self._points)

@@ -16,10 +16,11 @@ from streamer.formats.delays import DELAY_EDGES_MS
 from streamer.formats.ledger import ledger
 from streamer.formats.quality import SliceQuality
 from streamer.models import NAMES
-from streamer.monitoring.answers import Level, answers, is_calibrated
-from streamer.monitoring.history import Point
+from streamer.monitoring.answers import answers, is_calibrated
+from streamer.monitoring.history import HistoryPoint
 from streamer.monitoring.reading import Reading
 from streamer.monitoring.reports import JoinReport
+from streamer.monitoring.text import TextTable, figure, figures
 
 _CHART_POINTS = 150
 #: A rate is taken over this many points, since reports do not come in step with them.
@@ -39,15 +40,6 @@ class Chart(TypedDict):
     mark: NotRequired[float]
 
 
-class Table(TypedDict):
-    title: str
-    note: str
-    head: list[str]
-    rows: list[list[str]]
-    #: The rows to highlight.
-    flagged: Sequence[int]
-
-
 class Moment(TypedDict):
     """A promotion, rollback or hold, to be marked on the charts."""
 
@@ -55,35 +47,28 @@ class Moment(TypedDict):
     label: str
 
 
-class AnsweredQuestion(TypedDict):
-    question: str
-    level: Level
-    headline: str
-    detail: str
-
-
 class Overview(TypedDict):
     name: str
     model: str
     roles: Sequence[str]
-    answers: list[AnsweredQuestion]
+    #: Each is an `Answer` with its "question".
+    answers: list[dict[str, str]]
     charts: list[Chart]
     #: The command that brings the library which draws them.
     to_install_charts: str | None
     moments: list[Moment]
-    tables: list[Table]
+    tables: list[TextTable]
 
 
-def overview(reading: Reading, history: Sequence[Point]) -> Overview:
-    points = [*history, Point.of(reading)]
+def overview(reading: Reading, history: Sequence[HistoryPoint]) -> Overview:
+    points = [*history, HistoryPoint.of(reading)]
     shown = history[:: -(len(history) // _CHART_POINTS + 1)][::-1]
     return {
         "name": reading.config.name,
         "model": reading.config.model,
         "roles": reading.roles,
         "answers": [
-            AnsweredQuestion(question=question, level=level, headline=headline, detail=detail)
-            for question, (level, headline, detail) in answers(reading, points).items()
+            {"question": asked, **said._asdict()} for asked, said in answers(reading, points).items()
         ],
         "charts": list(_charts(reading, shown)),
         "to_install_charts": None if find_spec("chartkick") else how_to_install("chartkick"),
@@ -92,18 +77,18 @@ def overview(reading: Reading, history: Sequence[Point]) -> Overview:
     }
 
 
-def _moments(points: Sequence[Point]) -> Iterator[Moment]:
-    known = [(point.time_ms, point.orders) for point in points if point.orders]
+def _moments(points: Sequence[HistoryPoint]) -> Iterator[Moment]:
+    known = [(point.time_ms, point.routing) for point in points if point.routing]
     for (_, before), (time_ms, after) in pairwise(known):
         if label := ", ".join(after.changes_since(before)):
             yield Moment(time_ms=time_ms, label=label)
 
 
-def _charts(reading: Reading, points: Sequence[Point]) -> Iterator[Chart]:
+def _charts(reading: Reading, points: Sequence[HistoryPoint]) -> Iterator[Chart]:
+    times_ms = [point.time_ms for point in points]
+
     def lines(title: str, note: str, series: Mapping[str, Sequence[float | None]]) -> Chart:
-        return Chart(
-            kind="line", title=title, note=note, x=[point.time_ms for point in points], series=series
-        )
+        return Chart(kind="line", title=title, note=note, x=times_ms, series=series)
 
     def quality(measure: Literal["ne", "calibration"]) -> dict[str, list[float | None]]:
         return {
@@ -133,7 +118,7 @@ def _charts(reading: Reading, points: Sequence[Point]) -> Iterator[Chart]:
     yield lines("Freshness", "seconds", waits)
 
 
-def _rates(points: Sequence[Point], count: Callable[[Point], int | None]) -> list[float | None]:
+def _rates(points: Sequence[HistoryPoint], count: Callable[[HistoryPoint], int | None]) -> list[float | None]:
     rates: list[float | None] = []
     for i, point in enumerate(points):
         earlier = points[max(i - _RATE_POINTS, 0)]
@@ -147,7 +132,7 @@ def _rates(points: Sequence[Point], count: Callable[[Point], int | None]) -> lis
     return rates
 
 
-def _click_rates(points: Sequence[Point]) -> list[float | None]:
+def _click_rates(points: Sequence[HistoryPoint]) -> list[float | None]:
     known = [point for point in points if point.learned is not None]
     if not known:
         return [None] * len(points)
@@ -174,40 +159,26 @@ def _delays(reading: Reading, report: JoinReport) -> Chart:
     }
 
 
-def _tables(reading: Reading) -> Iterator[Table]:
-    raised = [
-        *(reading.join.alarms if reading.join else ()),
-        *(reading.status.alarms if reading.status else ()),
-    ]
-    if raised:
-        yield _alarms(raised)
+def _tables(reading: Reading) -> Iterator[TextTable]:
+    if reading.raised:
+        yield _alarms(reading.raised)
     if reading.join:
         yield _ledger(reading.join)
     if status := reading.status:
         yield _predictors(status)
         if status.arms:
-            yield _table("Arms", arms_note(status.arms), ARM_HEADER, arm_rows(status.arms))
+            yield TextTable("Arms", arms_note(status.arms), ARM_HEADER, arm_rows(status.arms))
         for field in dict.fromkeys(reading.config.monitoring.slices):
             yield _slices(field, [part for part in status.slices if part["field"] == field])
 
 
-def _table(
-    title: str, note: str, head: list[str], rows: list[list[str]], flagged: Sequence[int] = ()
-) -> Table:
-    return {"title": title, "note": note, "head": head, "rows": rows, "flagged": flagged}
-
-
-def _figure(value: float | None, digits: int) -> str:
-    return "" if value is None else f"{value:.{digits}f}"
-
-
-def _alarms(alarms: Sequence[Alarm]) -> Table:
+def _alarms(alarms: Sequence[Alarm]) -> TextTable:
     rows = [[alarm.verdict, alarm.severity] for alarm in alarms]
     lasting = [i for i, alarm in enumerate(alarms) if alarm.lasts]
-    return _table("Alarms and notes", "those that last, and recent ones", ["", "severity"], rows, lasting)
+    return TextTable("Alarms and notes", "those that last, and recent ones", ["", "severity"], rows, lasting)
 
 
-def _ledger(report: JoinReport) -> Table:
+def _ledger(report: JoinReport) -> TextTable:
     account = ledger(report.counts)
     counts = {
         "read": account["read"],
@@ -225,31 +196,27 @@ def _ledger(report: JoinReport) -> Table:
         rows.append(["left out by where or unless", f"{left_out:,}", ""])
     if expired := account["expired_unread"]:
         rows.append(["deleted before they were read", f"{expired:,}", ""])
-    return _table("Ledger", "since this process started", ["", "impressions", "share"], rows)
+    return TextTable("Ledger", "since this process started", ["", "impressions", "share"], rows)
 
 
-def _predictors(status: Status) -> Table:
-    rows = []
-    for name in NAMES[::-1]:
-        measures = status.recent["models"][name]
-        loss = [_figure(measures["log_loss"], 4), _figure(measures["ne"], 3)]
-        rows.append([name, *loss, _figure(measures["auc"], 3), _figure(measures["calibration"], 2)])
+def _predictors(status: Status) -> TextTable:
+    rows = [[name, *figures(status.recent["models"][name], (4, 3, 3, 2), "")] for name in NAMES[::-1]]
     note = f"as served, on the last {status.recent['examples']:,} examples"
     note += f"; table {status.fill['share']:.1%} full"
     if status.found_crosses:
         note += f"; found crosses: {', '.join(status.found_crosses)}"
-    return _table("Predictors", note, ["", "log loss", "NE", "AUC", "calibration"], rows)
+    return TextTable("Predictors", note, ["", "log loss", "NE", "AUC", "calibration"], rows)
 
 
-def _slices(field: str, parts: list[SliceQuality]) -> Table:
+def _slices(field: str, parts: list[SliceQuality]) -> TextTable:
     rows = []
     flagged = []
     for i, part in enumerate(sorted(parts, key=lambda part: -part["impressions"])):
         loss = part["models"]["blend"]["log_loss"]
         calibration = part["models"]["blend"]["calibration"]
         counts = f"{part['impressions']:,.0f}", f"{part['clicks']:,.0f}"
-        rows.append([part["value"], *counts, _figure(loss, 4), _figure(calibration, 2)])
+        rows.append([part["value"], *counts, figure(loss, ".4f", ""), figure(calibration, ".2f", "")])
         if calibration is not None and not is_calibrated(calibration, part["clicks"]):
             flagged.append(i)
-    head = ["", "impressions", "clicks", "log loss", "calibration"]
-    return _table(f"By {field}", "the blend as served, on recent examples", head, rows, flagged)
+    header = ["", "impressions", "clicks", "log loss", "calibration"]
+    return TextTable(f"By {field}", "the blend as served, on recent examples", header, rows, flagged)

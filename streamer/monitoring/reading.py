@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from streamer.config import Config
 from streamer.formats.alarms import Alarm
 from streamer.formats.control import Status
-from streamer.formats.delays import DELAY_EDGES_MS
-from streamer.monitoring.reports import JoinReport, LearnReport, Pulse, Role
+from streamer.monitoring.reports import Heartbeat, JoinReport, LearnReport, Role
 
 
 class Reading(NamedTuple):
@@ -20,25 +17,24 @@ class Reading(NamedTuple):
     join: JoinReport | None
     learn: LearnReport | None
     #: Of the roles whose loops have begun.
-    pulses: Mapping[Role, Pulse]
+    heartbeats: Mapping[Role, Heartbeat]
 
     @property
     def status(self) -> Status | None:
         return self.learn.status if self.learn else None
 
     @property
+    def raised(self) -> list[Alarm]:
+        """The alarms and notes of both roles."""
+        return [*(self.join.alarms if self.join else ()), *(self.status.alarms if self.status else ())]
+
+    @property
     def alarms(self) -> list[Alarm]:
-        """Those of both roles that still last."""
-        raised = [*(self.join.alarms if self.join else ()), *(self.status.alarms if self.status else ())]
-        return [alarm for alarm in raised if alarm.lasts]
+        """Those that still last."""
+        return [alarm for alarm in self.raised if alarm.lasts]
 
     @property
     def model_age_s(self) -> float | None:
         """Of the last snapshot, if this process publishes them."""
         published_ms = self.status.published_ms if self.status else None
         return None if published_ms is None else max(self.now_ms - published_ms, 0) / 1000
-
-    @property
-    def first_late_bucket(self) -> int:
-        """Where the second half of the window begins, to the nearest edge of the delay histogram."""
-        return int(np.abs(np.log(DELAY_EDGES_MS * 2 / self.config.join.window)).argmin()) + 1

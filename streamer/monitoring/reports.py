@@ -16,7 +16,7 @@ Role = Literal["join", "learn"]
 
 
 @dataclass
-class Pulse:
+class Heartbeat:
     """Whether a role's loop is running at all, whatever it achieves."""
 
     #: When it last began a turn.

@@ -77,7 +77,7 @@ def _admit(trainer: Trainer, offset: int, block: Block) -> Block | None:
     """The block's examples that count."""
     journal = trainer.journal
     journal.next_offset = offset + 1
-    new = _find_new(journal, block)
+    new = find_new(journal, block)
     if not new.all():
         journal.pass_over("repeated", len(block) - int(new.sum()))
         block = block.take(np.flatnonzero(new))
@@ -90,7 +90,7 @@ def _admit(trainer: Trainer, offset: int, block: Block) -> Block | None:
     return block
 
 
-def _find_new(journal: Journal, block: Block) -> Mask:
+def find_new(journal: Journal, block: Block) -> Mask:
     """Which examples lie beyond the journal's place in their impression partitions. It moves on past them."""
     if not same_topic(block.source_id, journal.source_id):
         journal.source_offsets = []

@@ -13,7 +13,6 @@ import pytest
 from confluent_kafka import KafkaException
 
 from benchmarks.rig import until
-from streamer.admin.examples import read_examples
 from streamer.admin.rejects import read_rejects
 from streamer.config import Source, parse_config
 from streamer.doctor.examination import examine
@@ -30,6 +29,7 @@ from streamer.run import Service
 from streamer_replay.init.topics import propose_from_topics
 from streamer_replay.topics import prepare_topics
 from tests.cluster.registry import Registry
+from tests.pipeline import read_examples
 
 
 def record(name, **fields):

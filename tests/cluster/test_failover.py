@@ -11,13 +11,12 @@ import msgpack
 import pytest
 
 from benchmarks import rig
-from streamer.admin.examples import read_examples
 from streamer.clock import now_ms
 from streamer.kafka import clients, reader, topics
 from streamer.kafka.cluster import Cluster
 from streamer.monitoring import health
 from tests.chaos.brokers import PATIENCE_S, three_brokers
-from tests.pipeline import Pipeline
+from tests.pipeline import Pipeline, read_examples
 from tests.serving.test_following import Topic as Snapshots
 
 SETTINGS = {

@@ -58,11 +58,11 @@ class StandIn:
         self.config = parse_config({"features": {"categorical": ["ad"]}, "monitoring": monitoring})
         self.roles, self.join, self.learn, self.now_ms = roles, None, None, START_MS
         self.monitor = Monitor(self.config.monitoring, self.read)
-        self.pulses = {}
+        self.heartbeats = {}
 
     def read(self):
         reports = [role.report if role else None for role in (self.join, self.learn)]
-        return Reading(self.now_ms, self.config, tuple(self.roles), *reports, self.pulses)
+        return Reading(self.now_ms, self.config, tuple(self.roles), *reports, self.heartbeats)
 
     def start(self):
         """Bring the roles up, healthy, with a model just published."""

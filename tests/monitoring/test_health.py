@@ -3,7 +3,7 @@ import pytest
 from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.positions import Wait
 from streamer.monitoring.health import HUNG_MS, STALL_MS
-from streamer.monitoring.reports import Pulse
+from streamer.monitoring.reports import Heartbeat
 from tests.monitoring.stand_in import StandIn
 
 
@@ -18,7 +18,7 @@ def test_a_starting_service_is_alive_but_not_ready():
 def test_a_role_that_waits_for_kafka_is_not_healthy_but_is_not_restarted(role):
     service = StandIn().start().work()
     getattr(service, role).report.moved_ms -= 100 * STALL_MS
-    service.pulses[role] = Pulse(service.now_ms, "Timed out waiting for controller")
+    service.heartbeats[role] = Heartbeat(service.now_ms, "Timed out waiting for controller")
     assert service.probes() == (200, 503)
     assert f"{role}: stalled, with no progress for 3000 s: Timed out" in service.text("/readyz")
     assert service.metric("healthy", role=role) == 0
@@ -29,7 +29,7 @@ def test_a_role_that_waits_for_kafka_is_not_healthy_but_is_not_restarted(role):
 def test_a_role_whose_loop_hangs_is_restarted(role):
     service = StandIn().start().work()
     getattr(service, role).report.moved_ms -= HUNG_MS + 1
-    service.pulses[role] = Pulse(service.now_ms - HUNG_MS - 1)
+    service.heartbeats[role] = Heartbeat(service.now_ms - HUNG_MS - 1)
     assert service.probes() == (503, 503)
 
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from streamer.cli import app
 from streamer.config import load_config
-from streamer.doctor.discovery import Discovery
+from streamer.doctor.discovery import Detection
 from streamer.errors import ConfigError
 from streamer.events.batch import Batch
 from streamer_replay.init import propose, write_config
@@ -106,7 +106,7 @@ def test_the_same_events_give_the_same_proposal_from_a_file_and_from_a_topic(tmp
         for i in range(1000)
     ]
     from_file = propose(write(tmp_path, "\n".join(map(json.dumps, events))), TableOptions())
-    from_topic = propose_from_sample(Discovery(configured(), 0, Batch.of(list(map(msgpack.packb, events)))))
+    from_topic = propose_from_sample(Detection(configured(), 0, Batch.of(list(map(msgpack.packb, events)))))
     assert from_topic == from_file
     assert from_topic.features == {
         **dict.fromkeys(["user.tags", "B", "mixed", "by_word"], "categorical"),
@@ -149,7 +149,7 @@ def test_ids_with_commas_are_categories_and_the_doubt_is_named(tmp_path):
     rows = [{"audience": text, "price": text, "size": "1,05"} for text in ("20417,20533", "20533")]
     proposal = propose(table(tmp_path, rows), TableOptions())
     assert proposal.features == {"audience": "categorical", "price": "numeric", "size": "numeric"}
-    assert list(proposal.doubts) == ["audience"]
+    assert list(proposal.to_check) == ["audience"]
 
 
 @pytest.mark.parametrize("spelling", ["13. März 2024 08:{:02}", "Mar 13 08:00:{:02}", "45364.33{:02}1"])
@@ -171,7 +171,7 @@ def test_connects_envelope_is_left_out(tmp_path):
     schema = {"type": "struct", "optional": False, "name": "Shown", "fields": [{"field": "ad"}]}
     events = [{"schema": schema, "payload": {"id": f"r{i}", "time": T + i, "ad": i % 3}} for i in range(20)]
     config = configured(impressions={"time": "payload.time"})
-    from_topic = propose_from_sample(Discovery(config, 0, Batch.of(list(map(msgpack.packb, events)))))
+    from_topic = propose_from_sample(Detection(config, 0, Batch.of(list(map(msgpack.packb, events)))))
     from_file = propose(write(tmp_path, "\n".join(map(json.dumps, events))), TableOptions())
     for proposal in (from_topic, from_file):
         assert (proposal.id, list(proposal.features)) == (("payload.id",), ["payload.ad"])

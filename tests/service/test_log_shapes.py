@@ -11,10 +11,9 @@ from operator import itemgetter
 import msgpack
 import pytest
 
-from streamer.admin.examples import read_examples
 from streamer.config import load_config
 from streamer.kafka import clients, topics
-from tests.pipeline import Pipeline
+from tests.pipeline import Pipeline, read_examples
 from tests.protos import DESCRIPTOR_SET, BidRequest, Click
 
 START_MS = 1_773_388_800_000

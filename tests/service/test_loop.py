@@ -12,7 +12,6 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from benchmarks.rig import until
-from streamer.admin.examples import read_examples
 from streamer.clock import now_ms
 from streamer.errors import StreamerError
 from streamer.ingest.sampling import Sampler, size
@@ -20,6 +19,7 @@ from streamer.kafka import clients
 from streamer.service.store import Store
 from streamer.training.trainer import Trainer
 from tests.learning import FEATURES, events, predict
+from tests.pipeline import read_examples
 from tests.simulation.world import MINUTE, YEAR_2015, offline_join, traffic
 
 LIVE = {"join": {"window": "1s", "early": "500ms", "grace": "500ms"}, "snapshots": {"every": "200ms"}}

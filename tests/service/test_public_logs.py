@@ -6,12 +6,12 @@ import json
 import numpy as np
 import pytest
 
-from streamer.admin.examples import read_examples
 from streamer.service.store import Store
 from streamer.training.trainer import Trainer
 from streamer_replay.send import send
 from streamer_replay.tables import TableOptions, open_table
 from tests.learning import predict
+from tests.pipeline import read_examples
 
 AVAZU = (
     "C1 banner_pos site_id site_domain site_category app_id app_domain app_category device_id device_ip "

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from confluent_kafka import KafkaException
 
-from streamer.admin.models import Models
+from streamer.admin.models import ModelAdmin
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
@@ -111,7 +111,7 @@ class Learners:
         """A command may fail half-way, as an operator's does."""
         cluster = self.world.cluster
         with suppress(KafkaException, StreamerError):
-            models = Models(
+            models = ModelAdmin(
                 self.world.config, cluster.own, Control(cluster.own.open("control")), lambda: self.world.now
             )
             result = getattr(models, action)(*arguments)

@@ -6,14 +6,6 @@
 
 from streamer_replay.avito.generator import generate
 from streamer_replay.avito.reader import AvitoLog, AvitoRows, open_avito
-from streamer_replay.avito.ready import load_or_write_config, ready_config, ready_config_text
+from streamer_replay.avito.ready import load_or_write_config, ready_config
 
-__all__ = [
-    "AvitoLog",
-    "AvitoRows",
-    "generate",
-    "load_or_write_config",
-    "open_avito",
-    "ready_config",
-    "ready_config_text",
-]
+__all__ = ["AvitoLog", "AvitoRows", "generate", "load_or_write_config", "open_avito", "ready_config"]

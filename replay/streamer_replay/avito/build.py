@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamer_replay.avito import files
-from streamer_replay.avito.files import CONTEXT, POSITIONS, Table
+from streamer_replay.avito.files import CONTEXT, POSITIONS, AvitoTable
 from streamer_replay.avito.history import Tally, in_held_out_session, pair
 from streamer_replay.avito.partitions import gather, scatter
 from streamer_replay.avito.staging import stage, staged_path
@@ -111,7 +111,7 @@ def open_database(scratch: Path) -> Database:
 
 
 def build(
-    database: Database, sources: Mapping[Table, Path], truth: Path | None, target: Path
+    database: Database, sources: Mapping[AvitoTable, Path], truth: Path | None, target: Path
 ) -> dict[str, int]:
     """Write train-N, test-N and clicks Parquet files into `target`. Returns counts of what was read."""
     counts: Counter[str] = Counter()
@@ -221,7 +221,7 @@ def _join_pages(database: Database, id_range: tuple[int, int], user_parts: int) 
     return counts
 
 
-def _add_history(database: Database, part: int, sources: Mapping[Table, Path]) -> None:
+def _add_history(database: Database, part: int, sources: Mapping[AvitoTable, Path]) -> None:
     """Count what one part's users did before each of their searches.
 
     Their clicks are counted later, by the reader, since click times depend on its seed and window.

@@ -81,7 +81,7 @@ def _locked(root: Path) -> Iterator[None]:
         yield
 
 
-def _build(sources: Mapping[files.Table, Path], truth: Path | None, path: Path) -> None:
+def _build(sources: Mapping[files.AvitoTable, Path], truth: Path | None, path: Path) -> None:
     # Imported here, so that reading a cache does not wait for DuckDB to load.
     from streamer_replay.avito.build import build, open_database
     from streamer_replay.database import OUT_OF_ROOM, first_line
@@ -110,7 +110,7 @@ def _build(sources: Mapping[files.Table, Path], truth: Path | None, path: Path) 
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _report(folder: Path, sources: Mapping[files.Table, Path], counts: Mapping[str, int]) -> None:
+def _report(folder: Path, sources: Mapping[files.AvitoTable, Path], counts: Mapping[str, int]) -> None:
     """Log what the files lack. This runs at every opening: the user may not have seen the cache built."""
     if missing := [table.name for table in files.TABLES if table not in sources]:
         _log.warning("Files are missing, so their fields are empty", folder=str(folder), files=missing)

@@ -31,7 +31,7 @@ _TYPES = {
 
 
 @dataclass(frozen=True)
-class Table:
+class AvitoTable:
     name: str
     #: The names of all columns, separated by spaces.
     header: str
@@ -44,31 +44,33 @@ class Table:
         return {name: _TYPES.get(name, "INTEGER") for name in self.header.split()}
 
 
-TRAIN = Table(
+TRAIN = AvitoTable(
     "trainSearchStream",
     "SearchID AdID Position ObjectType HistCTR IsClick",
     "SearchID AdID Position ObjectType",
 )
-TEST = Table(
+TEST = AvitoTable(
     "testSearchStream",
     "ID SearchID AdID Position ObjectType HistCTR",
     "ID SearchID AdID Position ObjectType",
 )
-SEARCHES = Table(
+SEARCHES = AvitoTable(
     "SearchInfo",
     "SearchID SearchDate IPID UserID IsUserLoggedOn SearchQuery LocationID CategoryID SearchParams",
     "SearchID SearchDate UserID",
 )
-ADS = Table("AdsInfo", "AdID LocationID CategoryID Params Price Title IsContext", "AdID")
-USERS = Table("UserInfo", "UserID UserAgentID UserAgentOSID UserDeviceID UserAgentFamilyID", "UserID")
-CATEGORIES = Table("Category", "CategoryID Level ParentCategoryID SubcategoryID", "CategoryID")
-LOCATIONS = Table("Location", "LocationID Level RegionID CityID", "LocationID")
-VISITS = Table("VisitsStream", "UserID IPID AdID ViewDate", "UserID ViewDate")
-PHONE_REQUESTS = Table("PhoneRequestsStream", "UserID IPID AdID PhoneRequestDate", "UserID PhoneRequestDate")
+ADS = AvitoTable("AdsInfo", "AdID LocationID CategoryID Params Price Title IsContext", "AdID")
+USERS = AvitoTable("UserInfo", "UserID UserAgentID UserAgentOSID UserDeviceID UserAgentFamilyID", "UserID")
+CATEGORIES = AvitoTable("Category", "CategoryID Level ParentCategoryID SubcategoryID", "CategoryID")
+LOCATIONS = AvitoTable("Location", "LocationID Level RegionID CityID", "LocationID")
+VISITS = AvitoTable("VisitsStream", "UserID IPID AdID ViewDate", "UserID ViewDate")
+PHONE_REQUESTS = AvitoTable(
+    "PhoneRequestsStream", "UserID IPID AdID PhoneRequestDate", "UserID PhoneRequestDate"
+)
 TABLES = (TRAIN, TEST, SEARCHES, ADS, USERS, CATEGORIES, LOCATIONS, VISITS, PHONE_REQUESTS)
 
 
-def present_files(folder: Path) -> dict[Table, Path]:
+def present_files(folder: Path) -> dict[AvitoTable, Path]:
     """The tables that a folder holds. An unpacked file is preferred to its archive."""
     by_name = {path.name.casefold(): path for path in sorted(folder.iterdir()) if not path.is_dir()}
     return {
@@ -84,7 +86,7 @@ def is_avito_folder(path: Path) -> bool:
     return path.is_dir() and bool(present_files(path).keys() - {CATEGORIES, LOCATIONS})
 
 
-def source_files(folder: Path) -> dict[Table, Path]:
+def source_files(folder: Path) -> dict[AvitoTable, Path]:
     """Like `present_files`, but refuses a folder from which nothing can be replayed."""
     if not folder.is_dir():
         raise StreamerError(f"{folder} is not a folder. Name the folder that holds the Avito files.")

@@ -24,7 +24,7 @@ from streamer_replay.avito.market import (
     Market,
     long_tail,
 )
-from streamer_replay.avito.traffic import REAL_SEARCHES_PER_USER, Calibration, Impressions, Searches
+from streamer_replay.avito.traffic import REAL_SEARCHES_PER_USER, Calibration, Searches, ShownAds
 from streamer_replay.progress import steps
 
 #: Increase this whenever a change makes the same arguments give other files.
@@ -41,8 +41,8 @@ def generate(folder: str | Path, searches: int = 300_000, seed: int = 0, drift: 
     """Write the nine files, the true click probabilities, and a marker that says they are synthetic.
 
     A search gives about 3.6 stream rows, 1.7 of them context impressions. `drift` scales how much
-    the appeal of ads and categories changes over time. A folder that these same arguments have
-    already filled is left as it is; any other Avito files in it are an error.
+    the click rates of ads and categories change over time. A folder that these same arguments
+    have already filled is left as it is; any other Avito files in it are an error.
     """
     folder = Path(folder)
     if not MIN_SEARCHES <= searches <= MAX_SEARCHES:
@@ -94,7 +94,7 @@ class _Writer:
             for done in search_batches:
                 step("searches")
                 searches = Searches(self._rng, self._market, min(_BATCH, self._searches - done))
-                impressions = Impressions(self._rng, self._market, searches, self._drift)
+                impressions = ShownAds(self._rng, self._market, searches, self._drift)
                 calibration = calibration or Calibration(impressions)
                 # Shuffled, so that a reader cannot rely on ids being in time order.
                 search_ids = done + 1 + self._rng.permutation(len(searches.user))
@@ -185,7 +185,7 @@ class _Writer:
         self._rows(files.SEARCHES, columns, order)
 
     def _streams(
-        self, searches: Searches, search_ids: I64, impressions: Impressions, calibration: Calibration
+        self, searches: Searches, search_ids: I64, impressions: ShownAds, calibration: Calibration
     ) -> None:
         rng = self._rng
         search, place = np.nonzero(searches.types)
@@ -227,10 +227,10 @@ class _Writer:
         calls = rng.random(len(search)) < 0.0347 * np.exp(0.4 * eagerness[search[order]])
         self._rows(files.PHONE_REQUESTS, columns, order[calls])
 
-    def _header(self, table: files.Table) -> None:
+    def _header(self, table: files.AvitoTable) -> None:
         self._files[table].write("\t".join(table.columns).encode() + b"\n")
 
-    def _rows(self, table: files.Table, columns: Sequence[Any], rows: I64 | None = None) -> None:
+    def _rows(self, table: files.AvitoTable, columns: Sequence[Any], rows: I64 | None = None) -> None:
         # Arrow's own CSV writer refuses a bare quotation mark, which the real files may hold.
         batch = pa.record_batch(list(columns), names=list(table.columns))
         batch = batch if rows is None else batch.take(rows)

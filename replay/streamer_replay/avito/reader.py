@@ -19,7 +19,7 @@ from streamer_replay.avito.cache import Cache, damaged, open_cache
 from streamer_replay.avito.history import Tally, click_delays_ms, pair, uniform
 from streamer_replay.log import Rows
 
-Part = Literal["all", "training", "held_out", "test"]
+Subset = Literal["all", "training", "held_out", "test"]
 _NOT_FIELDS = ["time_s", "IsClick", "TestID", "HeldOut", "TrueProbability"]
 
 
@@ -44,13 +44,13 @@ class AvitoLog:
     seed: int
     window_ms: int
     batch_rows: int
-    which: Part = "all"
+    which: Subset = "all"
 
     @property
     def synthetic(self) -> bool:
         return self.cache.synthetic
 
-    def part(self, which: Part) -> "AvitoLog":
+    def part(self, which: Subset) -> "AvitoLog":
         """The rows for one step of the contest's protocol.
 
         "training" and "held_out" divide "all". As in the contest's test set, the history of a

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from streamer.errors import StreamerError
-from streamer_replay.avito.files import CONTEXT, TRAIN, Table
+from streamer_replay.avito.files import CONTEXT, TRAIN, AvitoTable
 from streamer_replay.database import Database
 from streamer_replay.delimited import Layout, read_head, scan_sql
 
@@ -23,7 +23,7 @@ _EXPECTED = {
 }
 
 
-def stage(database: Database, table: Table, source: Path | None) -> int:
+def stage(database: Database, table: AvitoTable, source: Path | None) -> int:
     """Make a view of a table's rows, under the table's name. Returns how many there are."""
     if source is None:
         columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
@@ -35,7 +35,7 @@ def stage(database: Database, table: Table, source: Path | None) -> int:
     return rows
 
 
-def staged_path(database: Database, table: Table) -> Path:
+def staged_path(database: Database, table: AvitoTable) -> Path:
     return database.folder / f"{table.name}.parquet"
 
 
@@ -60,7 +60,7 @@ def _unpacked(source: Path, scratch: Path) -> Iterator[Path]:
         yield Path(folder, names[0])
 
 
-def _read_header(table: Table, text: Path, source: Path) -> tuple[list[str], Layout]:
+def _read_header(table: AvitoTable, text: Path, source: Path) -> tuple[list[str], Layout]:
     """The columns in the file's order and the contest's spelling. Others are named unused0 and so on."""
     head = read_head(text)
     names = {name.casefold(): name for name in table.columns}
@@ -77,7 +77,7 @@ def _read_header(table: Table, text: Path, source: Path) -> tuple[list[str], Lay
     )
 
 
-def _copy(database: Database, table: Table, text: Path, source: Path) -> int:
+def _copy(database: Database, table: AvitoTable, text: Path, source: Path) -> int:
     """Type and check the rows in one pass. `text` is `source`, unpacked. A bad row stops the query."""
     header, layout = _read_header(table, text, source)
     typed = [
@@ -112,7 +112,7 @@ def _cell(name: str, kind: str, separator: str) -> str:
     return f"replace(line.{name}, ',', '.')" if (kind, separator) == ("DOUBLE", ";") else f"line.{name}"
 
 
-def _faults(table: Table) -> dict[str, str]:
+def _faults(table: AvitoTable) -> dict[str, str]:
     """What can be wrong with a row, by SQL conditions. `AdID` is a typed value and `line.AdID` its text."""
     faults = {}
     for name, kind in table.columns.items():

@@ -96,7 +96,7 @@ class Searches:
         self.types = types
 
 
-class Impressions:
+class ShownAds:
     """The context ads on the pages of some searches. `search` indexes the searches' arrays."""
 
     def __init__(self, rng: np.random.Generator, market: Market, searches: Searches, drift: float) -> None:
@@ -115,17 +115,17 @@ class Impressions:
         overlaps = (query[:, :1] == market.ad_words[self.ad]).any(axis=1)
         relevance = 0.7 * (category == wanted) + np.where(overlaps, 1.3, 0.3) * (query[:, 0] >= 0)
         change = market.category_drift[day, category] + market.ad_trend[self.ad] * (day / DAYS - 0.5)
-        appeal = market.ad_effect[self.ad] + relevance
+        quality = market.ad_effect[self.ad] + relevance
         #: The log-odds of a click, less the intercept that `Calibration` finds.
         self.score: F64 = (
-            appeal
+            quality
             + drift * change
             + _page_effect(searches.types[self.search], self.place)
             + self._user_effect(market, searches)
             + self._fatigue(searches)
         )
         #: The marketplace's own score, which becomes HistCTR: a noisy view of the ad, blind to page and user.
-        self.guess: F64 = appeal + market.ad_misjudgement[self.ad] + rng.normal(0, 0.6, count)
+        self.guess: F64 = quality + market.ad_misjudgement[self.ad] + rng.normal(0, 0.6, count)
 
     def _user_effect(self, market: Market, searches: Searches) -> F64:
         own = (
@@ -162,7 +162,7 @@ def _page_effect(types: I64, place: I64) -> F64:
 class Calibration:
     """Fitted on the first users, to give the real set's click rate and spread of HistCTR."""
 
-    def __init__(self, sample: Impressions) -> None:
+    def __init__(self, sample: ShownAds) -> None:
         self._guess_median = float(np.median(sample.guess))
         self._guess_spread = float(sample.guess.std()) or 1.0
         self._intercept = -8.0
@@ -170,11 +170,11 @@ class Calibration:
         for _ in range(8):
             self._intercept += np.log(REAL_CTR / self.probability(sample).mean())
 
-    def probability(self, impressions: Impressions) -> F64:
+    def probability(self, impressions: ShownAds) -> F64:
         probability: F64 = 1 / (1 + np.exp(-impressions.score - self._intercept))
         return probability
 
-    def hist_ctr(self, impressions: Impressions) -> F64:
+    def hist_ctr(self, impressions: ShownAds) -> F64:
         # Log-normal with median 0.005 and a mean of 1.7 times the click rate.
         standard = (impressions.guess - self._guess_median) / self._guess_spread
         hist_ctr: F64 = np.clip(0.005 * np.exp(1.2 * standard), 1e-5, 0.9)

@@ -29,7 +29,7 @@ from streamer_replay.evaluation.protocol import Protocol, Step
 from streamer_replay.evaluation.results import AsServed, GivenField, Result
 from streamer_replay.evaluation.scores import Scores, difference
 from streamer_replay.evaluation.slices import has_few_values, slice_results, track_slices
-from streamer_replay.sources import Source
+from streamer_replay.sources import ExampleSource
 
 _AT_ONCE = "{} at once"
 _log = get_logger(__name__)
@@ -82,7 +82,7 @@ class Lead:
 
 
 class MainPass:
-    def __init__(self, source: Source, protocol: Protocol, config: Config, plan: Plan) -> None:
+    def __init__(self, source: ExampleSource, protocol: Protocol, config: Config, plan: Plan) -> None:
         self._source = source
         self._protocol = protocol
         self._config = config

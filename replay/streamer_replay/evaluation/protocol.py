@@ -28,7 +28,7 @@ from streamer.threads import one_ahead
 from streamer_replay.evaluation.pages import PageReader, page_field
 from streamer_replay.evaluation.plan import Plan
 from streamer_replay.progress import tracked
-from streamer_replay.sources import Part, Source, log_parts
+from streamer_replay.sources import ExampleSource, SourceBatch, log_parts
 from streamer_replay.tables.learnable import LabelOrder
 
 
@@ -93,7 +93,7 @@ def labelled_by(examples: Examples, join: Join) -> Examples:
 class Protocol:
     """Yields the same steps on every pass, even over a topic that is still growing."""
 
-    def __init__(self, source: Source, config: Config, plan: Plan) -> None:
+    def __init__(self, source: ExampleSource, config: Config, plan: Plan) -> None:
         self._source = source
         self._config = config
         self._is_contest = plan.contest
@@ -141,7 +141,7 @@ class Protocol:
         """The steps, with their progress on standard error. Each is read while the one before is in use."""
         return tracked(one_ahead(iter(self)), lambda step: len(step.examples), title, self.count)
 
-    def _in_order(self) -> Iterator[tuple[Part, _Treatment]]:
+    def _in_order(self) -> Iterator[tuple[SourceBatch, _Treatment]]:
         done = 0
         for part in self._source.parts():
             size = len(part.examples)
@@ -157,7 +157,7 @@ class Protocol:
                 break
         self.count = done
 
-    def _contest_parts(self) -> Iterator[tuple[Part, _Treatment]]:
+    def _contest_parts(self) -> Iterator[tuple[SourceBatch, _Treatment]]:
         log = self._source.avito
         assert log is not None
         for name, part in (("training", log.part("training")), ("held-out", log.part("held_out"))):

@@ -20,7 +20,7 @@ from streamer_replay.evaluation.protocol import Protocol
 from streamer_replay.evaluation.results import Compared, Result, VariantResult
 from streamer_replay.evaluation.scores import difference
 from streamer_replay.evaluation.variants import run_variants
-from streamer_replay.sources import Source, SourceOptions, open_source
+from streamer_replay.sources import ExampleSource, SourceOptions, open_source
 
 
 def evaluate(
@@ -59,7 +59,7 @@ def evaluate(
     return result
 
 
-def _check_fields(source: Source, config: Config, plan: Plan) -> None:
+def _check_fields(source: ExampleSource, config: Config, plan: Plan) -> None:
     """Before the long work, refuse a configuration or option for which a table has no column at all."""
     if source.columns is None:
         return

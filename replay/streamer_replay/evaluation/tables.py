@@ -1,11 +1,11 @@
 """A result as tables of plain text, which the terminal and the report both show."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.quality import Measures
 from streamer.models import NAMES
+from streamer.monitoring.text import TextTable, figure, figures
 from streamer_replay.evaluation.plan import POSITION_FACTOR
 from streamer_replay.evaluation.results import Difference, Result, VariantResult
 
@@ -26,13 +26,6 @@ _TALK_LOSSES = {"given": 0.05717, "random_forest": 0.04836, "gradient_boosting":
 _TALK_FTRL_LOSSES = {"without": 0.04424, "with": 0.04212}
 _MEASURES = ["Log loss", "NE", "AUC", "Calibration"]
 _MAX_TEXT_CHARACTERS = 60
-
-
-class Table(NamedTuple):
-    title: str
-    note: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 def plain(text: str, most: int | None = _MAX_TEXT_CHARACTERS) -> str:
@@ -60,7 +53,7 @@ def headline(result: Result) -> str:
     return text + "."
 
 
-def methods(result: Result) -> Table:
+def methods(result: Result) -> TextTable:
     measures = {**result["models"], **result["references"]}
     chosen = result["model"]
     base, gaps = (
@@ -85,10 +78,10 @@ def methods(result: Result) -> Table:
         for name, label in labels(result).items()
     ]
     last = "Above the best, 95%" if base == "truth" else f"Against {_LABELS[chosen]}, 95%"
-    return Table(_title(title, result), " ".join(notes), ["Method", *_MEASURES, last], rows)
+    return TextTable(_title(title, result), " ".join(notes), ["Method", *_MEASURES, last], rows)
 
 
-def as_served(result: Result) -> Table | None:
+def as_served(result: Result) -> TextTable | None:
     if not (served := result.get("as_served")):
         return None
     notes = [
@@ -110,17 +103,17 @@ def as_served(result: Result) -> Table | None:
     if given := served["references"].get("given"):
         rows.insert(0, [labels(result)["given"], *_measures(given), ""])
     header = ["Method", *_MEASURES, "Cost of the delay, 95%"]
-    return Table(_title("As served", result), " ".join(notes), header, rows)
+    return TextTable(_title("As served", result), " ".join(notes), header, rows)
 
 
-def arms(result: Result) -> Table | None:
+def arms(result: Result) -> TextTable | None:
     if not (found := result.get("arms")):
         return None
     rows = [[plain(name), *cells] for name, *cells in arm_rows(found)]
-    return Table(_title("Arms", result), arms_note(found), ARM_HEADER, rows)
+    return TextTable(_title("Arms", result), arms_note(found), ARM_HEADER, rows)
 
 
-def pages(result: Result) -> Table | None:
+def pages(result: Result) -> TextTable | None:
     if not (ranking := result.get("pages")):
         return None
     rows = [
@@ -135,7 +128,7 @@ def pages(result: Result) -> Table | None:
     if "as_served" in result:
         note += " Streamer's models are measured as served."
     header = ["Method", "Top one clicked", "Reciprocal rank", "AUC in the page"]
-    return Table(_title("Ranking within a page", result), note, header, rows)
+    return TextTable(_title("Ranking within a page", result), note, header, rows)
 
 
 def lead(result: Result) -> str:
@@ -143,17 +136,17 @@ def lead(result: Result) -> str:
     return "as served" if "as_served" in result else "with each label at once"
 
 
-def leading(result: Result) -> list[Table]:
+def leading(result: Result) -> list[TextTable]:
     """All the tables but those of the ablation and the slices, the most important first."""
     makers = as_served, arms, methods, pages, ladder, comparisons
     return [table for make in makers if (table := make(result))]
 
 
-def every(result: Result, with_slices: bool = True) -> list[Table]:
+def every(result: Result, with_slices: bool = True) -> list[TextTable]:
     return [*leading(result), *filter(None, [ablation(result)]), *(slices(result) if with_slices else ())]
 
 
-def ladder(result: Result) -> Table | None:
+def ladder(result: Result) -> TextTable | None:
     """The methods in the order of the talk on the contest, from the simplest up."""
     if "ladder" not in result:
         return None
@@ -176,7 +169,7 @@ def ladder(result: Result) -> Table | None:
     ]
     header = ["Method", "Log loss", "NE", "Talk's leaderboard loss"]
     chosen = result["model"]
-    rows = [[label, *_measures(found)[:2], _number(talk, ".5f", "")] for label, found, talk in rungs]
+    rows = [[label, *_measures(found)[:2], figure(talk, ".5f", "")] for label, found, talk in rungs]
     change = "Adding" if other["name"] == "with" else "Dropping"
     note = f"{change} {POSITION_FACTOR} changes the loss of {_LABELS[chosen]} by "
     note += f"{_gap(other['differences'][chosen])}."
@@ -184,12 +177,14 @@ def ladder(result: Result) -> Table | None:
         note += " --baselines adds the talk's random forest and gradient boosting."
     if result["synthetic"]:
         note += " Synthetic losses say nothing about the contest's."
-        return Table(_title("The contest's ladder", result), note, header[:-1], [row[:-1] for row in rows])
+        return TextTable(
+            _title("The contest's ladder", result), note, header[:-1], [row[:-1] for row in rows]
+        )
     note += " The hold-out is not the test set: only the score of a --submission compares with the talk's."
-    return Table("The contest's ladder", note, header, rows)
+    return TextTable("The contest's ladder", note, header, rows)
 
 
-def comparisons(result: Result) -> Table | None:
+def comparisons(result: Result) -> TextTable | None:
     if "comparisons" not in result:
         return None
     chosen = result["model"]
@@ -206,7 +201,9 @@ def comparisons(result: Result) -> Table | None:
     ]
     note = f"{_LABELS[chosen]} under each configuration, {lead(result)}, on the same examples. "
     note += f"All are scored against the clicks within {result['compared']['window']}."
-    return Table(_title("Configurations", result), note, ["File", *_MEASURES, "Change, 95%", "Verdict"], rows)
+    return TextTable(
+        _title("Configurations", result), note, ["File", *_MEASURES, "Change, 95%", "Verdict"], rows
+    )
 
 
 def ranked_ablation(result: Result) -> list[VariantResult]:
@@ -216,7 +213,7 @@ def ranked_ablation(result: Result) -> list[VariantResult]:
     )
 
 
-def ablation(result: Result) -> Table | None:
+def ablation(result: Result) -> TextTable | None:
     chosen = result["model"]
     rows = [
         [plain(row["name"]), *_measures(row["models"][chosen])[:2], _gap(gap), verdict(gap, "helps", "hurts")]
@@ -228,33 +225,29 @@ def ablation(result: Result) -> Table | None:
         "cross. Two fields that say the same thing can both look idle."
     )
     header = ["Left out", "Log loss", "NE", "Change, 95%", "Feature"]
-    return Table(_title("Feature ablation", result), note, header, rows) if rows else None
+    return TextTable(_title("Feature ablation", result), note, header, rows) if rows else None
 
 
 def slice_label(value: str | None) -> str:
     return "(all others)" if value is None else plain(value) or "(missing)"
 
 
-def slices(result: Result) -> Iterator[Table]:
+def slices(result: Result) -> Iterator[TextTable]:
     for field, values in result.get("slices", {}).items():
         rows = [
             [
                 slice_label(row["value"]),
                 f"{row['impressions']:,}",
                 f"{row['clicks']:,}",
-                _number(row["log_loss"], ".5f"),
-                _number(row["ne"], ".4f"),
-                _number(row["calibration"], ".3f"),
+                figure(row["log_loss"], ".5f"),
+                figure(row["ne"], ".4f"),
+                figure(row["calibration"], ".3f"),
             ]
             for row in values
         ]
         header = [plain(field), "Impressions", "Clicks", "Log loss", "NE", "Calibration"]
-        yield Table(
-            _title(f"{_LABELS[result['model']]} by {plain(field)}", result),
-            f"Measured {lead(result)}.",
-            header,
-            rows,
-        )
+        title = _title(f"{_LABELS[result['model']]} by {plain(field)}", result)
+        yield TextTable(title, f"Measured {lead(result)}.", header, rows)
 
 
 def _title(text: str, result: Result) -> str:
@@ -263,16 +256,7 @@ def _title(text: str, result: Result) -> str:
 
 
 def _measures(measures: Measures) -> list[str]:
-    return [
-        _number(measures["log_loss"], ".5f"),
-        _number(measures["ne"], ".4f"),
-        _number(measures["auc"], ".4f"),
-        _number(measures["calibration"], ".3f"),
-    ]
-
-
-def _number(value: float | None, form: str, otherwise: str = "-") -> str:
-    return otherwise if value is None else format(value, form)
+    return figures(measures, digits=(5, 4, 4, 3))
 
 
 def _gap(gap: Difference) -> str:

@@ -19,7 +19,7 @@ from streamer_replay.tables.sheet import Sheet, TableError
 _MIN_DISTINCT_CLICK_SHARE = 0.2
 
 
-class Log(NamedTuple):
+class ProfiledLog(NamedTuple):
     sheet: Sheet
     profiles: Sequence[Profile]
     time: str | None
@@ -30,17 +30,13 @@ class Log(NamedTuple):
         )
 
 
-class Match(NamedTuple):
-    impression_id: IdFields
-    click_file: ClickFile
-    matched: int
-
-
 def _is_varied(profile: Profile) -> bool:
     return profile.counts.distinct > _MIN_DISTINCT_CLICK_SHARE * profile.counts.present
 
 
-def match_logs(impressions: Log, clicks: Log, given_id: IdFields, options: TableOptions) -> Match:
+def match_logs(
+    impressions: ProfiledLog, clicks: ProfiledLog, given_id: IdFields, options: TableOptions
+) -> ClickFile:
     """`given_id` is the user's --id. Raises `TableError` if no columns match."""
     if not (impressions.time and clicks.time):
         path = (clicks if impressions.time else impressions).sheet.path
@@ -73,11 +69,10 @@ def match_logs(impressions: Log, clicks: Log, given_id: IdFields, options: Table
             f"found no id that tells the rows of {shown.sheet.path} apart and that {clicked.sheet.path} "
             "could have too. Name its columns with --id."
         )
-    best = max(pairs, key=rank)
-    impression_id, click_id = best
+    impression_id, click_id = max(pairs, key=rank)
     shown = shown.by(impression_id, options)
     clicked = clicked.by(click_id, options)
     window = propose_window(Join().window, first_delays(shown, clicked, Fields(shown.sheet, options)))
     check_matches(shown, clicked, Join(window=window))
     matched = database.value(f"SELECT count(*) FROM {delays_sql(shown, clicked)}")
-    return Match(impression_id, ClickFile(click_id, clicks.time, clicks.sheet.is_json, window), matched)
+    return ClickFile(impression_id, click_id, clicks.time, clicks.sheet.is_json, window, matched)

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from streamer.config import Duration
 from streamer.config.schema import Join
 from streamer.faults.lateness import propose_window
 from streamer.ingest.detection import TimeCandidate, choose_time, looks_like_time
 from streamer.ingest.layouts import is_named_like_ads
 from streamer_replay.database import Database, TemporaryDatabase
-from streamer_replay.init.clicks import Log, match_logs
+from streamer_replay.init.clicks import ProfiledLog, match_logs
 from streamer_replay.init.profile import Profile
 from streamer_replay.init.proposal import Proposal, is_named_like_label, propose_fields
 from streamer_replay.tables.delays import delays_in_sheet
@@ -39,21 +38,16 @@ def propose_from_file(path: Path, options: TableOptions, clicks: Path | None) ->
         label = sheet.require(options.label, "--label") if options.label else guessed_label
         profiles = _profile_sample(sheet, label, options)
         times = [profile for profile in profiles if _holds_times(sheet, profile, options)]
-        time = (
-            sheet.require(options.time, "--time")
-            if options.time
-            else _choose_time(sheet, profiles, times, options)
-        )
+        given_time = options.time and sheet.require(options.time, "--time")
+        time = given_time or _choose_time(sheet, profiles, times, options)
         # Times and numbers that replay would refuse, such as ambiguous ones, are refused now.
-        if time:
-            time_ms_sql(sheet, time, options.time_format)
+        time_ms = time and time_ms_sql(sheet, time, options.time_format)
         id_fields = tuple(sheet.require(name, "--id") for name in options.id)
-        match = None
+        click_file = None
         if clicks:
-            match = match_logs(
-                Log(sheet, profiles, time), _click_log(clicks, database, options), id_fields, options
-            )
-            id_fields = match.impression_id
+            click_log = _click_log(clicks, database, options)
+            click_file = match_logs(ProfiledLog(sheet, profiles, time), click_log, id_fields, options)
+            id_fields = click_file.impression_id
         proposal = propose_fields(
             profiles,
             label=label,
@@ -66,25 +60,23 @@ def propose_from_file(path: Path, options: TableOptions, clicks: Path | None) ->
         for name, use in proposal.features.items():
             if use == "numeric":
                 value_sql(sheet, name, options, numeric=True)
-        if time and proposal.click_time:
-            proposal.window = _window_for(sheet, time, proposal.click_time, options)
+        click_ms = proposal.click_time and _optional_time_sql(sheet, proposal.click_time, options)
+        if time_ms and click_ms:
+            delays = delays_in_sheet(sheet, f"({click_ms}) - ({time_ms})", Fields(sheet, options))
+            proposal.window = propose_window(Join().window, delays)
     if not proposal.features:
         raise TableError(proposal.explain_no_features(str(path)))
     proposal.is_json_events = sheet.is_json and not label
-    if match:
-        proposal.click_file = match.click_file
-        proposal.matched = match.matched
+    proposal.click_file = click_file
+    proposal.matched = click_file.matched if click_file else 0
     return proposal
 
 
-def _window_for(sheet: Sheet, time: str, click_time: str, options: TableOptions) -> Duration | None:
-    """A window that holds the clicks, if the column can be read as their times."""
-    try:
-        click_ms = time_ms_sql(sheet, click_time, options.time_format, required=False)
-    except TableError:
-        return None
-    delay_ms = f"({click_ms}) - ({time_ms_sql(sheet, time, options.time_format)})"
-    return propose_window(Join().window, delays_in_sheet(sheet, delay_ms, Fields(sheet, options)))
+def _optional_time_sql(sheet: Sheet, name: str, options: TableOptions) -> str | None:
+    """For a column that may have gaps. None if it cannot be read as times."""
+    with suppress(TableError):
+        return time_ms_sql(sheet, name, options.time_format, required=False)
+    return None
 
 
 def _load_rows(path: Path, database: Database, table: str, options: TableOptions) -> Sheet:
@@ -102,11 +94,11 @@ def _list_of_ads(sheet: Sheet) -> str | None:
     return None
 
 
-def _click_log(path: Path, database: Database, options: TableOptions) -> Log:
+def _click_log(path: Path, database: Database, options: TableOptions) -> ProfiledLog:
     sheet = _load_rows(path, database, "clicks", TableOptions())
     profiles = _profile_sample(sheet, None, options)
     times = [profile for profile in profiles if _holds_times(sheet, profile, options)]
-    return Log(sheet, profiles, _choose_time(sheet, profiles, times, options, of_clicks=True))
+    return ProfiledLog(sheet, profiles, _choose_time(sheet, profiles, times, options, of_clicks=True))
 
 
 def _label_columns(sheet: Sheet) -> list[str]:
@@ -179,8 +171,5 @@ def _choose_time(
 
 def _median_ms(sheet: Sheet, name: str, options: TableOptions) -> float:
     """0 if the column cannot be read."""
-    try:
-        time_ms = time_ms_sql(sheet, name, options.time_format, required=False)
-    except TableError:
-        return 0
-    return float(sheet.database.value(f"SELECT median({time_ms}) FROM {sheet.table}") or 0)
+    time_ms = _optional_time_sql(sheet, name, options)
+    return float(sheet.database.value(f"SELECT median({time_ms}) FROM {sheet.table}") or 0) if time_ms else 0

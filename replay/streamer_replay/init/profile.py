@@ -153,7 +153,7 @@ class Profile:
         return bool(is_named_so) and self.counts.distinct <= _MAX_FLAG_VALUES
 
     @cached_property
-    def doubtful_comma(self) -> str | None:
+    def ambiguous_comma(self) -> str | None:
         """A value such as 13866,13403, if nothing tells whether the field holds lists of ids or fractions."""
         is_amount = any(map(_AMOUNT_WORD.fullmatch, self._words))
         if is_amount or not all(map(_IDS_OR_DECIMAL_COMMA.fullmatch, self.values)):
@@ -177,7 +177,7 @@ class Profile:
     def use(self) -> Use:
         if self._mostly(_VECTOR):
             return "vectors"
-        if _CODE_WORD.fullmatch(self._words[-1]) or self.doubtful_comma:
+        if _CODE_WORD.fullmatch(self._words[-1]) or self.ambiguous_comma:
             return "categorical"
         if self._holds_numbers():
             is_amount = any(map(_AMOUNT_WORD.fullmatch, self._words)) or self._any(_FRACTION)

@@ -27,10 +27,12 @@ _PROBABILITY_NAME = re.compile(r"(served|pred|predicted|p)(ctr|click|prob|probab
 class ClickFile:
     """What a separate log of clicks showed."""
 
+    impression_id: IdFields
     id: IdFields
     time: str
     is_json: bool
     window: Duration
+    matched: int
 
 
 @dataclass
@@ -49,8 +51,8 @@ class Proposal:
     features: dict[str, Use] = field(default_factory=dict)
     #: Every other field, with the reason.
     left_out: dict[str, str] = field(default_factory=dict)
-    #: Features whose kind is a doubtful guess, with the doubt.
-    doubts: dict[str, str] = field(default_factory=dict)
+    #: Features whose kind is a guess that the user should check, with the reason.
+    to_check: dict[str, str] = field(default_factory=dict)
     #: The feature that holds an ad's place on its page.
     position: str | None = None
     #: The field in which the log has the probability that was served.
@@ -159,8 +161,8 @@ def propose_fields(
             proposal.left_out[name] = reason
         else:
             proposal.features[name] = use
-            if value := profile.doubtful_comma:
-                proposal.doubts[name] = (
+            if value := profile.ambiguous_comma:
+                proposal.to_check[name] = (
                     f"{value!r} may be several ids or one number. It is taken for a category; "
                     "if it is an amount, list it as numeric"
                 )

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from streamer.config import Config, parse_config
 from streamer.config.sources import HEADERS, KEY, TIMESTAMP
-from streamer.doctor.discovery import Discovery, discover
+from streamer.doctor.discovery import Detection, discover
 from streamer.errors import StreamerError
 from streamer.events.encoding import to_json
 from streamer.ingest.detection import MAX_MEMBERS, looks_like_time
@@ -66,7 +66,7 @@ def propose_from_topics(
     return proposal
 
 
-def propose_from_sample(found: Discovery) -> Proposal:
+def propose_from_sample(found: Detection) -> Proposal:
     source = found.config.impressions
     events = decode_spread(found.impressions, _SAMPLE_EVENTS)
     fields = dict(_flatten(dict(enumerate(events)), prefix=""))

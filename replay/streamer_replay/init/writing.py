@@ -1,6 +1,5 @@
 """A proposal as a commented TOML file."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from streamer.config import Source
 from streamer.config.schema import Join
 from streamer.errors import ConfigError
+from streamer.monitoring.text import as_toml
 from streamer_replay.init.proposal import Proposal
 from streamer_replay.spellings import fold_name
 
@@ -53,13 +53,13 @@ def _render(proposal: Proposal, folder: Path) -> str:
     registry = live and live.schema_registry.get("url")
     lines = [
         "# Proposed by `streamer init` from a sample. Check it against what you know of your events.",
-        f"name = {_quote(live.name if live else 'ads')}"
+        f"name = {as_toml(live.name if live else 'ads')}"
         "  # The prefix of the topics and consumer groups that Streamer creates.",
         "",
         "[kafka]  # Any librdkafka property. Variables like STREAMER_KAFKA_SASL_PASSWORD add to these.",
-        f'"bootstrap.servers" = {_quote(servers)}',
+        f'"bootstrap.servers" = {as_toml(servers)}',
         "",
-        *(["[schema_registry]", f"url = {_quote(registry)}", ""] if registry else []),
+        *(["[schema_registry]", f"url = {as_toml(registry)}", ""] if registry else []),
         "[impressions]  # In live events, a time is an epoch number or ISO 8601 text.",
         *impressions,
         *_impression_rules(proposal),
@@ -79,34 +79,32 @@ def _render(proposal: Proposal, folder: Path) -> str:
     if proposal.position:
         lines += [
             "# The field that `rank` sets to each slot's position.",
-            f"position = {_quote(proposal.position)}",
+            f"position = {as_toml(proposal.position)}",
         ]
     if name := proposal.served_probability:
-        lines += ["", "[served]  # What scorers answered, as logged.", f"probability = {_quote(name)}"]
-    if proposal.doubts:
+        lines += ["", "[served]  # What scorers answered, as logged.", f"probability = {as_toml(name)}"]
+    if proposal.to_check:
         lines += ["", "# To check:"]
-        lines += [f"#   {_quote(name)}: {doubt}" for name, doubt in proposal.doubts.items()]
+        lines += [f"#   {as_toml(name)}: {question}" for name, question in proposal.to_check.items()]
     if proposal.left_out:
         lines += ["", "# Left out:"]
-        lines += [f"#   {_quote(name)}: {reason}" for name, reason in proposal.left_out.items()]
+        lines += [f"#   {as_toml(name)}: {reason}" for name, reason in proposal.left_out.items()]
     return "\n".join(lines) + "\n"
 
 
-def _source_for_file(topic: str, proposal: Proposal) -> list[str]:
+def _source_for_file(topic: str, proposal: Proposal) -> Iterator[str]:
     taken = {fold_name(name) for name in (*proposal.features, *proposal.left_out)}
     no_id = "" if proposal.id else "  # No column was found. Replay makes ids up."
     no_time = "" if proposal.time else "  # No column was found. Replay makes times up."
-    return [
-        f"topic = {_quote(topic)}",
-        f'format = "{"json" if proposal.is_json_events else "msgpack"}"  # "msgpack", "json" or "avro"',
-        f"id = {_one_or_list(proposal.id or (_unused_name('id', taken),))}{no_id}",
-        f"time = {_quote(proposal.time or _unused_name('time', taken))}{no_time}",
-    ]
+    yield f"topic = {as_toml(topic)}"
+    yield f'format = "{"json" if proposal.is_json_events else "msgpack"}"  # "msgpack", "json" or "avro"'
+    yield f"id = {as_toml(proposal.id or _unused_name('id', taken))}{no_id}"
+    yield f"time = {as_toml(proposal.time or _unused_name('time', taken))}{no_time}"
 
 
 def _impression_rules(proposal: Proposal) -> Iterator[str]:
     if proposal.each:
-        yield f"each = {_quote(proposal.each)}  # Each item of this list is one impression."
+        yield f"each = {as_toml(proposal.each)}  # Each item of this list is one impression."
     if proposal.unless:
         yield f"unless = {_conditions(proposal.unless)}  # Bots and tests are counted, and not learned."
 
@@ -114,31 +112,20 @@ def _impression_rules(proposal: Proposal) -> Iterator[str]:
 def _conditions(conditions: Mapping[str, Sequence[object]]) -> str:
     """Values compare as categories, so the text "1" stands for the number too."""
     texts = {name: list(map(str, values)) for name, values in conditions.items()}
-    return (
-        "{ " + ", ".join(f"{_quote(name)} = {_one_or_list(values)}" for name, values in texts.items()) + " }"
-    )
+    return "{ " + ", ".join(f"{as_toml(name)} = {as_toml(values)}" for name, values in texts.items()) + " }"
 
 
-def _protobuf_keys(source: Source, folder: Path) -> Iterator[str]:
+def _sampled_source(source: Source, proposal: Proposal, folder: Path) -> Iterator[str]:
+    yield f"topic = {as_toml(source.topic)}"
+    yield f"format = {as_toml(source.format)}"
     if source.descriptor and source.message:
-        yield f"descriptor = {_quote(os.path.relpath(source.descriptor, folder))}"
-        yield f"message = {_quote(source.message)}"
-
-
-def _sampled_source(source: Source, proposal: Proposal, folder: Path) -> list[str]:
-    return [
-        f"topic = {_quote(source.topic)}",
-        f"format = {_quote(source.format)}",
-        *_protobuf_keys(source, folder),
-        *([f"where = {_conditions(source.required)}"] if source.where else []),
-        f"id = {_one_or_list(source.id_paths)}"
-        + ("" if proposal.matched else "  # A guess: no sampled click matched."),
-        f"time = {_quote(source.time)}",
-    ]
-
-
-def _one_or_list(names: Sequence[str]) -> str:
-    return _quote(names[0]) if len(names) == 1 else f"[{', '.join(map(_quote, names))}]"
+        yield f"descriptor = {as_toml(os.path.relpath(source.descriptor, folder))}"
+        yield f"message = {as_toml(source.message)}"
+    if source.where:
+        yield f"where = {_conditions(source.required)}"
+    guess = "" if proposal.matched else "  # A guess: no sampled click matched."
+    yield f"id = {as_toml(source.id_paths)}{guess}"
+    yield f"time = {as_toml(source.time)}"
 
 
 def _unused_name(name: str, taken: set[str]) -> str:
@@ -147,9 +134,4 @@ def _unused_name(name: str, taken: set[str]) -> str:
 
 
 def _one_per_line(names: Sequence[str]) -> str:
-    return "[\n" + "".join(f"    {_quote(name)},\n" for name in names) + "]" if names else "[]"
-
-
-def _quote(text: str) -> str:
-    """A TOML string. JSON escapes the same characters, except for DEL."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return "[\n" + "".join(f"    {as_toml(name)},\n" for name in names) + "]" if names else "[]"

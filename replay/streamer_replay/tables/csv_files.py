@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamer_replay.database import Database
-from streamer_replay.delimited import SPLIT_CHARACTERS, Head, Layout, read_head, scan_sql
+from streamer_replay.delimited import SPLIT_CHARACTERS, FileHead, Layout, read_head, scan_sql
 from streamer_replay.spellings import LABELS, fold_name
 from streamer_replay.tables.nested_cells import as_nested
 from streamer_replay.tables.options import TableOptions
-from streamer_replay.tables.sheet import Column, Content, Part, Sheet, TableError
+from streamer_replay.tables.sheet import Column, Content, Sheet, SheetFile, TableError
 
 #: Bounds the memory for malformed lines. Most are blank lines, which are harmless.
 _MAX_REJECTS = 100_000
@@ -29,7 +29,7 @@ class _Loaded(NamedTuple):
 
 
 def load_csv(
-    path: Path, parts: Sequence[Part], database: Database, table: str, options: TableOptions
+    path: Path, parts: Sequence[SheetFile], database: Database, table: str, options: TableOptions
 ) -> Sheet:
     """All the files must have the same columns, in any order."""
     first = _load_part(parts[0], 0, database, table, options)
@@ -44,7 +44,7 @@ def load_csv(
         database.execute(f"INSERT INTO {table} SELECT part, {cells} FROM next_part; DROP TABLE next_part")
         layouts[part] = loaded.layout
 
-    def locate(part: Part, row: int) -> str:
+    def locate(part: SheetFile, row: int) -> str:
         return _locate(part.copy, layouts[part], row)
 
     columns = {name: Column(f"c{i}", Content.UNTYPED) for i, name in enumerate(first.names)}
@@ -53,7 +53,7 @@ def load_csv(
     return sheet
 
 
-def _load_part(part: Part, index: int, database: Database, table: str, options: TableOptions) -> _Loaded:
+def _load_part(part: SheetFile, index: int, database: Database, table: str, options: TableOptions) -> _Loaded:
     path = part.path
     head = read_head(part.copy)
     if head.width < 2:
@@ -79,7 +79,7 @@ def _load_part(part: Part, index: int, database: Database, table: str, options: 
     return _Loaded(names, layout, bool(header or options.columns))
 
 
-def _find_header(head: Head, options: TableOptions) -> int | None:
+def _find_header(head: FileHead, options: TableOptions) -> int | None:
     """Which of the first rows is the header, if any."""
     # A title has one filled cell, even where a spreadsheet pads it with separators to the table's width.
     candidates = [i for i, row in enumerate(head.rows) if _filled(row) > 1 and len(row) > head.width / 2]
@@ -95,7 +95,7 @@ def _find_header(head: Head, options: TableOptions) -> int | None:
     return first if is_numbered or not _is_data(head.rows[first], options) else None
 
 
-def _find_first_data(head: Head, options: TableOptions) -> int:
+def _find_first_data(head: FileHead, options: TableOptions) -> int:
     return next((i for i, row in enumerate(head.rows) if len(row) > 1 and _is_data(row, options)), 0)
 
 

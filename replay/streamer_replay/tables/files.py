@@ -17,7 +17,7 @@ from streamer_replay.tables.folders import find_files, folder_values
 from streamer_replay.tables.json_files import load_json, looks_like_json
 from streamer_replay.tables.options import TableOptions
 from streamer_replay.tables.parquet_files import load_parquet
-from streamer_replay.tables.sheet import Column, Content, Part, Sheet, TableError
+from streamer_replay.tables.sheet import Column, Content, Sheet, SheetFile, TableError
 
 #: Enough of a file to tell its format.
 _START_BYTES = 4096
@@ -44,7 +44,7 @@ class _Format(Enum):
 def load(path: Path, database: Database, table: str, options: TableOptions) -> Sheet:
     """Load every row of a file, folder or pattern into `table`, in order. Only the structure is checked."""
     every_part = [
-        Part(file, database.folder / f"{table}-{i}.copy") for i, file in enumerate(find_files(path))
+        SheetFile(file, database.folder / f"{table}-{i}.copy") for i, file in enumerate(find_files(path))
     ]
     # Jobs leave empty files for the tasks that had no rows.
     formats = {part: found for part in every_part if (found := _copy(part))}
@@ -73,7 +73,7 @@ def load(path: Path, database: Database, table: str, options: TableOptions) -> S
     return sheet
 
 
-def _copy(part: Part) -> _Format | None:
+def _copy(part: SheetFile) -> _Format | None:
     """Write the part's copy. Returns its format, or None if it is empty."""
     with open_uncompressed(part.path) as source:
         start = source.read(_START_BYTES)
@@ -97,7 +97,7 @@ def _copy(part: Part) -> _Format | None:
     return _text_format(part)
 
 
-def _copy_parquet(part: Part) -> None:
+def _copy_parquet(part: SheetFile) -> None:
     with part.path.open("rb") as file:
         is_uncompressed = file.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC
     if is_uncompressed:
@@ -107,7 +107,7 @@ def _copy_parquet(part: Part) -> None:
         shutil.copyfileobj(source, target)
 
 
-def _text_format(part: Part) -> _Format | None:
+def _text_format(part: SheetFile) -> _Format | None:
     with part.copy.open(encoding="utf-8") as text:
         start = text.read(_START_BYTES).lstrip()
     if not start:
@@ -141,12 +141,11 @@ def _check_row_sizes(sheet: Sheet) -> None:
         if not kind.id.endswith(("int", "integer", "double"))
     )
     if sizes and (row := sheet.first(f"list_sum([{sizes}]) > {MAX_EVENT_BYTES}")) is not None:
-        raise TableError(
-            f"{sheet.path}, {sheet.locate(row)}: an event may have {MAX_EVENT_BYTES >> 10} KiB at most."
-        )
+        where = f"{sheet.path}, {sheet.locate(row)}"
+        raise TableError(f"{where}: an event may have {MAX_EVENT_BYTES >> 10} KiB at most.")
 
 
-def _digest(parts: Sequence[Part]) -> str:
+def _digest(parts: Sequence[SheetFile]) -> str:
     digest = hashlib.sha256()
     for part in parts:
         with part.copy.open("rb") as content:

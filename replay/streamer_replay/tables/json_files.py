@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamer.ingest.detection import MAX_MEMBERS
 from streamer_replay.database import Database, file_list, literal
-from streamer_replay.tables.sheet import Column, Content, Part, Sheet, TableError
+from streamer_replay.tables.sheet import Column, Content, Sheet, SheetFile, TableError
 
 #: The keys that lead to a nested field.
 _Keys = tuple[str, ...]
@@ -26,7 +26,7 @@ def looks_like_json(start: str) -> bool:
     return start.lstrip("[ \t\n").startswith("{") or any(map(_is_object, start.splitlines()[:3]))
 
 
-def load_json(path: Path, parts: Sequence[Part], database: Database, table: str) -> Sheet:
+def load_json(path: Path, parts: Sequence[SheetFile], database: Database, table: str) -> Sheet:
     structure: dict[str, Any] = {}
     for part in parts:
         structure = _merge_members(structure, _structure(part, database))
@@ -63,12 +63,12 @@ def item_columns(database: Database, items: str, name: str) -> dict[str, Column]
     return columns
 
 
-def _objects(parts: Sequence[Part]) -> str:
+def _objects(parts: Sequence[SheetFile]) -> str:
     files = file_list(part.copy for part in parts)
     return f"read_json_objects({files}, format = 'auto', hive_partitioning = false)"
 
 
-def _structure(part: Part, database: Database) -> dict[str, Any]:
+def _structure(part: SheetFile, database: Database) -> dict[str, Any]:
     """The shape of all the objects together, such as {"ad": {"id": "UBIGINT"}, "tags": ["VARCHAR"]}."""
     structure: dict[str, Any] = {}
     try:
@@ -110,7 +110,7 @@ def _merge(first: Any, second: Any) -> Any:
     return "DOUBLE" if first in _NUMBER_TYPES and second in _NUMBER_TYPES else "JSON"
 
 
-def _not_objects(part: Part) -> TableError:
+def _not_objects(part: SheetFile) -> TableError:
     number = next((number for number, line in _filled_lines(part.copy) if not _is_object(line)), None)
     where = f", line {number}" if number else ""
     return TableError(f"{part.path}{where}: expected JSON Lines, with one whole object on each line.")
@@ -150,7 +150,7 @@ def _filled_lines(copy: Path) -> Iterator[tuple[int, str]]:
         yield from ((number, line) for number, line in enumerate(text, 1) if line.strip())
 
 
-def _locate(part: Part, row: int) -> str:
+def _locate(part: SheetFile, row: int) -> str:
     _, first_line = next(_filled_lines(part.copy))
     if not _is_object(first_line):
         return f"record {row + 1}"

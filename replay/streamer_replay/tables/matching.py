@@ -31,7 +31,7 @@ _MISHAPS = {
     "regexp_replace(lower({id}), '[[:punct:] ]', '', 'g')": "The ids differ in letter case or punctuation.",
 }
 #: With fewer clicks matching, the cause is looked for: a few ids survive any mishap by chance.
-_DOUBTFUL_MATCHED_SHARE = 0.5
+_SUSPECT_MATCHED_SHARE = 0.5
 _log = get_logger(__name__)
 
 
@@ -95,7 +95,7 @@ def check_matches(impressions: KeyedLog, clicks: KeyedLog, join: Join) -> None:
     ((matched, timely, median_ms),) = database.rows(
         f"SELECT count(*), count(*) FILTER ({counts}), median(delay_ms) FROM {delays}"
     )
-    if matched < _DOUBTFUL_MATCHED_SHARE * total:
+    if matched < _SUSPECT_MATCHED_SHARE * total:
         for respelled, cause in _MISHAPS.items():
             if (
                 database.value(f"SELECT count(*) FROM {delays_sql(impressions, clicks, respelled)}")

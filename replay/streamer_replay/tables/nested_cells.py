@@ -20,7 +20,7 @@ def as_nested(sheet: Sheet, column: Column) -> Column | None:
     if sheet.first(f"{text} LIKE '%,%'") is not None:
         notations.append(f"to_json(try_cast('[' || {text}[2:-2] || ']' AS VARCHAR[]))")
     for notation in notations:
-        if sheet.first(f"{text} IS NOT NULL AND json_valid({notation}) IS NOT TRUE") is None:
+        if sheet.holds_throughout(text, f"json_valid({notation})"):
             return Column(f"json({notation})::VARCHAR", Content.JSON)
     return None
 

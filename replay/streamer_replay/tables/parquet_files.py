@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from streamer_replay.database import Database, file_list, literal
-from streamer_replay.tables.sheet import Column, Content, Part, Sheet, TableError
+from streamer_replay.tables.sheet import Column, Content, Sheet, SheetFile, TableError
 
 #: Types that msgpack has too.
 _PLAIN_TYPES = {"boolean", "varchar", "double", "bigint", "integer", "smallint", "tinyint"}
@@ -38,7 +38,7 @@ class _Value(NamedTuple):
             yield name, self.within(f"struct_extract({self.sql}, {literal(name)})", sql_type, name)
 
 
-def load_parquet(path: Path, parts: Sequence[Part], database: Database, table: str) -> Sheet:
+def load_parquet(path: Path, parts: Sequence[SheetFile], database: Database, table: str) -> Sheet:
     """A column that only some files have is missing in the rows of the others."""
     arrow_types = _arrow_types(parts)
     files = file_list(part.copy for part in parts)
@@ -58,7 +58,7 @@ def load_parquet(path: Path, parts: Sequence[Part], database: Database, table: s
     return Sheet(path, database, table, columns, parts, lambda _, row: f"row {row + 1}")
 
 
-def _arrow_types(parts: Sequence[Part]) -> dict[str, pa.DataType]:
+def _arrow_types(parts: Sequence[SheetFile]) -> dict[str, pa.DataType]:
     """The types of the columns that hold durations, by name."""
     types: dict[str, pa.DataType] = {}
     for part in parts:

@@ -4,7 +4,7 @@ Columns are called c0, c1 and so on there, so a user's names are never part of a
 """
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -48,7 +48,7 @@ class Column(NamedTuple):
         return f"nullif({value}, '')"
 
 
-class Part(NamedTuple):
+class SheetFile(NamedTuple):
     """One of a table's files."""
 
     path: Path
@@ -69,9 +69,9 @@ class Sheet:
     table: str
     #: By name. Nested fields have dotted names.
     columns: dict[str, Column]
-    parts: Sequence[Part]
+    parts: Sequence[SheetFile]
     #: Says where a file's nth row is, such as "line 12".
-    locate_in_part: Callable[[Part, int], str]
+    locate_in_part: Callable[[SheetFile, int], str]
     #: None unless the file is CSV or TSV.
     separator: str | None = None
     has_header: bool = True
@@ -109,9 +109,18 @@ class Sheet:
             last = values[-1:]
         return True
 
-    def first_unreadable(self, text: str, converted: str) -> int | None:
-        """The first row in which the SQL `text` has a value but its conversion gives NULL."""
-        return self.first(f"{text} IS NOT NULL AND {converted} IS NULL")
+    def holds_throughout(self, text: str, condition: str) -> bool:
+        """Whether a condition is true in every row in which the SQL `text` has a value."""
+        return self.first(f"{text} IS NOT NULL AND ({condition}) IS NOT TRUE") is None
+
+    def fitting(self, name: str, text: str, readings: Mapping[str, str], problem: str) -> list[str]:
+        """The spellings that read all of a column's `text`. Each has SQL, which gives NULL for a misfit."""
+        misfits = {key: self.first(f"{text} IS NOT NULL AND {sql} IS NULL") for key, sql in readings.items()}
+        if fitting := [key for key, row in misfits.items() if row is None]:
+            return fitting
+        # The spelling that got furthest is the likeliest, so show the row that stopped it.
+        first_row = self.first(f"{text} IS NOT NULL") or 0
+        raise self.error(max(filter(None, misfits.values()), default=first_row), name, problem)
 
     def value(self, sql: str, row: int) -> Any:
         return self.database.value(f"SELECT {sql} FROM {self.table} WHERE rowid = {row}")

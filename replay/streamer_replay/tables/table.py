@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def as_joined(rows: Rows, config: Config) -> Rows:
     return dataclasses.replace(rows, labels=rows.labels * counts)
 
 
-class Table:
+class Table(AbstractContextManager["Table"]):
     """Yields `Rows` with the table's own labels, in bounded memory and the same on every pass."""
 
     #: The number of rows, and of positive ones.
@@ -149,9 +149,6 @@ class Table:
 
     def close(self) -> None:
         self._sheet.database.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

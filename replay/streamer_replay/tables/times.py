@@ -41,17 +41,11 @@ def time_ms_sql(sheet: Sheet, name: str, time_format: str | None, *, required: b
     if not time_format and (plain_ms := _plain_milliseconds(sheet, sheet.columns[name].text)):
         return plain_ms
     readings = _readings_of_row(sheet, text, first_row, time_format)
-    first_misfits = {spelling: sheet.first_unreadable(text, sql) for spelling, sql in readings.items()}
-    fitting = [spelling for spelling, row in first_misfits.items() if row is None]
-    if not fitting:
-        # The spelling that got furthest is the likeliest, so show the row that stopped it.
-        raise sheet.error(
-            max(filter(None, first_misfits.values()), default=first_row),
-            name,
-            f"That is not a time{' written like those above it' if readings else ''}. "
-            "Use ISO 8601 or epoch numbers, or give --time-format, such as '%d.%m.%Y %H:%M'.",
-        )
-    chosen, *rivals = fitting
+    problem = (
+        f"That is not a time{' written like those above it' if readings else ''}. "
+        "Use ISO 8601 or epoch numbers, or give --time-format, such as '%d.%m.%Y %H:%M'."
+    )
+    chosen, *rivals = sheet.fitting(name, text, readings, problem)
     for rival in rivals:
         if (row := sheet.first(f"{readings[chosen]} <> {readings[rival]}")) is not None:
             raise sheet.error(row, name, f"It is ambiguous: give --time-format {chosen} or {rival}.")
@@ -62,7 +56,7 @@ def _plain_milliseconds(sheet: Sheet, text: str) -> str | None:
     """SQL for a column of nothing but 13-digit times. That is common, and needs none of the slow patterns."""
     number = f"try_cast({text} AS BIGINT)"
     is_plain = f"{number} BETWEEN {10**12} AND {YEAR_2100_MS} AND {number}::VARCHAR = {text}"
-    return number if sheet.first(f"{text} IS NOT NULL AND ({is_plain}) IS NOT TRUE") is None else None
+    return number if sheet.holds_throughout(text, is_plain) else None
 
 
 def starts_with_time(sheet: Sheet, name: str, time_format: str | None) -> bool:

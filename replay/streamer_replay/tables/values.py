@@ -5,6 +5,8 @@ two do and disagree, the error names a line. DuckDB's own type detection decides
 a word, so it would read `1.234` in a German file as a fraction.
 """
 
+from functools import partial
+
 from streamer_replay.database import literal
 from streamer_replay.spellings import LABELS, LONG_IDS, NUMBERS, THOUSANDS_SEPARATORS
 from streamer_replay.tables.options import TableOptions
@@ -51,9 +53,7 @@ def value_sql(sheet: Sheet, name: str, options: TableOptions, *, numeric: bool =
         return column.sql
     text = without_missing_numbers(column.sql)
     as_text = f"(CASE WHEN {column.sql} NOT IN {_MISSING_TEXT} THEN {column.sql} END)"
-
-    def holds_throughout(condition: str) -> bool:
-        return sheet.first(f"{text} IS NOT NULL AND ({condition}) IS NOT TRUE") is None
+    holds_throughout = partial(sheet.holds_throughout, text)
 
     if sheet.first(f"{text} IS NOT NULL") is None:
         return as_text
@@ -112,19 +112,12 @@ def if_matches(text: str, pattern: str, sql: str) -> str:
 
 def _number_sql(sheet: Sheet, name: str, text: str, decimal_mark: str | None) -> str:
     readings = {mark: _read_number(text, mark) for mark in NUMBERS if decimal_mark in (None, mark)}
-    first_misfits = {mark: sheet.first_unreadable(text, sql) for mark, sql in readings.items()}
-    fitting = [mark for mark, row in first_misfits.items() if row is None]
-    if not fitting:
-        # The mark that got furthest is the likelier one, so show the row that stopped it.
-        raise sheet.error(
-            max(row or 0 for row in first_misfits.values()),
-            name,
-            "[features] lists it as numeric, so write plain numbers there, or list it as categorical.",
-        )
+    problem = "[features] lists it as numeric, so write plain numbers there, or list it as categorical."
+    fitting = sheet.fitting(name, text, readings, problem)
     if len(fitting) > 1:
         # 1,234 is always in doubt. 1.234 is a fraction, unless semicolons hint at a decimal comma.
-        in_doubt = "true" if sheet.separator == ";" else f"{text} LIKE '%,%'"
-        if (row := sheet.first(f"{in_doubt} AND {readings['.']} <> {readings[',']}")) is not None:
+        is_ambiguous = "true" if sheet.separator == ";" else f"{text} LIKE '%,%'"
+        if (row := sheet.first(f"{is_ambiguous} AND {readings['.']} <> {readings[',']}")) is not None:
             raise sheet.error(row, name, "It is ambiguous: give --decimal . or --decimal , for its mark.")
     return readings[fitting[0]]
 

@@ -29,8 +29,8 @@ function answer({ question, level, headline, detail }) {
 function table(spec) {
   const row = (tag, cells, className) => element("tr", className, ...cells.map((cell) => element(tag, "", cell)));
   const rows = spec.rows.map((cells, i) => row("td", cells, spec.flagged.includes(i) ? "flagged" : ""));
-  const made = panel(spec, element("table", "", row("th", spec.head, ""), ...rows));
-  made.classList.toggle("wide", spec.head.length > NARROW_COLUMNS);
+  const made = panel(spec, element("table", "", row("th", spec.header, ""), ...rows));
+  made.classList.toggle("wide", spec.header.length > NARROW_COLUMNS);
   return made;
 }
 
