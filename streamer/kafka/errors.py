@@ -93,6 +93,9 @@ def why_unreachable(properties: Mapping[str, Any], cause: KafkaError) -> str:
         return f"cannot log in to Kafka at {servers}: {words}. Check that function."
     if cause.code() != KafkaError._AUTHENTICATION:
         advice = "Check bootstrap.servers and security.protocol, or start `streamer broker`."
+        # Only one of the errors that librdkafka gives for such a certificate names the setting.
+        if words.endswith("certificate verify failed"):
+            advice = "Check ssl.ca.location."
         return f"cannot reach Kafka at {servers}: {words}. {advice}"
     words = words.replace("Authentication failed during authentication due to ", "")
     mechanism = properties.get("sasl.mechanism", properties.get("sasl.mechanisms"))
