@@ -105,7 +105,7 @@ class Monitoring(Section, frozen=True):
     slices: Annotated[tuple[Name, ...], Meta(max_length=8)] = ()
 
 
-class Served(Section, frozen=True):
+class ServedFields(Section, frozen=True):
     """The fields in which impressions log the answer that the ad server got."""
 
     probability: Name | None = None
@@ -135,7 +135,7 @@ class Config(Section, frozen=True, kw_only=True):
     gate: Gate = Gate()
     checkpoints: Checkpoints = Checkpoints()
     monitoring: Monitoring = Monitoring()
-    served: Served = Served()
+    served: ServedFields = ServedFields()
 
     def __post_init__(self) -> None:
         check_topic_part("name", self.name)
