@@ -1,7 +1,6 @@
 """The `streamer` command. Each module parses arguments and calls the library.
 
-Apart from the configuration, commands import the library inside their functions, so that `--help` does not
-wait for Numba.
+Commands import the library inside their functions, so that `--help` does not wait for Numba.
 """
 
 import atexit

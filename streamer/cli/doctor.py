@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json
-from streamer.config import load_config
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_config
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 _EVENT_CHARACTERS = 500

@@ -8,9 +8,8 @@ from typing import Annotated
 import typer
 
 from streamer.cli.option_groups import with_option_groups
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, option_in
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_config, option_in
 from streamer.cli.source_options import SourceArguments
-from streamer.config import load_config
 from streamer.errors import StreamerError
 
 _option = partial(option_in, "Evaluation")

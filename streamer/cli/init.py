@@ -12,10 +12,10 @@ import typer
 from streamer.cli.option_groups import with_option_groups
 from streamer.cli.options import DEFAULT_CONFIG, option_in
 from streamer.cli.source_options import ColumnArguments
-from streamer.config import Config
 from streamer.errors import StreamerError
 
 if TYPE_CHECKING:
+    from streamer.config import Config
     from streamer_replay.init import Proposal
 
 
@@ -88,7 +88,7 @@ def init(
         print(f"Next: streamer evaluate {shlex.join([str(file), *words, *config_option])}")
 
 
-def _describe_topics(config: Config, matched: int) -> None:
+def _describe_topics(config: "Config", matched: int) -> None:
     for source in (config.impressions, config.clicks):
         ids = " and ".join(map(repr, source.id_paths))
         kinds = "".join(f" where {name!r} is {values[0]!r}" for name, values in source.required.items())

@@ -5,20 +5,29 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, ModelName, chosen_model, show, time_ms
+from streamer.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigFile,
+    Json,
+    ModelName,
+    chosen_model,
+    load_config,
+    show,
+    time_ms,
+)
 from streamer.clock import now_ms
-from streamer.config import Config, load_config
 from streamer.errors import StreamerError
 
 if TYPE_CHECKING:
     from streamer.admin.models import ModelAdmin
+    from streamer.config import Config
 
 models = typer.Typer(
     help="List, roll back, split, promote, export, inspect and remove models.", no_args_is_help=True
 )
 
 
-def _open_models(config: Config) -> AbstractContextManager["ModelAdmin"]:
+def _open_models(config: "Config") -> AbstractContextManager["ModelAdmin"]:
     from streamer.admin.models import open_models
 
     return open_models(config)

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from streamer.config.schema import DEFAULT_MODEL, Config
-from streamer.config.sources import Impressions
+if TYPE_CHECKING:
+    from streamer.config import Config
 
 _Report = TypeVar("_Report")
 
@@ -23,6 +23,12 @@ ModelName = Annotated[
 ]
 
 
+def load_config(path: Path) -> "Config":
+    from streamer import config
+
+    return config.load_config(path)
+
+
 def option_in(panel: str, name: str, metavar: str | None, text: str) -> object:
     """An option that `--help` lists under a heading."""
     return typer.Option(name, metavar=metavar, help=text, show_default=False, rich_help_panel=panel)
@@ -35,13 +41,16 @@ def show(report: _Report, as_json: bool, for_people: Callable[[_Report], None]) 
         for_people(report)
 
 
-def chosen_model(name: str | None, config: Config) -> str | None:
+def chosen_model(name: str | None, config: "Config") -> str | None:
     """The model that a command is about. None stands for whichever is live."""
+    from streamer.config.schema import DEFAULT_MODEL
+
     return name or (None if config.model == DEFAULT_MODEL else config.model)
 
 
 def time_ms(option: str, text: str | None) -> int | None:
     """A time as events spell it, in UTC unless it names a zone."""
+    from streamer.config.sources import Impressions
     from streamer.events.batch import Batch
     from streamer.events.encoding import from_python
     from streamer.events.keys import KeyReader

@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from streamer.cli.option_groups import with_option_groups
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, load_config
 from streamer.cli.source_options import AvitoArguments, TableArguments
-from streamer.config import load_config
 
 replay = typer.Typer(help="Send a recorded log to the impression and click topics.", no_args_is_help=True)
 generate = typer.Typer(help="Write synthetic data with known click probabilities.", no_args_is_help=True)

@@ -7,8 +7,7 @@ from typing import Annotated, cast
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, ModelName, chosen_model
-from streamer.config import load_config
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, ModelName, chosen_model, load_config
 from streamer.errors import StreamerError
 
 ModelFile = Annotated[

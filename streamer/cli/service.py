@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, show, time_ms
-from streamer.config import load_config
+from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, Json, load_config, show, time_ms
 
 
 def run(
