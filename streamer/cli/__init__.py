@@ -11,14 +11,12 @@ import sys
 
 import typer
 
-from streamer.cli.avito import generate
-from streamer.cli.broker import broker
-from streamer.cli.demo import demo
 from streamer.cli.doctor import doctor, rejects
 from streamer.cli.evaluate import evaluate
 from streamer.cli.init import init
+from streamer.cli.local import broker, demo
 from streamer.cli.models import models
-from streamer.cli.replay import replay
+from streamer.cli.replay import generate, replay
 from streamer.cli.scoring import score, serve
 from streamer.cli.service import compile_, examples, run, status
 from streamer.cli.train import train

@@ -1,12 +1,16 @@
 """Options that several commands take."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 if TYPE_CHECKING:
     from streamer.config import Config
+
+_Report = TypeVar("_Report")
 
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The configuration.")]
 DEFAULT_CONFIG = Path("streamer.toml")
@@ -17,6 +21,24 @@ ModelName = Annotated[
         "--name", metavar="MODEL", help="Default: the configuration's `model`, or else the live one."
     ),
 ]
+
+
+def load_config(path: Path) -> "Config":
+    from streamer import config
+
+    return config.load_config(path)
+
+
+def option_in(panel: str, name: str, metavar: str | None, text: str) -> object:
+    """An option that `--help` lists under a heading."""
+    return typer.Option(name, metavar=metavar, help=text, show_default=False, rich_help_panel=panel)
+
+
+def show(report: _Report, as_json: bool, for_people: Callable[[_Report], None]) -> None:
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        for_people(report)
 
 
 def chosen_model(name: str | None, config: "Config") -> str | None:

@@ -15,7 +15,7 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.utf8 import is_utf8
 from streamer.events.wire import MAP, header
-from streamer.kafka.columns import Columns, Headers, Keys, Parts
+from streamer.kafka.columns import Columns, Headers, Parts, RecordKeys
 
 
 class RecordFields:
@@ -59,7 +59,7 @@ def _room_for(events: int, size_bytes: int) -> tuple[U8, I64]:
     return np.empty(size_bytes + writing.SPARE_BYTES, np.uint8), np.zeros(events + 1, np.int64)
 
 
-def _encode_keys(keys: Keys) -> Batch:
+def _encode_keys(keys: RecordKeys) -> Batch:
     count = len(keys.data)
     out, bounds = _room_for(count, len(keys.data.used) + writing.HEADER_BYTES * count)
     _write_keys(keys.data.data, keys.data.bounds, keys.is_null, out, bounds)

@@ -1,7 +1,8 @@
 """Kafka's errors: which ones pass by themselves, and how to word the rest without a secret in them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
@@ -53,6 +54,16 @@ def code_of(error: KafkaException) -> int:
     return int(cause.code() if isinstance(cause, KafkaError) else KafkaError._FAIL)
 
 
+@contextmanager
+def suppress_codes(*codes: int) -> Iterator[None]:
+    """As `contextlib.suppress`, for Kafka's errors with these codes."""
+    try:
+        yield
+    except KafkaException as error:
+        if code_of(error) not in codes:
+            raise
+
+
 def is_lasting(error: KafkaException) -> bool:
     return code_of(error) in _LASTING
 
@@ -82,6 +93,9 @@ def why_unreachable(properties: Mapping[str, Any], cause: KafkaError) -> str:
         return f"cannot log in to Kafka at {servers}: {words}. Check that function."
     if cause.code() != KafkaError._AUTHENTICATION:
         advice = "Check bootstrap.servers and security.protocol, or start `streamer broker`."
+        # Only one of the errors that librdkafka gives for such a certificate names the setting.
+        if words.endswith("certificate verify failed"):
+            advice = "Check ssl.ca.location."
         return f"cannot reach Kafka at {servers}: {words}. {advice}"
     words = words.replace("Authentication failed during authentication due to ", "")
     mechanism = properties.get("sasl.mechanism", properties.get("sasl.mechanisms"))
