@@ -139,7 +139,6 @@ def test_a_pipeline_of_0_1_learns_every_impression_once_and_its_models_score_as_
 
 @on_each_disk
 @pytest.mark.slow
-@pytest.mark.xfail(raises=pytest.fail.Exception, strict=True, reason="the upgrade moves only the blend")
 def test_a_pipeline_of_0_2_goes_on_with_its_hold_and_its_split(tmp_path, disk):
     with upgraded("0.2.0", tmp_path, disk) as run, run.pipeline.scorer() as scorer:
         expected = run.expected
@@ -172,5 +171,4 @@ def test_a_pipeline_of_0_2_goes_on_with_its_hold_and_its_split(tmp_path, disk):
         assert carry_on(repaired) == [(model, since, False) for model, since, _ in held]
         run.check_each_impression_was_learned_once()
     # A hold that was dropped would give about 0.5, and one that was carried over twice about 2.
-    if not np.allclose(levels, 1, rtol=0, atol=0.15):
-        pytest.fail(f"scorers do not get the earlier level: {levels}")
+    assert np.allclose(levels, 1, rtol=0, atol=0.15), levels
