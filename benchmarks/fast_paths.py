@@ -14,8 +14,6 @@ from contextlib import closing
 from functools import partial
 from statistics import median
 
-from streamer.join.kafka_ports import FEED_TUNING
-
 from benchmarks import encodings
 from benchmarks.rig import Checks, Rig, open_rig, report, require
 from benchmarks.traffic import Traffic, load
@@ -31,6 +29,7 @@ from streamer.ingest.protobuf import protobuf_decoder
 from streamer.join.feeder import FETCH_RECORDS
 from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.columns import Parts
+from streamer.service.join_topics import FEED_TUNING
 from tests.cluster.registry import Registry
 
 _DECODED_EVENTS = 50_000

@@ -87,7 +87,10 @@ def _from_real(count: float) -> int:
         return INVALID
     # The float nearest to 1.001 s lies just below it, and would be cut down to 1000 ms. So seconds are
     # rounded to microseconds first.
-    return round(count * 1e6) // 1000 if count < SECONDS_BELOW else _from_epoch(int(count))
+    whole = int(count)
+    if count >= SECONDS_BELOW:
+        return _from_epoch(whole)
+    return whole * 1000 + round((count - whole) * 1e6) // 1000
 
 
 @inline

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import msgpack
 import pytest
 import xxhash
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from streamer.config.sources import Impressions
@@ -66,6 +66,7 @@ def test_a_compound_id_keeps_its_parts_apart_and_reaches_into_maps():
 
 
 @given(st.datetimes(datetime(1974, 1, 1), datetime(2200, 1, 1)), st.integers(-720, 840))
+@example(datetime(2107, 1, 1, microsecond=999), 0)
 def test_every_spelling_of_a_time_gives_the_same_millisecond(naive, zone_minutes):
     moment = naive.replace(tzinfo=UTC)
     micros = (moment - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
