@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from streamer.compiled import kernels
+from streamer.compiled import cache
 
 HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
 
@@ -36,9 +36,9 @@ def code_tokens(source):
 
 
 def test_the_caches_key_has_all_of_the_code_and_none_of_the_prose():
-    for path in Path(kernels.__file__).parents[1].rglob("*.py"):
+    for path in Path(cache.__file__).parents[1].rglob("*.py"):
         source = path.read_bytes()
-        assert code_tokens(kernels.without_prose(source)) == code_tokens(source), path
+        assert code_tokens(cache.without_prose(source)) == code_tokens(source), path
 
 
 @pytest.mark.slow
@@ -48,7 +48,7 @@ def test_only_a_change_to_the_code_compiles_a_kernel_again(tmp_path):
             prose
         )
         source += f'@kernel\ndef one():\n    """{prose}"""\n    return {result}  # {prose}\n'
-        (tmp_path / "module.py").write_text(source + "print(one(), len(one.stats.cache_misses))")
+        (tmp_path / "module.py").write_text(source + "print(one(), len(one.dispatcher.stats.cache_misses))")
         return subprocess.check_output([sys.executable, tmp_path / "module.py"], text=True).split()
 
     assert compiles("One.", 1) == ["1", "1"]
@@ -61,12 +61,12 @@ def test_only_a_change_to_the_code_compiles_a_kernel_again(tmp_path):
     ["from streamer.a.b import ONE", "from streamer.a import b", "from streamer.a import (\n    b,\n)"],
 )
 def test_the_caches_key_follows_either_form_of_import(line, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
     (tmp_path / "a").mkdir()
     (tmp_path / "user.py").write_text(line)
     stamps = set()
     for value in (1, 2):
         (tmp_path / "a" / "b.py").write_text(f"ONE = {value}")
-        kernels._stamp.cache_clear()
-        stamps.add(kernels._stamp(tmp_path / "user.py"))
+        cache._stamp.cache_clear()
+        stamps.add(cache._stamp(tmp_path / "user.py"))
     assert len(stamps) == 2

@@ -20,8 +20,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamer.compiled.intrinsics import release_gil, take_gil
-from streamer.compiled.kernels import I32, I64, U8, brief_kernel, inline, spliced
+from streamer.compiled.kernels import I32, I64, U8, inline, kernel, spliced
 from streamer.config import Config, FeatureSpec
 from streamer.errors import EventError
 from streamer.events.batch import Batch
@@ -85,15 +84,15 @@ class Extractor:
                 raise ValueError("each event must have the index of a context")
             indexes = np.require(context_of, np.int32, ["C", "A", "W"])
             shared = Contexts(contexts.data, contexts.bounds, indexes)
-        return self.extract_packed(events.data, events.bounds, shared, NO_CLOCK, sys.maxsize, is_brief=False)
+        return self.extract_packed(events.data, events.bounds, shared, NO_CLOCK, sys.maxsize)
 
     def extract_examples(self, examples: Examples) -> tuple[Features, U8]:
         return self.extract(examples.events, examples.contexts, examples.context_of)
 
     def extract_packed(
-        self, data: U8, bounds: I64, contexts: Contexts, now_ms: int, most: int, is_brief: bool = True
+        self, data: U8, bounds: I64, contexts: Contexts, now_ms: int, most: int
     ) -> tuple[Features, U8]:
-        """Like `extract`, from a batch's arrays. If it `is_brief`, as for a request, it keeps the GIL.
+        """Like `extract`, from a batch's arrays.
 
         `hour` and `weekday` take `now_ms` for a time that is absent. Raises EventError, and takes no memory
         for them, if there are over `most` features.
@@ -105,7 +104,7 @@ class Extractor:
         size = min(count * self._features_per_event, most)
         while True:
             out = out_bounds, np.empty(size, np.uint64), np.empty(size, np.uint16), np.empty(size, np.float32)
-            needed = _extract(data, bounds, contexts[:], self._arrays(), now_ms, is_brief, out, problems)
+            needed = _extract(data, bounds, contexts[:], self._arrays(), now_ms, out, problems)
             if needed == size:
                 return Features(*out), problems
             if needed < size:
@@ -130,14 +129,13 @@ class Extractor:
         return arrays
 
 
-@brief_kernel
+@kernel
 def _extract(
     data: U8,
     bounds: I64,
     context_arrays: _Unnamed,
     own_arrays: tuple[_Unnamed, _Unnamed, _Unnamed],
     now_ms: int,
-    is_brief: bool,
     out_arrays: _Unnamed,
     problems: U8,
 ) -> int:
@@ -147,7 +145,6 @@ def _extract(
     parsed = Parsed(*own_arrays[1])
     scratch = Scratch(*own_arrays[2])
     out = Features(*out_arrays)
-    thread = 0 if is_brief else release_gil()
 
     parsed.found[CONTEXT, :] = ABSENT
     context_index = -1
@@ -189,9 +186,6 @@ def _extract(
         problems[i] = problem.value
         out.bounds[i + 1] = total
         i += 1
-
-    if not is_brief:
-        take_gil(thread)
     return total
 
 

@@ -6,7 +6,7 @@ import threading
 from streamer.config import FeatureSpec
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
-from streamer.features.extractor import NO_CONTEXTS, Extractor
+from streamer.features.extractor import Extractor
 
 EVENTS = Batch.of([from_python({"ad": 1})] * 20_000)
 
@@ -31,8 +31,6 @@ def lets_another_thread_run(work, tries):
         thread.join()
 
 
-def test_a_batch_releases_the_gil_and_a_request_keeps_it():
+def test_a_batch_releases_the_gil():
     extractor = Extractor(FeatureSpec(categorical=("ad",)))
     assert lets_another_thread_run(lambda: extractor.extract(EVENTS), tries=10_000)
-    request = EVENTS.data, EVENTS.bounds, NO_CONTEXTS, 0, len(EVENTS)
-    assert not lets_another_thread_run(lambda: extractor.extract_packed(*request), tries=50)

@@ -1,0 +1,107 @@
+"""Hands kernels, helpers and intrinsics to Numba. It is imported only once a kernel needs the compiler."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numba.extending
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from streamer.compiled.cache import keep_on_disk
+from streamer.compiled.linking import HelperCompiler
+
+Function = Callable[..., Any]
+
+#: Division by zero gives inf or NaN and needs no check; no reference counts; no wrapper for C callers.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_NUMBA_TYPES = {int: types.int64, np.uint64: types.uint64, None: types.none}
+
+# A thread holds Numba's lock while it loads a kernel. After a fork at that moment, no thread of the child
+# would ever release it. So a fork waits for the lock, and both processes release it afterwards.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
+
+
+def register(helpers: list[tuple[Function, dict[str, Any]]]) -> None:
+    """Make these helpers known, each with its options, and empty the list."""
+    with global_compiler_lock:
+        while helpers:
+            function, options = helpers.pop()
+            # A vectorised helper is optimised by itself, so that its sums have one order in every kernel.
+            compiler = {} if "fastmath" in options else {"pipeline_class": HelperCompiler}
+            numba.extending.register_jitable(**options, **compiler, **_OPTIONS)(function)
+
+
+def dispatcher(function: Function, options: dict[str, Any]) -> Any:
+    compiled = numba.njit(**options, **_OPTIONS)(function)
+    keep_on_disk(compiled)
+    return compiled
+
+
+def compile_for_integers(compiled: Any) -> Any:
+    """Numba's result for a kernel whose arguments are all 64-bit integers."""
+    arguments = (types.int64,) * compiled.py_func.__code__.co_argcount
+    compiled.compile(arguments)
+    return compiled.overloads[arguments]
+
+
+def address_of(result: Any) -> int:
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+class Emitter:
+    """Numba's context, and the LLVM builder that appends instructions to the kernel being compiled."""
+
+    ir = ir
+    utils = cgutils
+    word = ir.IntType(64)
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context = context
+        self.builder = builder
+
+    def address(self, array: Any, at: Any) -> Any:
+        return self.builder.gep(array.data, [at])
+
+    def word_address(self, array: Any, at: Any) -> Any:
+        # The fuzz tests turn bounds checks on, and must also catch a word that runs past the end.
+        if self.context.enable_boundscheck:
+            for index in (at, self.builder.add(at, self.word(7))):
+                cgutils.do_boundscheck(self.context, self.builder, index, array.nitems, 0)
+        return self.builder.bitcast(self.address(array, at), self.word.as_pointer())
+
+
+def intrinsic_type(emit: Function) -> Any:
+    """The type by which Numba knows a function that `kernels.intrinsic` has marked."""
+    _, *annotations, returned = emit.__annotations__.values()
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = [
+            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args, values, strict=True)
+        ]
+        result = emit(Emitter(context, builder), *arguments)
+        return context.get_dummy_value() if returned is None else result
+
+    @functools.wraps(emit)
+    def with_types(_typing_context: Any, *given: Any) -> Any:
+        # A number is converted to its annotated type, and an array keeps the type that it has.
+        parameters = map(_NUMBA_TYPES.get, annotations, given)
+        return _NUMBA_TYPES[returned](*parameters), generate
+
+    return type_of_intrinsic(with_types)
+
+
+def type_of_intrinsic(definition: Function) -> Any:
+    defined = numba.extending.intrinsic(definition)
+    cpu_target.typing_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(defined)
