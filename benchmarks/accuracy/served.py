@@ -13,7 +13,7 @@ from streamer.config import Config
 from streamer.config.models import Blend
 from streamer.formats.snapshots import Snapshot
 from streamer.models.model import Model
-from streamer_replay.evaluation import Plan, evaluate
+from streamer_replay.evaluation import EvaluationPlan, evaluate
 from streamer_replay.sources import SourceOptions
 from streamer_replay.tables import TableOptions
 
@@ -56,5 +56,5 @@ def serve_default(path: Path, config: Config, options: TableOptions) -> F64:
     """The predictions of `streamer evaluate`. They are NaN until there is a model."""
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "predictions.csv")
-        evaluate(path, config, SourceOptions(table=options), Plan(predictions=file, curves=False))
+        evaluate(path, config, SourceOptions(table=options), EvaluationPlan(predictions=file, curves=False))
         return pyarrow.csv.read_csv(file)["blend"].to_numpy()

@@ -26,7 +26,7 @@ from streamer.service import offline
 from streamer.serving.model import ServedModel
 from streamer.serving.scorer import Scorer
 from streamer_replay import evaluation
-from streamer_replay.evaluation import Plan, Result, tables
+from streamer_replay.evaluation import EvaluationPlan, Result, tables
 from streamer_replay.evaluation.plan import reading_config
 from streamer_replay.sources import SourceOptions, open_source
 from streamer_replay.tables import TableError, TableOptions
@@ -103,8 +103,8 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """Backtest a configuration. `options` are the command's, such as `label`, `time` and `ablate`."""
-    planned = {key: options.pop(key) for key in options.keys() & Plan.__dataclass_fields__.keys()}
-    plan = Plan(
+    planned = {key: options.pop(key) for key in options.keys() & EvaluationPlan.__dataclass_fields__.keys()}
+    plan = EvaluationPlan(
         compare={name: _config_of(other) for name, other in (compare or {}).items()},
         slices=None if slices is None else _names(slices),
         predictions=None if predictions is None else Path(predictions),

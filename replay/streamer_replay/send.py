@@ -70,7 +70,7 @@ def _send(
     if speed is not None and not speed > 0:
         raise StreamerError(f"the speed must be above zero, not {speed:g}. Leave it out to send flat out.")
     replayed_ms = prepare_topics(config)
-    writer = _Writer(config)
+    writer = _RecordWriter(config)
     console = Console(stderr=True)
     impressions = 0
     clicks = 0
@@ -112,7 +112,7 @@ def _paced(merged: Iterator[OutgoingRecords], speed: float) -> Iterator[Outgoing
             done = stop
 
 
-class _Writer:
+class _RecordWriter:
     """A producer that stops at the first record which Kafka did not store."""
 
     def __init__(self, config: Config) -> None:

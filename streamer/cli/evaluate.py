@@ -81,7 +81,7 @@ def evaluate(
     options = reading.source_options()
     # With no --slice, a report picks the fields itself.
     default_slices = None if report else ()
-    plan = evaluation.Plan(
+    plan = evaluation.EvaluationPlan(
         model=model,
         given=given,
         warm_up=warm_up,

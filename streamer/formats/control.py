@@ -24,7 +24,7 @@ def fits(next_offset: int, obeyed: Sequence[Span], struck: Sequence[Span]) -> bo
     return all(span in obeyed or next_offset <= span[0] for span in struck)
 
 
-class Entry(msgspec.Struct, kw_only=True):
+class ControlEntry(msgspec.Struct, kw_only=True):
     """The latest entry of each key counts. A key is the kind of entry, and for most kinds a model."""
 
     format: int = CONTROL_FORMAT
@@ -42,7 +42,7 @@ class Resume(msgspec.Struct, frozen=True):
     offset: int
 
 
-class Live(Entry, kw_only=True):
+class Live(ControlEntry, kw_only=True):
     """Whose snapshots the scorers get. It changes only in a transaction of the snapshots writer."""
 
     model: str
@@ -63,13 +63,13 @@ class Live(Entry, kw_only=True):
         return [Resume(self.resumes, topic_id, 0)]
 
 
-class Pin(Entry, kw_only=True):
+class Pin(ControlEntry, kw_only=True):
     """A rollback of a model that is not live. It is set in a transaction of that model's snapshots writer."""
 
     version: int
 
 
-class Struck(Entry, kw_only=True):
+class Struck(ControlEntry, kw_only=True):
     """Stretches of the examples topic, as first and end offsets, that a model must not have learned."""
 
     topic_id: str
@@ -90,14 +90,14 @@ class Point(msgspec.Struct, kw_only=True):
     crc32: int
 
 
-class Points(Entry, kw_only=True):
+class Points(ControlEntry, kw_only=True):
     topic_id: str
     origin: str
     definition: dict[str, Any]
     points: list[Point]
 
 
-class Status(Entry, kw_only=True):
+class Status(ControlEntry, kw_only=True):
     """How a model's active learner was doing at `reported_ms`."""
 
     reported_ms: int

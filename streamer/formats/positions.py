@@ -58,7 +58,7 @@ class Matching(msgspec.Struct, array_like=True):
     ceiling_ms: int = 0
     #: When the present shortfall began, and up to when impressions are skipped after the last one.
     short_since_ms: int = NEVER
-    doubt_until_ms: int = 0
+    margin_until_ms: int = 0
     delays: list[int] = msgspec.field(default_factory=no_delays)
 
 

@@ -36,7 +36,7 @@ class TopicReplaced(Exception):
     """One of the two topics was deleted and created again, so every offset into it is void."""
 
 
-class Feed(Protocol):
+class TopicFeed(Protocol):
     """One of the two topics."""
 
     def extent(self) -> TopicExtent: ...
@@ -49,9 +49,9 @@ class Feed(Protocol):
 
 class UserTopics(Protocol):
     @property
-    def impressions(self) -> Feed: ...
+    def impressions(self) -> TopicFeed: ...
     @property
-    def clicks(self) -> Feed: ...
+    def clicks(self) -> TopicFeed: ...
     def close(self) -> None: ...
     def end_offsets(self) -> EndOffsets:
         """Raises TopicReplaced if a topic is not the one whose `extent` was last taken."""

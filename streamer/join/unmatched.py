@@ -81,7 +81,7 @@ class UnmatchedRuns:
         self._sees_open_run = False
         self._explained = None
         # The window after the last run is excluded too. If that run goes on, the search below marks it.
-        margin_until_ms = 0 if was_short else self.matching.doubt_until_ms
+        margin_until_ms = 0 if was_short else self.matching.margin_until_ms
         exclusions = (ahead.trusted_ms < margin_until_ms).astype(np.uint8)
         if search.recent_clicks < ENOUGH_CLICKS and not was_short:
             # At a first start, only these impressions themselves can show what is usual.
@@ -118,7 +118,7 @@ class UnmatchedRuns:
         if not len(time_ms) or not (self.has_matched or (exclusions[usable] == 0).any()):
             return  # What is skipped before the first match says nothing about the usual rate.
         search = Search(matching.search)
-        was_long_run = matching.doubt_until_ms > matching.short_since_ms
+        was_long_run = matching.margin_until_ms > matching.short_since_ms
         is_long_run = was_long_run or (exclusions == Exclusion.IN_A_RUN).any()
         spans = self._search(search, usable, clicked)
         matching.search = search.state.tolist()
@@ -133,7 +133,7 @@ class UnmatchedRuns:
         if is_long_run and spans:
             # The run's own times may be wrong, so its margin counts from the first impression after it.
             after_ms = left.trusted_ms[spans[-1].stop :][usable[spans[-1].stop :]]
-            matching.doubt_until_ms = int(after_ms[0] if len(after_ms) else time_ms[-1]) + self._join.window
+            matching.margin_until_ms = int(after_ms[0] if len(after_ms) else time_ms[-1]) + self._join.window
         if not (search.is_short or self._sees_open_run):
             self._end_alarm(int(time_ms[-1]))
         self._move_ceiling(search, int(time_ms[-1]))

@@ -7,10 +7,10 @@ import msgspec
 
 from streamer.config import Config
 from streamer.errors import FormatError, check_format
-from streamer.formats.control import CONTROL_FORMAT, Entry
+from streamer.formats.control import CONTROL_FORMAT, ControlEntry
 from streamer.kafka.ports import Log, Outgoing, Record
 
-_Entry = TypeVar("_Entry", bound=Entry)
+_Entry = TypeVar("_Entry", bound=ControlEntry)
 
 
 class Control:
@@ -25,7 +25,7 @@ class Control:
             return None
         what = f"the entry {kind.key(model)!r} of the topic {self._log.name!r}"
         try:
-            check_format(what, msgspec.json.decode(value, type=Entry).format, CONTROL_FORMAT)
+            check_format(what, msgspec.json.decode(value, type=ControlEntry).format, CONTROL_FORMAT)
             return msgspec.json.decode(value, type=kind)
         except ValueError as error:
             raise FormatError(f"{what} is damaged: {error}") from None
@@ -61,9 +61,9 @@ class Control:
         self._next_offset = next_offset
 
 
-def control_message(config: Config, entry: Entry, model: str = "") -> Outgoing:
+def control_message(config: Config, entry: ControlEntry, model: str = "") -> Outgoing:
     return Outgoing(config.topic("control"), msgspec.json.encode(entry), entry.key(model))
 
 
-def tombstone(config: Config, kind: type[Entry], model: str) -> Outgoing:
+def tombstone(config: Config, kind: type[ControlEntry], model: str) -> Outgoing:
     return Outgoing(config.topic("control"), b"", kind.key(model))

@@ -47,7 +47,7 @@ _TUNED_CLICKS = 1000
 _BASE_RATE_CLICKS = 20
 
 
-class Scratch(NamedTuple):
+class LoadedEvent(NamedTuple):
     """One event, as `load_event` leaves it. All but the first two have an entry for each coordinate."""
 
     event: Features
@@ -71,7 +71,7 @@ class Overlaid(NamedTuple):
     #: `dense`, with some arrays of its own, which `sum_dense` keeps up to date.
     sum: Dense
     workspace: Workspace
-    scratch: Scratch
+    scratch: LoadedEvent
 
 
 class Overlay:
@@ -83,7 +83,7 @@ class Overlay:
         self.layers = new_layers(len(model.table) + len(dense.rows) + 1)
         self._sum = dense._replace(**{name: getattr(dense, name).copy() for name in _OWN_ARRAYS})
         coordinates = len(dense.rows) + _MOST_FEATURES
-        self._scratch = Scratch(
+        self._scratch = LoadedEvent(
             Features.empty(1, _MOST_FEATURES),
             np.empty(model.setup.groups, np.uint64),
             np.empty(coordinates, np.int64),

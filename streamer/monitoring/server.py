@@ -53,7 +53,7 @@ _HEADERS = {
 log = get_logger(__name__)
 
 
-class Response(NamedTuple):
+class Reply(NamedTuple):
     body: bytes
     content_type: str = _TEXT
     status: HTTPStatus = HTTPStatus.OK
@@ -89,25 +89,23 @@ class Monitor:
     def record(self) -> None:
         self._history.record(self._read())
 
-    def respond(self, path: str) -> Response:
+    def respond(self, path: str) -> Reply:
         reading = self._read()
         if path in _FILES:
             package, name, content_type = _FILES[path]
-            return Response(files(package).joinpath(name).read_bytes(), content_type)
+            return Reply(files(package).joinpath(name).read_bytes(), content_type)
         if path == "/metrics":
             from streamer.monitoring import exposition  # Starting up does not wait for prometheus_client.
 
-            return Response(exposition.render(reading), exposition.CONTENT_TYPE)
+            return Reply(exposition.render(reading), exposition.CONTENT_TYPE)
         if path in ("/healthz", "/readyz"):
             roles = check(reading)
             good = all(health.alive if path == "/healthz" else health.ready for health in roles.values())
             text = "".join(f"{role}: {health.state}\n" for role, health in roles.items())
-            return Response(text.encode(), status=HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE)
+            return Reply(text.encode(), status=HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE)
         if path == "/live.json":
-            return Response(
-                msgspec.json.encode(overview(reading, self._history.points())), "application/json"
-            )
-        return Response(b"Try /, /metrics, /healthz or /readyz.\n", status=HTTPStatus.NOT_FOUND)
+            return Reply(msgspec.json.encode(overview(reading, self._history.points())), "application/json")
+        return Reply(b"Try /, /metrics, /healthz or /readyz.\n", status=HTTPStatus.NOT_FOUND)
 
 
 def _listen(monitor: Monitor, host: str, port: int | None) -> _Server:
@@ -167,7 +165,7 @@ class _Handler(BaseHTTPRequestHandler):
             response = self.server.monitor.respond(self.path.partition("?")[0])
         else:
             advice = b"On loopback this answers only to localhost. See host under [monitoring].\n"
-            response = Response(advice, status=HTTPStatus.MISDIRECTED_REQUEST)
+            response = Reply(advice, status=HTTPStatus.MISDIRECTED_REQUEST)
         self.send_response(response.status)
         headers = {"Content-Type": response.content_type, "Content-Length": str(len(response.body))}
         for name, value in (_HEADERS | headers).items():

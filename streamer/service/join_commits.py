@@ -1,7 +1,7 @@
 """Commits a joiner's output, one transaction at a time, while the joiner works on.
 
 After a failed transaction or a rebalance, the group's commits show whether the joiner can go on as it is.
-They are those that it last had confirmed, those of the transaction in doubt, or another joiner's.
+They are those that it last had confirmed, those of the unconfirmed transaction, or another joiner's.
 So a leader change, which only makes a transaction fail, costs no rereading.
 """
 
@@ -78,13 +78,13 @@ class Committer:
 
     def resume(self, lease: Lease, found: dict[int, Commit]) -> bool:
         """Go on under a new writer, given what is committed now. False if another joiner has committed."""
-        in_doubt = self._unconfirmed
-        if in_doubt and found == in_doubt.commits:
+        unconfirmed = self._unconfirmed
+        if unconfirmed and found == unconfirmed.commits:
             self._succeeded()
         elif found != self._commits:
             return False
-        elif in_doubt:
-            self._begin(lease, in_doubt)
+        elif unconfirmed:
+            self._begin(lease, unconfirmed)
             self.confirm()
         return True
 

@@ -40,7 +40,7 @@ class Notices:
         return due
 
     def refused(self, source: Source, problems: U8, now_ms: int) -> None:
-        self._watch_filters(source, problems, now_ms)
+        self._check_filters(source, problems, now_ms)
         problems = problems[is_refused(problems) | (problems == 0)]
         if not problems.any():
             return
@@ -60,7 +60,7 @@ class Notices:
                 time=source.time,
             )
 
-    def _watch_filters(self, source: Source, problems: U8, now_ms: int) -> None:
+    def _check_filters(self, source: Source, problems: U8, now_ms: int) -> None:
         """A misspelled filter or list gives no event at all, and no reject to show for it."""
         kind = type(source).__name__.lower()
         if source.is_plain or (problems == 0).any():

@@ -15,7 +15,7 @@ from streamer.formats.control import Live
 from streamer.formats.topic_ids import same_topic
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.source import EventSource
-from streamer.join.feeds import EndOffsets, Feed, FeedBatch, TopicExtent, TopicReplaced
+from streamer.join.feeds import EndOffsets, FeedBatch, TopicExtent, TopicFeed, TopicReplaced
 from streamer.kafka.cluster import Cluster, Topic
 from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.control import Control
@@ -96,7 +96,7 @@ class KafkaUserTopics:
     def __init__(self, config: Config, cluster: Cluster) -> None:
         with ExitStack() as clients:
             self._impressions = clients.enter_context(closing(KafkaFeed(config, config.impressions, cluster)))
-            self.impressions: Feed = self._impressions
+            self.impressions: TopicFeed = self._impressions
             self.clicks = clients.enter_context(closing(KafkaFeed(config, config.clicks, cluster)))
             self._clients = clients.pop_all()
 

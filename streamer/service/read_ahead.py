@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from streamer.config import Source
-from streamer.join.feeds import Feed, FeedBatch, TopicExtent
+from streamer.join.feeds import FeedBatch, TopicExtent, TopicFeed
 from streamer.prepare.keys import KeyReader
 
 #: Large events fill the client's queue before they fill a fetch, so this much shows a backlog too.
@@ -24,9 +24,9 @@ _MOST_FETCHES_AHEAD = 4
 
 
 class ReadAhead:
-    """A `Feed` around another. Close it before that one."""
+    """A `TopicFeed` around another. Close it before that one."""
 
-    def __init__(self, feed: Feed, source: Source) -> None:
+    def __init__(self, feed: TopicFeed, source: Source) -> None:
         self._feed = feed
         self._source = source
         self._thread = ThreadPoolExecutor(1, "read ahead")

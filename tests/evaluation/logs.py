@@ -10,7 +10,7 @@ from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.features.extractor import Extractor
 from streamer.training.trainer import Trainer
-from streamer_replay.evaluation import Plan, evaluate
+from streamer_replay.evaluation import EvaluationPlan, evaluate
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.sources import SourceOptions
 from streamer_replay.tables import TableOptions
@@ -54,7 +54,10 @@ def write_csv(path, rows):
 
 def backtest(path, config=None, **plan):
     return evaluate(
-        path, config or configuration(), SourceOptions(table=TableOptions(label="click")), Plan(**plan)
+        path,
+        config or configuration(),
+        SourceOptions(table=TableOptions(label="click")),
+        EvaluationPlan(**plan),
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 from streamer.config import parse_config
 from streamer.errors import StreamerError
 from streamer_replay.avito import generate, open_avito, ready_config
-from streamer_replay.evaluation import Plan, evaluate, tables
+from streamer_replay.evaluation import EvaluationPlan, evaluate, tables
 from streamer_replay.evaluation.submission import write_submission
 from streamer_replay.sources import SourceOptions, config_for
 
@@ -33,11 +33,11 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def contest(folder):
-    return evaluate(folder, CONFIG, plan=Plan(contest=True))
+    return evaluate(folder, CONFIG, plan=EvaluationPlan(contest=True))
 
 
 def test_evaluation_recovers_the_planted_effects_and_stays_above_the_best_loss(folder):
-    result = evaluate(folder, CONFIG, plan=Plan(ablate=True, slices=("Position",)))
+    result = evaluate(folder, CONFIG, plan=EvaluationPlan(ablate=True, slices=("Position",)))
     gaps = {row["name"]: row["differences"]["blend"] for row in result["ablation"]}
     assert all(gaps[name]["low"] > 0 for name in PLANTED), gaps
     assert gaps["Hour"]["low"] < 0
@@ -63,7 +63,7 @@ def test_the_ladder_has_both_rungs_whether_or_not_the_configuration_lists_positi
         {"features": {"categorical": ["AdID", "Hour"], "numeric": ["UserImpressions"], "bits": 16}}
     )
     rungs = tables.ladder(contest).rows
-    assert tables.ladder(evaluate(folder, lacking, plan=Plan(contest=True))).rows == rungs
+    assert tables.ladder(evaluate(folder, lacking, plan=EvaluationPlan(contest=True))).rows == rungs
     assert [rung[0] for rung in rungs[:3]] == [
         "HistCTR",
         "FTRL without PositionFactor",
@@ -80,7 +80,7 @@ def test_the_contests_figures_never_stand_beside_synthetic_ones(contest):
 
 def test_a_contest_without_a_hold_out_is_refused(folder):
     with pytest.raises(StreamerError, match="no held-out impressions"):
-        evaluate(folder, CONFIG, SourceOptions(stop="2015-05-01"), Plan(contest=True))
+        evaluate(folder, CONFIG, SourceOptions(stop="2015-05-01"), EvaluationPlan(contest=True))
 
 
 def test_a_submission_has_every_context_ad_of_the_test_set_even_from_a_share_of_the_users(folder, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from sklearn.isotonic import IsotonicRegression
 
 from streamer.events.numbers import NumberReader
-from streamer_replay.evaluation import Plan, baselines
+from streamer_replay.evaluation import EvaluationPlan, baselines
 from streamer_replay.evaluation.methods import Methods
 from streamer_replay.evaluation.naive_bayes import NaiveBayes, fit_isotonic
 from tests.evaluation.logs import FEATURES, backtest, configuration, examples_of, step_of, traffic, write_csv
@@ -39,7 +39,9 @@ def run(methods, step):
 
 def test_no_prediction_depends_on_its_own_label_or_a_later_one(rows):
     def predictions(log):
-        return np.array(list(run(Methods(configuration(), Plan(given="chance")), step_of(log)).values()))
+        return np.array(
+            list(run(Methods(configuration(), EvaluationPlan(given="chance")), step_of(log)).values())
+        )
 
     before = predictions(rows[:2000])
     after = predictions(rows[:1000] + flipped(rows[1000:2000]))
@@ -49,7 +51,7 @@ def test_no_prediction_depends_on_its_own_label_or_a_later_one(rows):
 
 def test_no_method_sees_a_label_of_the_hold_out(rows):
     def predictions(held_out):
-        methods = Methods(configuration(), Plan(given="chance", baselines=True))
+        methods = Methods(configuration(), EvaluationPlan(given="chance", baselines=True))
         run(methods, step_of(rows[:2000])._replace(scored=False))
         run(methods, step_of(held_out[:500], learned=False))
         return run(methods, step_of(held_out[500:], learned=False))

@@ -9,7 +9,7 @@ from streamer.formats.examples import Block
 from streamer.training.blocks import learn_blocks
 from streamer.training.trainer import Trainer
 from streamer_replay import sources
-from streamer_replay.evaluation import Plan, evaluate
+from streamer_replay.evaluation import EvaluationPlan, evaluate
 from tests.evaluation.logs import (
     FEATURES,
     backtest,
@@ -99,7 +99,7 @@ def test_later_passes_ignore_new_examples_but_notice_deleted_ones(blocks, monkey
     def over(*passes):
         extents = iter(passes)
         monkeypatch.setattr(sources, "read_blocks", lambda config: iter(blocks[next(extents)]))
-        return evaluate(None, configuration(), plan=Plan(ablate=True))
+        return evaluate(None, configuration(), plan=EvaluationPlan(ablate=True))
 
     assert over(slice(4), slice(6)) == over(slice(4), slice(4))
     with pytest.raises(StreamerError, match="changed between two passes"):

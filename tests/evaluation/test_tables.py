@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from streamer.errors import StreamerError
-from streamer_replay.evaluation import Plan, evaluate
+from streamer_replay.evaluation import EvaluationPlan, evaluate
 from streamer_replay.evaluation.plan import variants
 from streamer_replay.sources import SourceOptions
 from streamer_replay.tables import TableOptions
@@ -100,10 +100,10 @@ def test_a_field_is_left_out_together_with_its_crosses():
     config = configuration(features={"categorical": ["a", "b"], "crosses": [["a", "c"]]})
     left = {
         v.name: [group.name for group in v.config.features.groups]
-        for v in variants(config, Plan(ablate=True))
+        for v in variants(config, EvaluationPlan(ablate=True))
     }
     assert left == {"a": ["b"], "b": ["a", "a × c"], "c": ["a", "b"], "a × c": ["a", "b"]}
-    assert not list(variants(configuration(features={"numeric": ["a"]}), Plan(ablate=True)))
+    assert not list(variants(configuration(features={"numeric": ["a"]}), EvaluationPlan(ablate=True)))
 
 
 def test_configurations_are_compared_on_the_same_examples(table):

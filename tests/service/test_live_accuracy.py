@@ -10,7 +10,7 @@ import pytest
 from streamer import Scorer
 from streamer.clock import now_ms
 from streamer.kafka import clients
-from streamer_replay.evaluation import Plan, evaluate
+from streamer_replay.evaluation import EvaluationPlan, evaluate
 from tests.pipeline import wait_until
 
 SECONDS = 30
@@ -53,7 +53,7 @@ def test_evaluate_gives_what_a_scorer_served(pipeline):
         served = show_ads(pipeline, scorer)
     pipeline.drain("join")
     path = pipeline.folder / "predictions.csv"
-    evaluate(None, config, plan=Plan(predictions=path))
+    evaluate(None, config, plan=EvaluationPlan(predictions=path))
     with path.open(newline="") as file:
         lines = [line for line in csv.DictReader(file) if line["blend"] and int(line["id"]) in served]
     assert len(lines) > 0.7 * SECONDS / TICK_S * PER_TICK

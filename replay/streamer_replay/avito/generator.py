@@ -60,7 +60,7 @@ def generate(folder: str | Path, searches: int = 300_000, seed: int = 0, drift: 
 
     with TemporaryDirectory(prefix="unfinished-", dir=folder) as scratch:
         with ExitStack() as stack:
-            _Writer(Path(scratch), stack, searches, seed, drift).write()
+            _FolderWriter(Path(scratch), stack, searches, seed, drift).write()
         # A folder cannot be opened without the training stream, so moving that last means that an
         # interrupted run never leaves a usable folder that is incomplete or not marked as synthetic.
         marker.write_text(marker_text, "utf-8")
@@ -69,7 +69,7 @@ def generate(folder: str | Path, searches: int = 300_000, seed: int = 0, drift: 
     return folder
 
 
-class _Writer:
+class _FolderWriter:
     def __init__(self, folder: Path, stack: ExitStack, searches: int, seed: int, drift: float) -> None:
         self._rng = np.random.default_rng(seed)
         self._market = Market(self._rng, searches)

@@ -6,8 +6,8 @@ and `pages` sum up the predictions as a `Result`. `tables` and `charts` lay that
 for the HTML `report`.
 """
 
-from streamer_replay.evaluation.plan import Plan
+from streamer_replay.evaluation.plan import EvaluationPlan
 from streamer_replay.evaluation.results import Result
 from streamer_replay.evaluation.run import evaluate
 
-__all__ = ["Plan", "Result", "evaluate"]
+__all__ = ["EvaluationPlan", "Result", "evaluate"]

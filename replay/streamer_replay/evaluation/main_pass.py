@@ -23,7 +23,7 @@ from streamer_replay.evaluation.curves import Curves
 from streamer_replay.evaluation.methods import Methods, Predicted, for_both_uses
 from streamer_replay.evaluation.outputs import PREDICTIONS, replacing
 from streamer_replay.evaluation.pages import PageRanks, page_field
-from streamer_replay.evaluation.plan import Plan
+from streamer_replay.evaluation.plan import EvaluationPlan
 from streamer_replay.evaluation.predictions import PredictionsFile
 from streamer_replay.evaluation.protocol import Protocol, Step
 from streamer_replay.evaluation.results import AsServed, GivenField, Result
@@ -38,7 +38,9 @@ _log = get_logger(__name__)
 class Lead:
     """All that is shown of the leading predictions."""
 
-    def __init__(self, config: Config, plan: Plan, methods: list[str], is_served: bool, skipped: int) -> None:
+    def __init__(
+        self, config: Config, plan: EvaluationPlan, methods: list[str], is_served: bool, skipped: int
+    ) -> None:
         self.is_served = is_served
         #: How many scored examples came before it.
         self.skipped = skipped
@@ -82,7 +84,9 @@ class Lead:
 
 
 class MainPass:
-    def __init__(self, source: ExampleSource, protocol: Protocol, config: Config, plan: Plan) -> None:
+    def __init__(
+        self, source: ExampleSource, protocol: Protocol, config: Config, plan: EvaluationPlan
+    ) -> None:
         self._source = source
         self._protocol = protocol
         self._config = config

@@ -12,7 +12,7 @@ from streamer.models import NAMES
 from streamer.models.model import Model
 from streamer_replay.evaluation.naive_bayes import NaiveBayes
 from streamer_replay.evaluation.pages import runs_of_pages
-from streamer_replay.evaluation.plan import Plan
+from streamer_replay.evaluation.plan import EvaluationPlan
 from streamer_replay.evaluation.protocol import Step
 from streamer_replay.evaluation.references import Constant, Given
 
@@ -32,13 +32,13 @@ class Predicted(NamedTuple):
         return Predicted(self.at_once[start:], self.for_pages[start:])
 
 
-def model_at_once(config: Config, plan: Plan) -> Model:
+def model_at_once(config: Config, plan: EvaluationPlan) -> Model:
     """One that learns each label at once. For the contest's hold-out, it is tuned as for scorers."""
     return Model(config, None if plan.contest else 0)
 
 
 class Methods:
-    def __init__(self, config: Config, plan: Plan) -> None:
+    def __init__(self, config: Config, plan: EvaluationPlan) -> None:
         self.model = model_at_once(config, plan)
         self.given = Given(plan.given) if plan.given else None
         self._constant = Constant()

@@ -19,7 +19,7 @@ from streamer.features.absence import missing_hashes
 from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
 from streamer.training.slices import whole_values
-from streamer_replay.evaluation.plan import Plan
+from streamer_replay.evaluation.plan import EvaluationPlan
 from streamer_replay.evaluation.results import PageMeasures, PageRanking
 
 #: The last so many impressions of a batch wait for the next, since their pages may go on there.
@@ -29,7 +29,7 @@ _RUN_IMPRESSIONS = 256
 _NO_PAGE = 0
 
 
-def page_field(config: Config, plan: Plan) -> str | None:
+def page_field(config: Config, plan: EvaluationPlan) -> str | None:
     """The first part of a compound id is usually the page's."""
     paths = config.impressions.id_paths
     return plan.page or (paths[0] if plan.curves and len(paths) > 1 else None)

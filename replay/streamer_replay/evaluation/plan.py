@@ -20,7 +20,7 @@ _BASELINE_WARM_UP = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class EvaluationPlan:
     #: The learner that differences, slices and a submission are about.
     model: str = "blend"
     #: A field that holds an existing prediction. For Avito, HistCTR by default.
@@ -73,7 +73,7 @@ class Variant(NamedTuple):
     config: Config
 
 
-def reading_config(config: Config, plan: Plan) -> Config:
+def reading_config(config: Config, plan: EvaluationPlan) -> Config:
     """The configuration to open a source with: it lists every field that the evaluation will read.
 
     It has the longest of the compared windows, whose labels all are then scored against.
@@ -114,7 +114,7 @@ def _choice_of_events(config: Config) -> object:
     return impressions.each, [{path: set(values) for path, values in rule.items()} for rule in rules]
 
 
-def variants(config: Config, plan: Plan) -> Iterator[Variant]:
+def variants(config: Config, plan: EvaluationPlan) -> Iterator[Variant]:
     spec = config.features
     for name, other in plan.compare.items():
         yield Variant("comparisons", name, other)

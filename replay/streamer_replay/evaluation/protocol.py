@@ -26,7 +26,7 @@ from streamer.features.rules import Rules
 from streamer.models.model import Model
 from streamer.threads import one_ahead
 from streamer_replay.evaluation.pages import PageReader, page_field
-from streamer_replay.evaluation.plan import Plan
+from streamer_replay.evaluation.plan import EvaluationPlan
 from streamer_replay.progress import tracked
 from streamer_replay.sources import ExampleSource, SourceBatch, log_parts
 from streamer_replay.tables.learnable import LabelOrder
@@ -93,7 +93,7 @@ def labelled_by(examples: Examples, join: Join) -> Examples:
 class Protocol:
     """Yields the same steps on every pass, even over a topic that is still growing."""
 
-    def __init__(self, source: ExampleSource, config: Config, plan: Plan) -> None:
+    def __init__(self, source: ExampleSource, config: Config, plan: EvaluationPlan) -> None:
         self._source = source
         self._config = config
         self._is_contest = plan.contest

@@ -15,7 +15,7 @@ from streamer.models import NAMES
 from streamer_replay.avito.files import is_avito_folder
 from streamer_replay.evaluation.main_pass import MainPass
 from streamer_replay.evaluation.outputs import PREDICTIONS, check_target
-from streamer_replay.evaluation.plan import Plan, reading_config, variants
+from streamer_replay.evaluation.plan import EvaluationPlan, reading_config, variants
 from streamer_replay.evaluation.protocol import Protocol
 from streamer_replay.evaluation.results import Compared, Result, VariantResult
 from streamer_replay.evaluation.scores import difference
@@ -24,10 +24,13 @@ from streamer_replay.sources import ExampleSource, SourceOptions, open_source
 
 
 def evaluate(
-    path: Path | None, config: Config, options: SourceOptions | None = None, plan: Plan | None = None
+    path: Path | None,
+    config: Config,
+    options: SourceOptions | None = None,
+    plan: EvaluationPlan | None = None,
 ) -> Result:
     """Backtest a configuration on a source, which is whatever `open_source` takes."""
-    plan = plan or Plan()
+    plan = plan or EvaluationPlan()
     if plan.contest and not (path and is_avito_folder(path)):
         raise StreamerError("--contest needs an Avito folder. For other data, see --warm-up.")
     if plan.predictions:
@@ -59,7 +62,7 @@ def evaluate(
     return result
 
 
-def _check_fields(source: ExampleSource, config: Config, plan: Plan) -> None:
+def _check_fields(source: ExampleSource, config: Config, plan: EvaluationPlan) -> None:
     """Before the long work, refuse a configuration or option for which a table has no column at all."""
     if source.columns is None:
         return

@@ -11,7 +11,7 @@ from streamer.models.model import Model
 from streamer_replay.avito import AvitoLog
 from streamer_replay.encode import to_examples
 from streamer_replay.evaluation.outputs import SUBMISSION, replacing
-from streamer_replay.evaluation.plan import Plan
+from streamer_replay.evaluation.plan import EvaluationPlan
 from streamer_replay.evaluation.protocol import Protocol
 from streamer_replay.sources import SourceOptions, open_source
 
@@ -23,7 +23,9 @@ def write_submission(folder: Path, config: Config, options: SourceOptions, name:
         model = Model(config)
         extractor = Extractor.of(config)
         column = NAMES.index(name)
-        for step in Protocol(source, config, Plan(curves=False)).tracked("Learning for the submission"):
+        for step in Protocol(source, config, EvaluationPlan(curves=False)).tracked(
+            "Learning for the submission"
+        ):
             step.run(model, step.features)
         file.write(SUBMISSION)
         for rows in test:

@@ -15,7 +15,7 @@ from streamer.models import NAMES, state
 from streamer_replay.evaluation.backtest import Backtest
 from streamer_replay.evaluation.main_pass import Lead
 from streamer_replay.evaluation.methods import model_at_once
-from streamer_replay.evaluation.plan import Plan, Variant
+from streamer_replay.evaluation.plan import EvaluationPlan, Variant
 from streamer_replay.evaluation.protocol import Protocol, Step, labelled_by
 from streamer_replay.evaluation.references import Constant
 from streamer_replay.evaluation.scores import Scores
@@ -29,7 +29,7 @@ _THIN_PER_S = 5
 class _Trial:
     """One variant's model and scores."""
 
-    def __init__(self, variant: Variant, plan: Plan, lead: Lead) -> None:
+    def __init__(self, variant: Variant, plan: EvaluationPlan, lead: Lead) -> None:
         self.scores = Scores(NAMES)
         self._config = variant.config
         self._extractor = Extractor.of(variant.config)
@@ -63,7 +63,7 @@ class _Trial:
 
 
 def run_variants(
-    protocol: Protocol, wanted: Sequence[Variant], plan: Plan, lead: Lead
+    protocol: Protocol, wanted: Sequence[Variant], plan: EvaluationPlan, lead: Lead
 ) -> Iterator[tuple[Variant, Scores]]:
     table_bytes = max((8 * state.WIDTH << variant.config.features.bits for variant in wanted), default=1)
     per_pass = max(_PASS_BYTES // table_bytes, 1)

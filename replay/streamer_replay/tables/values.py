@@ -115,7 +115,7 @@ def _number_sql(sheet: Sheet, name: str, text: str, decimal_mark: str | None) ->
     problem = "[features] lists it as numeric, so write plain numbers there, or list it as categorical."
     fitting = sheet.fitting(name, text, readings, problem)
     if len(fitting) > 1:
-        # 1,234 is always in doubt. 1.234 is a fraction, unless semicolons hint at a decimal comma.
+        # 1,234 is always ambiguous. 1.234 is a fraction, unless semicolons hint at a decimal comma.
         is_ambiguous = "true" if sheet.separator == ";" else f"{text} LIKE '%,%'"
         if (row := sheet.first(f"{is_ambiguous} AND {readings['.']} <> {readings[',']}")) is not None:
             raise sheet.error(row, name, "It is ambiguous: give --decimal . or --decimal , for its mark.")
