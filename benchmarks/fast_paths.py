@@ -22,7 +22,7 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import from_json, to_json, to_python_many
 from streamer.events.json_events import json_to_events
 from streamer.events.protobuf_values import to_event
-from streamer.ingest.avro import AvroTranscoder, payload_reader
+from streamer.ingest.avro import AvroTranscoder
 from streamer.ingest.avro_schemas import reader_of
 from streamer.ingest.framing import HEADER_BYTES, ReadPayload, transcode
 from streamer.ingest.protobuf import protobuf_decoder
@@ -91,7 +91,7 @@ def decoders(rig: Rig) -> Checks:
     with Registry() as registry:
         schema = encodings.avro_schema(events)
         messages = encodings.to_avro(events, schema, registry.header(schema))
-        library = one_by_one(payload_reader(reader_of([json.dumps(schema)]).read), HEADER_BYTES)
+        library = one_by_one(reader_of([json.dumps(schema)]).read, HEADER_BYTES)
         yield compare_decoders("Avro", AvroTranscoder({"url": registry.url}), "fastavro", library, messages)
 
     descriptors = encodings.descriptor_set(events)
@@ -116,7 +116,7 @@ def direct_reads(rig: Rig) -> Checks:
     def read_all(kind: type[ColumnReader]) -> list[Batch]:
         batches: list[Batch] = []
         with closing(kind(rig.cluster.properties, "traffic", config.name, FEED_TUNING, Parts.NONE)) as reader:
-            require(reader.is_direct == (kind is ColumnReader), "this client cannot be read directly")
+            require(bool(reader.handle) == (kind is ColumnReader), "this client cannot be read directly")
             reader.read_from({0: 0})
             while sum(map(len, batches)) < _READ_RECORDS:
                 columns, _ = reader.read_columns(FETCH_RECORDS, 0.1)

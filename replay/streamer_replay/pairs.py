@@ -1,9 +1,9 @@
 """Separate logs of impressions and of clicks, joined offline by the service's rule."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def open_pair(impressions: str | Path, clicks: str | Path, options: TableOptions
         raise
 
 
-class Pair:
+class Pair(AbstractContextManager["Pair"]):
     """Yields `LogRows`: the first impression of each id, positive if a click with that id is in its window.
 
     `impressions()` and `clicks()` yield the two logs as they are.
@@ -138,9 +138,6 @@ class Pair:
 
     def close(self) -> None:
         self._database.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

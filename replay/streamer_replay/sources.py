@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamer.admin.examples import read_blocks
+from streamer.batching import in_runs
 from streamer.compiled.kernels import F64, I64
 from streamer.config import Config, Duration, load_config
 from streamer.errors import StreamerError
@@ -188,17 +189,9 @@ def log_parts(
 
 
 def _topic_parts(config: Config) -> Iterator[SourceBatch]:
-    gathered: list[Examples] = []
-    count = 0
-    for examples in _selected(_without_repeats(read_blocks(config)), config):
-        if count >= _BATCH_EXAMPLES or (gathered and examples.negatives != gathered[0].negatives):
-            yield SourceBatch(Examples.concatenate(gathered))
-            gathered = []
-            count = 0
-        gathered.append(examples)
-        count += len(examples)
-    if gathered:
-        yield SourceBatch(Examples.concatenate(gathered))
+    blocks = _selected(_without_repeats(read_blocks(config)), config)
+    for run in in_runs(blocks, len, _BATCH_EXAMPLES, kind=lambda examples: examples.negatives):
+        yield SourceBatch(Examples.concatenate(run))
 
 
 def _selected(stream: Iterable[Examples], config: Config) -> Iterator[Examples]:

@@ -1,7 +1,5 @@
 """How a pipeline is doing, from what its processes have committed to Kafka."""
 
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import NamedTuple, TypedDict
 
 import msgspec
@@ -98,7 +96,7 @@ class Committed(NamedTuple):
     positions: dict[int, Position]
     live: Live | None
     statuses: dict[str, Status]
-    pins: Mapping[str, Pin] = MappingProxyType({})
+    pins: dict[str, Pin]
 
     def alarms(self) -> list[tuple[Alarm, str | None]]:
         """Each with its model. What a retired model last reported concerns nobody."""
@@ -117,7 +115,7 @@ def read_committed(config: Config, cluster: Cluster) -> Committed:
         number: Position.decode(commit.offset, commit.metadata) for number, commit in commits.items()
     }
     if not cluster.exists(config.topic("control")):
-        return Committed(positions, None, {})
+        return Committed(positions, None, {}, {})
     with KafkaPipeline(config, cluster).open("control") as log:
         control = Control(log)
         control.sync(behind_open_transactions=False)

@@ -45,9 +45,12 @@ def total_counts(positions: Iterable[Position]) -> Counter[str]:
     return sum((Counter(position.counts) for position in positions), Counter[str]())
 
 
-def ledger(counts: Counter[str], waiting_clicks: int = 0) -> Ledger:
+def clicks_due(counts: Counter[str], waiting_clicks: int) -> int:
     """A click is read a window before its impression leaves. Until then it is one of `waiting_clicks`."""
+    return counts["clicks.read"] - counts["clicks.of_left_out"] - waiting_clicks
 
+
+def ledger(counts: Counter[str], waiting_clicks: int = 0) -> Ledger:
     def by_reason(prefix: str) -> dict[str, int]:
         return {
             key.removeprefix(prefix): count for key, count in sorted(counts.items()) if key.startswith(prefix)
@@ -55,7 +58,7 @@ def ledger(counts: Counter[str], waiting_clicks: int = 0) -> Ledger:
 
     rejected = by_reason("rejected.")
     skipped = by_reason("skipped.")
-    due_clicks = counts["clicks.read"] - counts["clicks.of_left_out"] - waiting_clicks
+    due_clicks = clicks_due(counts, waiting_clicks)
     return Ledger(
         read=counts["read"],
         examples=counts["examples"],

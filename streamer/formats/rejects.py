@@ -1,10 +1,9 @@
 """The messages of the rejects topic. See schemas/examples.md."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 
-from streamer.compiled.kernels import I64
 from streamer.events.limits import Problem
 
 REJECTS_FORMAT = 1
@@ -18,11 +17,6 @@ class Reject(NamedTuple):
     offset: int
     #: A `Problem`.
     problem: int
-
-    @classmethod
-    def each(cls, topic: str, partition: int, offsets: I64, problems: I64) -> list[Self]:
-        pairs = zip(offsets.tolist(), problems.tolist(), strict=True)
-        return [cls(topic, partition, offset, problem) for offset, problem in pairs]
 
 
 class RejectEntry(msgspec.Struct):

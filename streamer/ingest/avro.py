@@ -1,13 +1,12 @@
 """Brings Avro in Confluent's wire format to the msgpack that the same event would give as JSON."""
 
 from collections.abc import Mapping
-from io import BytesIO
 from typing import Any
 
 from streamer.ingest.avro_kernel import warm_up_avro
-from streamer.ingest.avro_schemas import Read, reader_of
+from streamer.ingest.avro_schemas import reader_of
 from streamer.ingest.avro_table import shortcut_of
-from streamer.ingest.framing import FramedDecoder, ReadPayload, SchemaReader, UnreadableSchemaError
+from streamer.ingest.framing import FramedDecoder, SchemaReader, UnreadableSchemaError
 from streamer.ingest.registry import TopicSchemas
 
 
@@ -23,15 +22,4 @@ class AvroTranscoder(FramedDecoder):
             raise UnreadableSchemaError(f"it is {kind}, not Avro")
         layout, read = reader_of([schema.schema_str or "" for schema in schemas])
         shortcut = shortcut_of(layout)
-        return SchemaReader(payload_reader(read), lambda _: shortcut)
-
-
-def payload_reader(read: Read) -> ReadPayload:
-    def read_whole(payload: bytes) -> object:
-        stream = BytesIO(payload)
-        event = read(stream)
-        if stream.read(1):
-            raise ValueError("bytes are left over")
-        return event
-
-    return read_whole
+        return SchemaReader(read, lambda _: shortcut)

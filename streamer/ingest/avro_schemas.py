@@ -7,7 +7,7 @@ It gets a new one with only the layout of the bytes, generated type names, and t
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -17,9 +17,7 @@ from fastavro import _read_py
 
 from streamer.events.values import shortest_float
 from streamer.ingest import avro_values as values
-from streamer.ingest.framing import UnreadableSchemaError
-
-Read = Callable[[BytesIO], Any]
+from streamer.ingest.framing import ReadPayload, UnreadableSchemaError
 
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 _RECORDS = ("record", "error")
@@ -41,7 +39,7 @@ _MAX_COMPILED_TYPES = 2000
 class AvroReader(NamedTuple):
     #: The schema that fastavro is given.
     layout: Any
-    read: Read
+    read: ReadPayload
 
 
 def reader_of(texts: Sequence[str]) -> AvroReader:
@@ -59,9 +57,13 @@ def reader_of(texts: Sequence[str]) -> AvroReader:
     may_nest_deeply = layout.is_recursive or layout.types > _MAX_COMPILED_TYPES
     decode: Any = _read_py.schemaless_reader if may_nest_deeply else fastavro.schemaless_reader
 
-    def read(body: BytesIO) -> Any:
+    def read(payload: bytes) -> object:
         values.begin_message()
-        return decode(body, parsed, handle_unicode_errors="replace")["event"]
+        stream = BytesIO(payload)
+        event = decode(stream, parsed, handle_unicode_errors="replace")["event"]
+        if stream.read(1):
+            raise ValueError("bytes are left over")
+        return event
 
     return AvroReader(field["type"], read)
 

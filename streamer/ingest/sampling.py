@@ -6,6 +6,7 @@ bisects each partition, which takes event times to be roughly in order.
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -100,7 +101,7 @@ def _round_middle(offsets: range) -> int:
     return last >> zeros << zeros
 
 
-class Sampler:
+class Sampler(AbstractContextManager["Sampler"]):
     """Reads only `extent`, the offsets that the topic had at the start, so that its answers agree."""
 
     def __init__(
@@ -122,9 +123,6 @@ class Sampler:
         self.extent = self.current_extent()
         self._reader = Reader(cluster.properties, source.topic, config.join_group, _TUNING)
         self._known_times_ms: dict[tuple[int, range], I64] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._reader.close()

@@ -156,9 +156,8 @@ class ExampleMaker:
         )
 
     def _reject(self, position: Position, key: str, topic: str, partition: int, refused: Entries) -> None:
-        offsets = refused.offsets
-        problems = refused.problems
-        self.rejects += Reject.each(topic, partition, offsets, problems.astype(np.int64))
-        self.bytes += _REJECT_BYTES * len(offsets)
-        for problem, count in zip(*np.unique(problems, return_counts=True), strict=True):
+        pairs = zip(refused.offsets.tolist(), refused.problems.tolist(), strict=True)
+        self.rejects += [Reject(topic, partition, offset, problem) for offset, problem in pairs]
+        self.bytes += _REJECT_BYTES * refused.size
+        for problem, count in zip(*np.unique(refused.problems, return_counts=True), strict=True):
             position.count(f"{key}.{Problem(problem).reason}", count)

@@ -1,5 +1,6 @@
 """A reader for topics of many small records, which it gives as columns."""
 
+import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,27 +25,24 @@ class ColumnReader(Reader):
         super().__init__(properties, topic, group, tuning)
         self._parts = parts
         self._on_error = properties.get("error_cb", self._tuning["error_cb"])
-        self._handle = self._find_handle()
-        if self._handle is None and Parts.HEADERS not in parts:
+        #: None unless it reads directly.
+        self.handle = self._find_handle()
+        if self.handle is None and Parts.HEADERS not in parts:
             log.info("reading more slowly, since this Kafka client cannot be read directly", topic=topic)
-
-    @property
-    def is_direct(self) -> bool:
-        return self._handle is not None
 
     def read_columns(self, count: int, timeout_s: float) -> tuple[dict[int, Columns], dict[int, int]]:
         """As `read`, with the records by partition."""
-        if self._handle is None:
+        if self.handle is None:
             messages, ends = self.read(count, timeout_s)
             return self._by_partition(messages), ends
         try:
-            columns, ends = read_directly(self._handle, count, timeout_s, self._parts)
+            columns, ends = read_directly(self.handle, count, timeout_s, self._parts)
         finally:
-            for error in self._handle.take_errors():
+            for error in self.handle.take_errors():
                 if self._on_error:
                     self._on_error(error)
         if columns or ends:
-            self._note_answer()
+            self._heard_s = time.monotonic()
         return columns, ends
 
     def reconnect(self, offsets: Mapping[int, int]) -> None:
@@ -52,7 +50,7 @@ class ColumnReader(Reader):
             super().reconnect(offsets)
         finally:
             # The client may have been replaced before the failure.
-            self._handle = self._find_handle()
+            self.handle = self._find_handle()
 
     def _find_handle(self) -> Handle | None:
         return None if Parts.HEADERS in self._parts else Handle.of(self._consumer)

@@ -99,7 +99,7 @@ class Reader(AbstractContextManager["Reader"]):
         if not messages and timeout_s and (first := self._consumer.poll(timeout_s)) is not None:
             messages = [first, *self._consumer.consume(count - 1, 0)] if count > 1 else [first]
         if messages:
-            self._note_answer()
+            self._heard_s = time.monotonic()
         ends = ends_of(
             Notice(error, partition_of(each), offset_of(each))
             for each in filter(Message.error, messages)
@@ -135,9 +135,6 @@ class Reader(AbstractContextManager["Reader"]):
         if offsets is None or min(offsets) < 0:
             raise no_answer(f"the leader of {self.topic!r} did not answer")
         return offsets[0], offsets[1]
-
-    def _note_answer(self) -> None:
-        self._heard_s = time.monotonic()
 
     def _look_up(self) -> None:
         """Left alone, the client looks a new topic up at its next scan, up to a second later."""

@@ -46,15 +46,16 @@ def whole_snapshots(log: Log, start_offset: int, end_offset: int) -> Iterator[En
                 yield encoded
 
 
-def newest_in(log: Log, until_ms: int | None = None) -> Published | None:
-    """The topic's last snapshot, or the last that had been written by a time."""
-    return last_published(log.scan, log.extent().first_offset, _end_offset(log, until_ms))
+def newest_in(log: Log) -> Published | None:
+    return last_published(log.scan, log.extent().first_offset, log.committed_end_offset())
 
 
 def newest_chain(log: Log, until_ms: int | None = None) -> list[EncodedSnapshot]:
-    """A full model and the deltas that lead to `newest_in`. Empty if there is none."""
+    """A full model and the deltas up to the last snapshot written by a time. Empty if there is none."""
     first_offset = log.extent().first_offset
-    end_offset = _end_offset(log, until_ms)
+    end_offset = log.committed_end_offset()
+    if until_ms is not None:
+        end_offset = min(log.offset_at(until_ms + 1), end_offset)
     if last := last_published(log.scan, first_offset, end_offset):
         first_offset = max(first_offset, last.metadata.full_offset)
     chains = deque(_chains(log, first_offset, end_offset), maxlen=1)
@@ -67,11 +68,6 @@ def chain_of_version(log: Log, version: int, model: str | None = None) -> list[E
         if chain[-1].metadata.version == version and model in (None, chain[-1].metadata.model):
             return chain
     return []
-
-
-def _end_offset(log: Log, until_ms: int | None) -> int:
-    end_offset = log.committed_end_offset()
-    return end_offset if until_ms is None else min(log.offset_at(until_ms + 1), end_offset)
 
 
 def _chains(log: Log, start_offset: int, end_offset: int) -> Iterator[list[EncodedSnapshot]]:
@@ -97,7 +93,6 @@ class SnapshotWriter:
     """
 
     def __init__(self, pipeline: Pipeline, control: Control, challenger: str | None = None) -> None:
-        self.challenger = challenger
         with open_snapshots(pipeline, challenger) as log:
             self._topic = log.name
             self.commit = pipeline.writer(self._topic).commit

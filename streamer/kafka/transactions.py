@@ -8,6 +8,7 @@ from functools import partial
 
 from confluent_kafka import KafkaException, Producer, TopicPartition
 
+from streamer.batching import in_runs
 from streamer.errors import ConfigError
 from streamer.kafka import clients
 from streamer.kafka.clients import REQUEST_TIMEOUT_S, Properties
@@ -62,16 +63,7 @@ def check_properties(properties: Properties) -> None:
 
 def in_transactions(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
     """The messages, in runs that are small enough for one transaction each."""
-    run: list[Outgoing] = []
-    size_bytes = 0
-    for message in messages:
-        if size_bytes >= TRANSACTION_BYTES:
-            yield run
-            run = []
-            size_bytes = 0
-        run.append(message)
-        size_bytes += len(message.value)
-    yield run
+    return in_runs(messages, lambda message: len(message.value), TRANSACTION_BYTES)
 
 
 def _within(timeout_s: float, call: Callable[..., None], *arguments: object) -> None:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from streamer.durations import spell_duration
 from streamer.formats.alarms import Alarm, Cause, rounded_up
 from streamer.formats.control import LOOKS_RUNNING
-from streamer.formats.ledger import ledger
+from streamer.formats.ledger import clicks_due, ledger
 from streamer.formats.positions import Wait
 from streamer.monitoring.health import check
 from streamer.monitoring.history import HistoryPoint
@@ -177,10 +177,10 @@ def _matched(join: JoinReport, recent: Sequence[HistoryPoint]) -> Answer:
             "none", "Shared", "Several joiners share the work. `streamer status` adds up their matches."
         )
     counts = recent[-1].counts - recent[0].counts
-    due = _clicks_due(counts, recent[-1].waiting_clicks - recent[0].waiting_clicks)
+    due = clicks_due(counts, recent[-1].waiting_clicks - recent[0].waiting_clicks)
     if due < _ENOUGH_CLICKS:
         counts = recent[-1].counts
-        due = _clicks_due(counts, recent[-1].waiting_clicks)
+        due = clicks_due(counts, recent[-1].waiting_clicks)
     if due < _ENOUGH_CLICKS:
         return Answer("none", "Too early", f"This takes {_ENOUGH_CLICKS} clicks.")
     share = min(counts["clicks.matched"] / due, 1)
@@ -190,11 +190,6 @@ def _matched(join: JoinReport, recent: Sequence[HistoryPoint]) -> Answer:
     if share >= _BAD_MATCHED_SHARE:
         return Answer("warn", "Some", matched)
     return Answer("bad", "Yes", f"Only {matched} Check that both topics' id fields hold the same value.")
-
-
-def _clicks_due(counts: Counter[str], waiting_clicks: int) -> int:
-    """A click is read a window before it can match, so only those that have had their turn count."""
-    return counts["clicks.read"] - counts["clicks.of_left_out"] - waiting_clicks
 
 
 def _fresh(reading: Reading) -> Answer:

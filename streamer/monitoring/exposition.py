@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric as Family
 
 from streamer.distribution import version
@@ -30,10 +30,7 @@ _SKIPS = [skip.value for skip in Skip]
 
 
 def render(reading: Reading) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Collector(reading))
-    ProcessCollector(registry=registry)
-    return generate_latest(registry)
+    return generate_latest(_Collector(reading)) + generate_latest(ProcessCollector(registry=None))
 
 
 class _Collector:

@@ -1,6 +1,6 @@
 """The last hour of a few figures, so that the live page opens with its charts already drawn."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from streamer.formats.quality import Measures
 from streamer.monitoring.reading import Reading
 
 STEP_MS = 2000
-_KEPT_MS = 3_600_000
+KEPT_POINTS = 3_600_000 // STEP_MS
 
 
 class Routing(NamedTuple):
@@ -71,15 +71,3 @@ class HistoryPoint(NamedTuple):
             impressions=status.labelled_impressions if status else 0.0,
             routing=Routing.of(reading),
         )
-
-
-class History:
-    def __init__(self) -> None:
-        self._points: deque[HistoryPoint] = deque(maxlen=_KEPT_MS // STEP_MS)
-
-    def record(self, reading: Reading) -> None:
-        if not self._points or abs(reading.now_ms - self._points[-1].time_ms) >= STEP_MS:
-            self._points.append(HistoryPoint.of(reading))
-
-    def points(self) -> list[HistoryPoint]:
-        return list(self._points)

@@ -8,6 +8,7 @@ import socket
 import socketserver
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -23,7 +24,7 @@ from streamer.config.schema import Monitoring
 from streamer.errors import ConfigError
 from streamer.logs import get_logger
 from streamer.monitoring.health import check
-from streamer.monitoring.history import History
+from streamer.monitoring.history import KEPT_POINTS, STEP_MS, HistoryPoint
 from streamer.monitoring.overview import overview
 from streamer.monitoring.reading import Reading
 
@@ -65,7 +66,7 @@ class Monitor:
     def __init__(self, settings: Monitoring, read: Callable[[], Reading]) -> None:
         self._settings = settings
         self._read = read
-        self._history = History()
+        self._history: deque[HistoryPoint] = deque(maxlen=KEPT_POINTS)
         self._server: _Server | None = None
         self.address: str | None = None
 
@@ -87,7 +88,9 @@ class Monitor:
             self._server.server_close()
 
     def record(self) -> None:
-        self._history.record(self._read())
+        reading = self._read()
+        if not self._history or abs(reading.now_ms - self._history[-1].time_ms) >= STEP_MS:
+            self._history.append(HistoryPoint.of(reading))
 
     def respond(self, path: str) -> Reply:
         reading = self._read()
@@ -104,7 +107,7 @@ class Monitor:
             text = "".join(f"{role}: {health.state}\n" for role, health in roles.items())
             return Reply(text.encode(), status=HTTPStatus.OK if good else HTTPStatus.SERVICE_UNAVAILABLE)
         if path == "/live.json":
-            return Reply(msgspec.json.encode(overview(reading, self._history.points())), "application/json")
+            return Reply(msgspec.json.encode(overview(reading, list(self._history))), "application/json")
         return Reply(b"Try /, /metrics, /healthz or /readyz.\n", status=HTTPStatus.NOT_FOUND)
 
 

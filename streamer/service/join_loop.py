@@ -96,10 +96,6 @@ class JoinLoop:
         self.report = JoinReport(moved_ms=clock())
         self.finished = False
 
-    @property
-    def joiner(self) -> Joiner | None:
-        return self._assignment.joiner if self._assignment else None
-
     def turn(self) -> None:
         try:
             self._turn()

@@ -1,12 +1,13 @@
 """Work on a model's state folder while no learner runs: warm starts, and looking inside."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 
+from streamer.batching import in_runs
 from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.events.examples import Examples
@@ -52,7 +53,8 @@ def train(
         trainer.update = ShardedUpdates(trainer.model, workers, shards).learn
         trainer.is_guarded = has_times
         refused = 0
-        extracted = ((batch, *trainer.extractor.extract_examples(batch)) for batch in _batches(source))
+        batches = map(Examples.concatenate, in_runs(source, len, _BATCH_EXAMPLES))
+        extracted = ((batch, *trainer.extractor.extract_examples(batch)) for batch in batches)
         for examples, features, problems in one_ahead(extracted):
             trainer.learn_extracted(examples, features, problems)
             refused += int(np.count_nonzero(problems))
@@ -123,14 +125,3 @@ def _save_unattached(store: Store, trainer: Trainer) -> None:
     journal.origin = fingerprint(trainer)
     journal.next_offset = journal.read_offset = 0
     store.save(trainer, afresh=True)
-
-
-def _batches(source: Iterable[Examples]) -> Iterator[Examples]:
-    parts: list[Examples] = []
-    for examples in source:
-        parts.append(examples)
-        if sum(map(len, parts)) >= _BATCH_EXAMPLES:
-            yield Examples.concatenate(parts)
-            parts = []
-    if parts:
-        yield Examples.concatenate(parts)

@@ -7,9 +7,9 @@ not count. When the appended rows outgrow the table, a checkpoint writes it afre
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Self, TextIO, cast
+from typing import TextIO, cast
 
 import msgspec
 import rocksdict
@@ -49,7 +49,7 @@ def _options() -> rocksdict.Options:
     return options
 
 
-class Store:
+class Store(AbstractContextManager["Store"]):
     """One process at a time opens a model's folder, except to read."""
 
     def __init__(self, config: Config, read_only: bool = False) -> None:
@@ -75,9 +75,6 @@ class Store:
     @staticmethod
     def exists(config: Config) -> bool:
         return (config.state_dir / config.model / "CURRENT").exists()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:

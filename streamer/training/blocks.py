@@ -3,10 +3,11 @@
 Invariant: an impression is learned once, even if a joiner group that was reset has written it twice.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from streamer.batching import in_runs
 from streamer.compiled.kernels import I32, I64, U8, U16, Mask, kernel
 from streamer.events.examples import Examples
 from streamer.features.batch import Features
@@ -50,8 +51,11 @@ def _learn(trainer: Trainer, blocks: Run) -> list[tuple[int, Reject]]:
         return run, examples, *trainer.extractor.extract_examples(examples)
 
     admitted = [(offset, block) for offset, whole in blocks if (block := _admit(trainer, offset, whole))]
+    runs = in_runs(
+        admitted, lambda each: len(each[1]), _RUN_EXAMPLES, kind=lambda each: each[1].examples.negatives
+    )
     rejects = []
-    for run, examples, features, problems in one_ahead(map(extract, _cut_runs(admitted))):
+    for run, examples, features, problems in one_ahead(map(extract, runs)):
         trainer.learn_extracted(examples, features, problems)
         for offset, block in run if problems.any() else ():
             own, problems = np.split(problems, [len(block)])
@@ -59,18 +63,6 @@ def _learn(trainer: Trainer, blocks: Run) -> list[tuple[int, Reject]]:
                 where = int(block.partitions[i]), int(block.offsets[i]), int(own[i])
                 rejects.append((offset, Reject(trainer.config.impressions.topic, *where)))
     return rejects
-
-
-def _cut_runs(blocks: Run) -> Iterator[Run]:
-    start = count = 0
-    for stop, (_, block) in enumerate(blocks):
-        if count >= _RUN_EXAMPLES or block.examples.negatives != blocks[start][1].examples.negatives:
-            yield blocks[start:stop]
-            start = stop
-            count = 0
-        count += len(block)
-    if blocks:
-        yield blocks[start:]
 
 
 def _admit(trainer: Trainer, offset: int, block: Block) -> Block | None:

@@ -16,11 +16,7 @@ from streamer.features.batch import Features
 Update = Callable[[Features, Examples], F64]
 
 #: What `status` calls the examples that are left out.
-_REASONS = {
-    Fate.THINNED: "clicks_missing",
-    Fate.SCRIPTED: "scripted",
-    Fate.UNDOING: "scripted",
-}
+_REASONS = {"clicks_missing": [Fate.THINNED], "scripted": [Fate.SCRIPTED, Fate.UNDOING]}
 #: Bounds the work of undoing one click, where clicks are very rare.
 _MOST_COPIES = 2000
 
@@ -49,9 +45,7 @@ def teach(update: Update, guard: Guard, features: Features, examples: Examples) 
     rows = np.repeat(np.arange(count), copies)
     taken = examples.take(rows)
     predictions = update(features.take(rows), replace(taken, labels=taken.labels * is_learned[rows]))
-    left_out: dict[str, int] = {}
-    for fate, reason in _REASONS.items():
-        if found := int(np.count_nonzero(fates == fate)):
-            left_out[reason] = left_out.get(reason, 0) + found
+    counts = {reason: int(np.isin(fates, own).sum()) for reason, own in _REASONS.items()}
+    left_out = {reason: count for reason, count in counts.items() if count}
     learned = np.flatnonzero(is_learned)
     return Taught(examples.take(learned), predictions[rows.searchsorted(learned)], left_out)

@@ -66,7 +66,7 @@ def open_reader(request, cluster, monkeypatch):
 
     def opened(name, properties=()):
         reader = ColumnReader({**cluster.properties, **dict(properties)}, name, "tests", {}, Parts.KEYS)
-        assert reader.is_direct == (request.param == "direct")
+        assert bool(reader.handle) == (request.param == "direct")
         return readers.enter_context(reader)
 
     with ExitStack() as readers:
@@ -114,10 +114,10 @@ def test_a_pause_a_new_start_and_a_new_client_lose_and_repeat_nothing(open_reade
     assert read_to_the_end(reader, {begun}) == {begun: RECORDS[1:]}
     reader.read_from({0: 2})
     assert read_to_the_end(reader, {0}) == {0: RECORDS[2:]}
-    was_direct = reader.is_direct
+    was_direct = bool(reader.handle)
     reader.reconnect({1: 4})
     assert read_to_the_end(reader, {1}) == {1: RECORDS[4:]}
-    assert reader.is_direct == was_direct
+    assert bool(reader.handle) == was_direct
 
 
 def test_an_offset_out_of_range_is_raised(open_reader, topic):
@@ -199,7 +199,7 @@ def test_a_closed_reader_raises(open_reader, topic):
 )
 def test_a_client_with_other_callbacks_is_read_through_python(cluster, topic, callback):
     with ColumnReader({**cluster.properties, **callback}, topic, "tests", {}, Parts.KEYS) as reader:
-        assert not reader.is_direct
+        assert reader.handle is None
         reader.read_from({0: 0})
         assert read_to_the_end(reader, {0}) == {0: RECORDS}
 
@@ -208,7 +208,7 @@ def test_a_client_with_other_callbacks_is_read_through_python(cluster, topic, ca
 def test_a_version_that_was_not_tested_is_read_through_python(cluster, topic, monkeypatch, name, value):
     monkeypatch.setattr(confluent_kafka, name, value)
     reader = ColumnReader(cluster.properties, topic, "tests", {}, Parts.KEYS)
-    assert not reader.is_direct
+    assert reader.handle is None
     reader.close()
 
 

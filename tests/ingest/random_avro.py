@@ -4,7 +4,6 @@ import json
 import struct
 from uuid import UUID
 
-from streamer.ingest.avro import payload_reader
 from streamer.ingest.avro_schemas import reader_of
 from streamer.ingest.avro_table import shortcut_of
 from tests.ingest import random_values as values
@@ -22,7 +21,7 @@ _SCALARS = [
 
 def case_of(schema, messages):
     layout, read = reader_of([json.dumps(schema)])
-    return Case(shortcut_of(layout), payload_reader(read), messages)
+    return Case(shortcut_of(layout), read, messages)
 
 
 def random_case(rng, count):

@@ -12,7 +12,7 @@ def test_a_joiner_that_loses_its_lease_waits_in_every_turn():
     world = World()
     world.run(MINUTE, turns=20)
     ((member, loop),) = world.loops.items()
-    assert loop.joiner
+    assert loop._assignment.joiner
     member.lease = Mock(return_value=None)
     for _ in range(3):
         member.lease.reset_mock()

@@ -102,7 +102,8 @@ class World:
         for loop in self.loops.values():
             with suppress(KafkaException), self._small_buffers():
                 loop.turn()
-            if joiner := loop.joiner:
+            if loop._assignment:
+                joiner = loop._assignment.joiner
                 self.most_clicks_held = max(self.most_clicks_held, len(joiner.clicks.table))
                 self.most_bytes_waiting = max(
                     self.most_bytes_waiting, sum(w.bytes for w in joiner.waiting.values())
