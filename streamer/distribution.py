@@ -11,7 +11,7 @@ NAME = "streamer-ctr"
 _EXTRAS = {
     **dict.fromkeys(("duckdb", "pyarrow", "py7zr"), "replay"),
     **dict.fromkeys(("jgo", "rattler"), "broker"),
-    **dict.fromkeys(("uvloop", "httptools"), "serve"),
+    **dict.fromkeys(("uvicorn", "uvloop", "httptools"), "serve"),
     **dict.fromkeys(("jinja2", "plotly"), "report"),
     **dict.fromkeys(("sklearn", "xgboost"), "baselines"),
     "chartkick": "charts",

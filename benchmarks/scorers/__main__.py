@@ -52,8 +52,8 @@ def write_inputs(folder: Path) -> list[dict[str, Any]]:
     return requests
 
 
-def http_cpu_us(command: list[str], requests: list[dict[str, Any]]) -> float:
-    """The server's CPU time for one request, on a connection that is kept open."""
+def http_cpu_us(command: list[str], requests: list[dict[str, Any]]) -> tuple[float, float]:
+    """The server's CPU time to rank, and to score one event, on a connection that is kept open."""
     port = free_port()
     server = psutil.Popen([*command, "--port", str(port)])
 
@@ -64,17 +64,21 @@ def http_cpu_us(command: list[str], requests: list[dict[str, Any]]) -> float:
             return connection
         return None
 
-    try:
-        connection = until(connect, 200)
-        bodies = list(map(json.dumps, requests))
+    def cpu_us(path: str, messages: list[dict[str, Any]], answers: str, expected: int) -> float:
+        bodies = [json.dumps(message).encode() for message in messages]
         spent_s = []
         for count in (len(bodies), _HTTP_REQUESTS):
             for number in range(count):
-                connection.request("POST", "/rank", bodies[number % len(bodies)].encode())
-                if len(json.loads(connection.getresponse().read())["winners"]) != 3:
+                connection.request("POST", path, bodies[number % len(bodies)])
+                if len(json.loads(connection.getresponse().read())[answers]) != expected:
                     raise RuntimeError("a wrong answer")
             spent_s.append(sum(server.cpu_times()[:2]))
         return (spent_s[1] - spent_s[0]) / _HTTP_REQUESTS * 1e6
+
+    singles = [{"events": [each["context"] | each["candidates"][0]]} for each in requests]
+    try:
+        connection = until(connect, 200)
+        return cpu_us("/rank", requests, "winners", 3), cpu_us("/score", singles, "scores", 1)
     finally:
         server.kill()
         server.wait()
@@ -100,12 +104,14 @@ def checks(rig: Rig, release: Path) -> Checks:
         figures.append(own | {"bytes": model.stat().st_size})
     rounds = [[http_cpu_us(serve, requests) for serve in servers] for _ in range(_HTTP_ROUNDS)]
     old, new = figures
-    old["http"], new["http"] = map(median, zip(*rounds, strict=True))
+    for own, own_rounds in zip(figures, zip(*rounds, strict=True), strict=True):
+        own["http_rank"], own["http_score"] = map(median, zip(*own_rounds, strict=True))
     for key, what in (
         ("score", "score, µs of CPU"),
         ("score_many", "score_many of 100, µs of CPU"),
         ("rank", "rank of 100, µs of CPU"),
-        ("http", "POST /rank of 100, µs of CPU"),
+        ("http_rank", "POST /rank of 100, µs of CPU"),
+        ("http_score", "POST /score of 1, µs of CPU"),
         ("frame_s", "a frame of a million rows, s"),
         ("bytes", "a full model, bytes"),
     ):

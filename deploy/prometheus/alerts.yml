@@ -1,4 +1,4 @@
-# Each alert has an entry under its name in docs/operations.md. No rule depends on a job's name.
+# Each alert has an entry under its name in docs/operations.md. No rule needs a job to have a certain name.
 groups:
   - name: streamer-processes
     rules:
@@ -9,6 +9,20 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }}: the {{ $labels.role }} role has work and makes no progress"
           runbook: docs/operations.md#streamerstalled
+
+      # A target is Streamer's if it has had its metrics. One that never answered is known only by its job.
+      - alert: StreamerTargetDown
+        expr: |
+          up == 0 and on (job, instance) (
+            last_over_time(streamer_healthy[6h])
+            or last_over_time(streamer_scorer_ready[6h])
+            or up{job=~".*streamer.*"}
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus cannot scrape {{ $labels.instance }} of the job {{ $labels.job }}"
+          runbook: docs/operations.md#streamertargetdown
 
       # A dead process has no series, so these two remember what there used to be.
       - alert: StreamerNoJoiner
@@ -275,7 +289,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "the scorer {{ $labels.instance }} holds a model that is {{ $value | humanizeDuration }} old"
+          summary: "the scorer {{ $labels.instance }} holds a version of {{ $labels.model }} that is {{ $value | humanizeDuration }} old"
           runbook: docs/operations.md#streamerscorerstale
 
       - alert: StreamerRequestsLackAField

@@ -395,14 +395,15 @@ tests:
           - {labels: '{alertname="StreamerModelTableFull"}', value: 1}
           - {labels: '{alertname="StreamerClickTableFull"}', value: 1}
 
-  - name: one scorer has no model and another an old one
+  - name: one scorer has no model and another an old challenger
     interval: 1m
     input_series:
       - {series: 'streamer_join_partitions{pipeline="ads"}', values: 2+0x150}
       - {series: 'streamer_learner_active{pipeline="ads",model="a"}', values: 1+0x150}
       - {series: 'streamer_snapshot_age_seconds{pipeline="ads",model="a"}', values: 5+0x150}
       - {series: 'streamer_scorer_ready{instance="one"}', values: 0+0x150}
-      - {series: 'streamer_scorer_model_age_seconds{instance="two"}', values: 0+60x150}
+      - {series: 'streamer_scorer_model_age_seconds{instance="two",model="a"}', values: 5+0x150}
+      - {series: 'streamer_scorer_model_age_seconds{instance="two",model="b"}', values: 0+60x150}
     promql_expr_test:
       - eval_time: 20m
         expr: *firing
@@ -412,6 +413,30 @@ tests:
         exp_samples:
           - {labels: '{alertname="StreamerScorerNotReady"}', value: 1}
           - {labels: '{alertname="StreamerScorerStale"}', value: 1}
+
+  - name: a scorer and a standby die, a scorer never answers, and another program is down
+    interval: 1m
+    input_series:
+      - {series: 'streamer_join_partitions{pipeline="ads"}', values: 2+0x150}
+      - {series: 'streamer_learner_active{pipeline="ads",model="a"}', values: 1+0x150}
+      - {series: 'streamer_snapshot_age_seconds{pipeline="ads",model="a"}', values: 5+0x150}
+      - {series: 'streamer_scorer_ready{job="pods",instance="alive"}', values: 1+0x150}
+      - {series: 'up{job="pods",instance="alive"}', values: 1+0x150}
+      - {series: 'streamer_scorer_ready{job="pods",instance="scorer"}', values: 1+0x9 stale}
+      - {series: 'up{job="pods",instance="scorer"}', values: 1+0x9 0+0x140}
+      - {series: 'streamer_healthy{job="pods",instance="standby",role="learn"}', values: 1+0x9 stale}
+      - {series: 'up{job="pods",instance="standby"}', values: 1+0x9 0+0x140}
+      - {series: 'up{job="streamer-scorer",instance="wrong-token"}', values: 0+0x150}
+      - {series: 'up{job="pods",instance="database"}', values: 0+0x150}
+    promql_expr_test:
+      - eval_time: 12m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamerTargetDown"}', value: 1}
+      - eval_time: 60m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="StreamerTargetDown"}', value: 3}
 
   - name: the first look stops, and requests lack one field more often than the examples
     interval: 1m

@@ -1,5 +1,7 @@
 """What clients do on the wire, over real sockets."""
 
+import errno
+import http.client
 import json
 import re
 import socket
@@ -10,15 +12,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamer import Scorer
+from streamer.serving.http import protocol
 from streamer.serving.http.access import MAX_BODY_BYTES
 from streamer.serving.http.app import App
+from streamer.serving.http.server import Server
+from tests.pipeline import wait_until
 from tests.serving.servers import client_of
 
 BODY = b'{"events": [{"ad": 1}]}'
+CHUNKS = b"%x\r\n%s\r\n0\r\n\r\n" % (len(BODY), BODY)
+#: As Java's client sends it.
+OFFER = (b"Connection: Upgrade, HTTP2-Settings", b"Upgrade: h2c", b"HTTP2-Settings: AAEAAEAA")
+
+
+def head(first, *headers):
+    return b"\r\n".join([first + b" HTTP/1.1", b"Host: localhost", *headers, b"", b""])
 
 
 def post(*headers, body=BODY):
-    return b"\r\n".join([b"POST /score HTTP/1.1", b"Content-Length: %d" % len(body), *headers, b"", body])
+    return head(b"POST /score", b"Content-Length: %d" % len(body), *headers) + body
 
 
 @pytest.fixture
@@ -32,17 +44,27 @@ def connect(client):
 
 
 def rest_of(connection):
-    with connection, connection.makefile("rb") as answers:
-        return answers.read()
+    parts = []
+    with connection, suppress(ConnectionResetError):
+        while part := connection.recv(1 << 16):
+            parts.append(part)
+    return b"".join(parts)
 
 
 def exchange(client, *pieces):
+    """The answers, without that to one more request which ends the connection."""
     connection = connect(client)
-    for piece in pieces:
+    for piece in (*pieces, head(b"GET /healthz", b"Connection: close")):
         connection.sendall(piece)
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_WR)
-    return rest_of(connection)
+    return rest_of(connection).rpartition(b"HTTP/1.1")[0]
+
+
+def status_of(connection, request):
+    connection.sendall(request)
+    answer = http.client.HTTPResponse(connection)
+    answer.begin()
+    answer.read()
+    return answer.status
 
 
 def statuses(answers):
@@ -59,24 +81,27 @@ def test_requests_that_do_not_wait_for_answers_get_them_in_order(client, model):
     assert probabilities(answers) == [model.score({"ad": ad}) for ad in range(50)]
 
 
-@pytest.mark.slow
-def test_a_client_that_reads_no_answers_is_not_read_and_holds_nobody_up(client):
-    with connect(client) as greedy:
-        greedy.settimeout(1)
-        with pytest.raises(TimeoutError):
-            greedy.sendall(b"GET /model HTTP/1.1\r\n\r\n" * 3_000_000)
-        assert client.get("/healthz").is_success
+@pytest.mark.parametrize(
+    ("start", "repeated"),
+    [(b"", head(b"GET /model")), (b"GET /model HTTP/1.1\r\nLong: ", b"a" * 40), (b"GET /", b"a" * 40)],
+    ids=["requests", "a header", "a path"],
+)
+def test_a_client_that_sends_without_end_is_cut_off(client, monkeypatch, start, repeated):
+    monkeypatch.setattr(protocol, "STALLED_S", 600)
+    with connect(client) as greedy, pytest.raises(ConnectionError):
+        greedy.sendall(start + repeated * 1_000_000)
+    assert client.get("/healthz").is_success
 
 
 @pytest.mark.parametrize(
     "request_",
     [
-        post(b"Connection: Upgrade, HTTP2-Settings", b"Upgrade: h2c", b"HTTP2-Settings: AAEAAEAA"),
-        b"POST /score?a=b HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n"
-        % (len(BODY), BODY),
+        post(*OFFER),
+        head(b"POST /score?a=b", b"Transfer-Encoding: chunked") + CHUNKS,
+        head(b"POST /score", b"Transfer-Encoding: chunked", *OFFER) + CHUNKS,
         post().replace(b"/score", b"http://localhost/score"),
     ],
-    ids=["an offer of HTTP/2", "chunks", "a whole URL"],
+    ids=["an offer of HTTP/2", "chunks", "both", "a whole URL"],
 )
 def test_every_usual_form_of_a_request_means_the_same_whole_or_byte_by_byte(client, model, request_):
     answers = exchange(client, request_ * 2, *(bytes([byte]) for byte in request_))
@@ -87,10 +112,14 @@ def test_a_client_that_asks_before_it_sends_is_told_to_go_on_or_is_refused(clien
     with connect(client) as connection:
         connection.sendall(post(b"Expect: 100-continue").removesuffix(BODY))
         assert statuses(connection.recv(100)) == [100]
-        connection.sendall(BODY)
-        assert statuses(connection.recv(100)) == [200]
-    large = b" " * (MAX_BODY_BYTES + 1)
-    assert statuses(exchange(client, post(b"Expect: 100-continue", body=large).removesuffix(large))) == [413]
+        assert status_of(connection, BODY) == 200
+        connection.sendall(head(b"POST /score", b"Expect: 100-continue", b"Content-Length: 9999999"))
+        assert statuses(connection.recv(100)) == [413]
+
+
+def test_a_client_that_reads_only_once_it_has_sent_all_gets_its_refusal(client):
+    with connect(client) as connection:
+        assert status_of(connection, post(body=b" " * 20 * MAX_BODY_BYTES)) == 413
 
 
 @pytest.mark.parametrize(
@@ -99,45 +128,71 @@ def test_a_client_that_asks_before_it_sends_is_told_to_go_on_or_is_refused(clien
         (post(b"Connection: close"), 200),
         (post().replace(b"1.1", b"1.0"), 200),
         (b"\x16\x03\x01 is how TLS begins", 400),
-        (b"CONNECT localhost:80 HTTP/1.1\r\n\r\n", 400),
+        (head(b"CONNECT localhost:80", *OFFER), 400),
         (post(b"Transfer-Encoding: chunked"), 400),
-        (post(b"Long: " + b"a" * 3 * MAX_BODY_BYTES), 413),
     ],
-    ids=["asked to", "HTTP 1.0", "not HTTP", "a tunnel", "two lengths", "a huge head"],
+    ids=["asked to", "HTTP 1.0", "not HTTP", "a tunnel", "two lengths"],
 )
 def test_the_server_ends_a_connection_after_its_last_answer(client, request_, status):
     connection = connect(client)
-    connection.sendall(post() + request_ + post())
-    assert statuses(rest_of(connection)) == [200, status]
+    assert status_of(connection, post()) == 200
+    connection.sendall(request_ + post())
+    assert statuses(rest_of(connection)) == [status]
 
 
-def test_the_answer_to_head_has_no_body(client):
-    assert exchange(client, b"HEAD /healthz HTTP/1.1\r\n\r\n").endswith(b"\r\n\r\n")
+def test_head_is_answered_like_get_with_a_date_and_no_body(client):
+    answer = exchange(client, head(b"HEAD /healthz"))
+    assert re.fullmatch(rb"HTTP/1.1 200 OK\r\ndate: .* GMT\r\n.*length: 15\r\n\r\n", answer, re.DOTALL)
 
 
 def test_a_fault_in_scoring_is_a_500_and_the_connection_goes_on(client, monkeypatch):
     monkeypatch.setattr("streamer.serving.http.app.read_request", lambda *_: 1 / 0)
-    assert statuses(exchange(client, post(), b"GET /healthz HTTP/1.1\r\n\r\n")) == [500, 200]
+    assert statuses(exchange(client, post(), head(b"GET /healthz"))) == [500, 200]
 
 
-def test_a_stop_closes_idle_connections_and_lets_a_request_finish(client):
-    idle, busy = connect(client), connect(client)
-    busy.sendall(post(b"Expect: 100-continue").removesuffix(BODY))
-    assert statuses(busy.recv(100)) == [100]
-    client.stop()
-    assert rest_of(idle) == b""
-    busy.sendall(BODY)
-    assert statuses(rest_of(busy)) == [200]
+@pytest.mark.slow
+def test_a_stalled_request_is_cut_off_and_an_idle_connection_is_not(client, monkeypatch):
+    monkeypatch.setattr(protocol, "STALLED_S", 2)
+    with connect(client) as used, connect(client) as unused:
+        assert status_of(used, post()) == 200
+        stalled = {connect(client): part for part in (post()[:20], post()[:-1])}
+        for connection, part in stalled.items():
+            connection.sendall(part)
+        assert list(map(rest_of, stalled)) == [b"", b""]
+        assert [status_of(connection, post()) for connection in (used, unused)] == [200, 200]
+
+
+def test_an_idle_connection_outlives_those_of_clients_but_not_for_ever(client, monkeypatch):
+    assert Server(None).config.timeout_keep_alive == protocol.IDLE_S > 90
+    monkeypatch.setattr(protocol, "IDLE_S", 0.1)
+    assert rest_of(connect(client)) == b""
+
+
+def test_a_stop_lets_a_request_finish_and_answers_the_next_on_an_idle_connection(client):
+    def is_refused():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", client.base_url.port)) == errno.ECONNREFUSED
+
+    with connect(client) as idle, connect(client) as busy:
+        assert status_of(idle, post()) == 200
+        busy.sendall(post(b"Expect: 100-continue").removesuffix(BODY))
+        assert statuses(busy.recv(100)) == [100]
+        client.stop()
+        wait_until(is_refused)
+        assert (status_of(busy, BODY), status_of(idle, post())) == (200, 200)
 
 
 def test_no_damage_to_a_request_makes_the_server_fail(client, caplog):
-    whole = post(b"Connection: Upgrade", b"Upgrade: h2c", b"Expect: 100-continue") + post()
+    whole = post(*OFFER, b"Expect: 100-continue") + post()
 
     @settings(max_examples=300)
     @given(st.integers(0, len(whole)), st.integers(0, 20), st.binary(max_size=4))
     def check(at, removed, added):
-        answers = exchange(client, whole[:at] + added + whole[at + removed :])
-        assert all(status < 500 for status in statuses(answers))
+        connection = connect(client)
+        connection.sendall(whole[:at] + added + whole[at + removed :])
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)
+        assert all(status < 500 for status in statuses(rest_of(connection)))
 
     check()
-    assert not [record for record in caplog.records if record.name == "asyncio"]
+    assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []

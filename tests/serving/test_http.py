@@ -1,4 +1,6 @@
+import gzip
 import json
+from types import SimpleNamespace
 
 import msgpack
 import pytest
@@ -98,6 +100,17 @@ def test_a_large_body_is_refused_with_or_without_a_length(client):
     assert [client.post("/score", content=each).status_code for each in (body, iter([body]))] == [413, 413]
 
 
+def test_a_gzip_body_means_the_same_and_is_bounded_when_inflated(client):
+    def post(body, encoding="gzip"):
+        return client.post("/score", content=body, headers={"content-encoding": encoding})
+
+    body = b'{"events": [{"ad": 1}]}'.ljust(MAX_BODY_BYTES)
+    packed = gzip.compress(body)
+    assert post(packed).json()["scores"] == post(body, "UTF-8").json()["scores"]
+    assert post(gzip.compress(body + b" ")).status_code == 413
+    assert [post(each).status_code for each in (body, packed[:-1], packed * 2, b"")] == [400] * 4
+
+
 def test_a_token_guards_everything_but_the_probes(model):
     with client_of(App(Scorer(model), token="sesame")) as client:
         for headers, status in [
@@ -117,6 +130,13 @@ def test_a_denied_request_is_counted_but_not_timed(client):
     metrics = client.get("/metrics").text
     assert 'streamer_scorer_requests_total{path="/score",status="405"} 1.0' in metrics
     assert 'streamer_scorer_request_seconds_count{path="/score"} 0.0' in metrics
+
+
+def test_a_challenger_has_an_age_of_its_own(client, model, monkeypatch):
+    monkeypatch.setattr(Scorer, "models", [model, SimpleNamespace(name="next", age_s=7200, absences={})])
+    metrics = client.get("/metrics").text
+    assert 'streamer_scorer_model_age_seconds{model="default"}' in metrics
+    assert 'streamer_scorer_model_age_seconds{model="next"} 7200.0' in metrics
 
 
 def test_on_loopback_a_request_for_another_host_is_refused(client):

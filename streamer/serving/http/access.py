@@ -2,6 +2,7 @@
 
 import hmac
 import re
+import zlib
 from collections.abc import Mapping
 
 #: A body is read whole into memory, so this bounds what one connection can take.
@@ -10,6 +11,8 @@ MAX_BODY_BYTES = 1 << 20
 OPEN_PATHS = ("/healthz", "/readyz")
 _LOOPBACK_HOST = re.compile(rb"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 TOO_LARGE = 413, f"the body is over {MAX_BODY_BYTES:,} bytes"
+_NOT_GZIP = 400, "the body is not one whole gzip stream"
+_GZIP_WBITS = 16 + zlib.MAX_WBITS
 
 
 class Denied(Exception):
@@ -38,3 +41,19 @@ class AccessCheck:
         length = headers.get(b"content-length", b"")
         if length.isdigit() and int(length) > MAX_BODY_BYTES:
             raise Denied(*TOO_LARGE)
+
+
+def inflated(body: bytearray, headers: Mapping[bytes, bytes]) -> bytes | bytearray:
+    """Encodings other than gzip are passed over, since some clients put a character set in that header."""
+    if headers.get(b"content-encoding", b"").lower() not in (b"gzip", b"x-gzip"):
+        return body
+    inflater = zlib.decompressobj(_GZIP_WBITS)
+    try:
+        plain = inflater.decompress(body, MAX_BODY_BYTES + 1)
+    except zlib.error:
+        raise Denied(*_NOT_GZIP) from None
+    if len(plain) > MAX_BODY_BYTES:
+        raise Denied(*TOO_LARGE)
+    if not inflater.eof or inflater.unused_data:
+        raise Denied(*_NOT_GZIP)
+    return plain

@@ -15,7 +15,7 @@ from streamer.distribution import version
 from streamer.events.encoding import from_python, to_json
 from streamer.logs import get_logger
 from streamer.serving.http import handlers
-from streamer.serving.http.access import OPEN_PATHS, AccessCheck, Denied
+from streamer.serving.http.access import OPEN_PATHS, AccessCheck, Denied, inflated
 from streamer.serving.http.messages import (
     Ranking,
     RankRequest,
@@ -97,18 +97,19 @@ class App:
     def _route(self, method: str, path: str, headers: Mapping[bytes, bytes], body: bytearray) -> Response:
         if path not in _POSTS and path not in self._gets:
             raise Denied(404, f"the paths are {', '.join([*_POSTS, *self._gets])}")
-        allowed = "POST" if path in _POSTS else "GET"
-        if method != allowed:
-            raise Denied(405, f"{path} takes {allowed}", ((b"allow", allowed.encode()),))
+        allowed = ("POST",) if path in _POSTS else ("GET", "HEAD")
+        if method not in allowed:
+            raise Denied(405, f"{path} takes {allowed[0]}", ((b"allow", ", ".join(allowed).encode()),))
         try:
             if path in self._gets:
                 return self._gets[path]()
             # Any other body is read as JSON, so that `curl -d`, which labels its body as a form, works.
-            return self._post(_POSTS[path], body, is_msgpack=b"msgpack" in headers.get(b"content-type", b""))
+            is_msgpack = b"msgpack" in headers.get(b"content-type", b"")
+            return self._post(_POSTS[path], inflated(body, headers), is_msgpack)
         except NoModelError as error:
             raise Denied(503, str(error)) from None
 
-    def _post(self, route: _Post, body: bytearray, is_msgpack: bool) -> Response:
+    def _post(self, route: _Post, body: bytes | bytearray, is_msgpack: bool) -> Response:
         encode, content_type = (from_python, _MSGPACK) if is_msgpack else (to_json, _JSON)
         try:
             request = read_request(body, route.request, is_msgpack)

@@ -106,7 +106,7 @@ class Ranking(msgspec.Struct):
 _Request = TypeVar("_Request", bound=Request)
 
 
-def read_request(body: bytearray, kind: type[_Request], is_msgpack: bool) -> _Request:
+def read_request(body: bytes | bytearray, kind: type[_Request], is_msgpack: bool) -> _Request:
     try:
         if is_msgpack:
             return msgspec.msgpack.decode(body, type=kind)

@@ -79,18 +79,19 @@ def _of_model(scorer: Scorer) -> Iterator[Metric]:
     model = scorer.model if scorer.ready else None
     yield gauge("ready", "1 once there is a model.", model is not None)
     yield gauge("model_version", "The version in use.", model.version if model else math.nan)
-    yield gauge("model_age_seconds", "Time since that version was made.", model.age_s if model else math.nan)
     yield gauge(
         "empty_ratio", "Recent events with none of the model's fields.", model.empty_share if model else 0
     )
+    ages = GaugeMetricFamily(f"{_PREFIX}model_age_seconds", "Time since a model was made.", labels=["model"])
     labels = ["model", "field"]
     requests = GaugeMetricFamily(f"{_PREFIX}absent_ratio", "Recent events without a field.", labels=labels)
     training = GaugeMetricFamily(
         f"{_PREFIX}training_absent_ratio", "Recent examples without it.", labels=labels
     )
     for each in scorer.models if model else ():
+        ages.add_metric([each.name], each.age_s)
         for field, absence in each.absences.items():
             requests.add_metric([each.name, field], absence.requests)
             if absence.training is not None:
                 training.add_metric([each.name, field], absence.training)
-    yield from (requests, training)
+    yield from (ages, requests, training)

@@ -1,29 +1,78 @@
-"""Runs the HTTP application, in this process or in several that share the listening socket."""
+"""Runs the HTTP application under Uvicorn, in this process or in several."""
 
 import asyncio
 import gc
 import ipaddress
 import signal
 import socket
+import time
 from collections.abc import Callable
 from functools import partial
 
+import uvicorn
 import uvloop
 
 from streamer.errors import StreamerError
 from streamer.logs import get_logger
+from streamer.serving.http import descriptors
 from streamer.serving.http.app import App
-from streamer.serving.http.connection import Connection
+from streamer.serving.http.asgi import exchange
+from streamer.serving.http.listeners import BACKLOG, listen
 from streamer.serving.http.metrics import Counters
+from streamer.serving.http.protocol import IDLE_S, Protocol
 from streamer.serving.http.workers import supervise
 from streamer.serving.scorer import Scorer
 
-#: After a signal to stop, requests that are under way get this long.
-_FINISHING_S = 5.0
+#: At a stop, all workers have closed their listeners by then. A client that was sent away sooner could
+#: connect to one that is about to close, and be reset.
+_CLOSING_S = 0.5
+#: A stop waits this long for each connection's next request, whose answer tells the client to close it.
+_DRAINING_S = 5.0
+#: Requests that are still under way after that get this long.
+_FINISHING_S = 2
 _POLL_S = 0.05
-_BACKLOG = 2048
 
 log = get_logger(__name__)
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: App) -> None:
+        config = uvicorn.Config(
+            partial(exchange, app),
+            interface="asgi3",
+            http=Protocol,
+            ws="none",
+            lifespan="off",
+            backlog=BACKLOG,
+            timeout_keep_alive=IDLE_S,
+            timeout_graceful_shutdown=_FINISHING_S,
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=None,
+            # Below that it logs each request that is not HTTP, with which anyone could fill the log.
+            log_level="error",
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Uvicorn closes each connection that is between two requests, and so loses one that is on its way.
+
+        Its `timeout_lame_duck` does not, but goes on listening, so that clients come straight back.
+        """
+        for listening in self.servers:
+            listening.close()
+        connections = self.server_state.connections
+        began_s = time.monotonic()
+        while not self.force_exit:
+            await asyncio.sleep(_POLL_S)
+            waited_s = time.monotonic() - began_s
+            if not connections or waited_s > _DRAINING_S:
+                break
+            if waited_s > _CLOSING_S:
+                for connection in connections:
+                    connection.retire(within=0)
+        await super().shutdown(sockets)
 
 
 def serve_http(
@@ -32,48 +81,40 @@ def serve_http(
     """Block until SIGTERM or SIGINT. Each worker opens a scorer of its own."""
     if token is not None and not token.strip():
         raise StreamerError("the bearer token is empty. Give it a value, or leave it unset to require none.")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
-    except OSError as error:
-        raise StreamerError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    descriptors.raise_limit()
+    listeners = listen(host, port, workers)
+    loopback = ipaddress.ip_address(listeners[0].getsockname()[0]).is_loopback
     if not loopback and not token:
         log.warning("anyone who can reach this address can query the model; set STREAMER_SERVE_TOKEN")
     log.info("serving", host=host, port=port, workers=workers)
     counters = Counters(workers)
 
+    def close_listeners(keep: socket.socket | None = None) -> None:
+        """A socket listens until every process has closed it."""
+        for listener in listeners:
+            if listener is not keep:
+                listener.close()
+
     def work(number: int) -> None:
+        close_listeners(keep=listeners[number])
         counters.worker = number
         with open_scorer() as scorer:
             # The Host header is checked only without a token. A token already shuts web pages out, and the
             # check would refuse a local proxy that passes on its own host name.
             app = App(scorer, token and token.strip(), loopback and not token, counters)
-            uvloop.run(_answer_until_signalled(app, listener))
+            _answer_until_signalled(app, listeners[number])
 
     if workers == 1:
         work(0)
     else:
-        supervise([partial(work, number) for number in range(workers)])
+        # This process keeps the listeners open, so a dead worker's new connections wait for its successor.
+        supervise([partial(work, number) for number in range(workers)], before_stop=close_listeners)
 
 
-async def answer_until(stopping: asyncio.Event, app: App, listener: socket.socket) -> None:
-    loop = asyncio.get_running_loop()
-    connections = set[Connection]()
-    server = await loop.create_server(partial(Connection, app, connections), sock=listener, backlog=_BACKLOG)
-    await stopping.wait()
-    server.close()
-    for connection in list(connections):
-        connection.finish()
-    deadline_s = loop.time() + _FINISHING_S
-    while connections and loop.time() < deadline_s:
-        await asyncio.sleep(_POLL_S)
-
-
-async def _answer_until_signalled(app: App, listener: socket.socket) -> None:
-    stopping = asyncio.Event()
+def _answer_until_signalled(app: App, listener: socket.socket) -> None:
+    server = Server(app)
+    # Once it has stopped, Uvicorn raises the signal again for the earlier handler.
     for stop in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
-    gc.freeze()  # Spares each collection a walk over all that Numba has loaded.
-    await answer_until(stopping, app, listener)
+        signal.signal(stop, server.handle_exit)
+    gc.freeze()  # Spares each collection a walk over all that was imported.
+    uvloop.run(server.serve([listener]))

@@ -1,4 +1,7 @@
-"""Runs work in forked processes, and starts one again if it dies."""
+"""Runs work in forked processes, and starts one again if it dies.
+
+Uvicorn's own supervisor gives all workers one listener, and starts each afresh, with no shared memory.
+"""
 
 import multiprocessing
 import os
@@ -21,7 +24,7 @@ _ORPHAN_CHECK_S = 1.0
 log = get_logger(__name__)
 
 
-def supervise(jobs: Sequence[Callable[[], None]]) -> None:
+def supervise(jobs: Sequence[Callable[[], None]], before_stop: Callable[[], None]) -> None:
     """Block until SIGTERM or SIGINT, which is passed on to the workers."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     began_s = time.monotonic()
@@ -41,6 +44,7 @@ def supervise(jobs: Sequence[Callable[[], None]]) -> None:
     except KeyboardInterrupt:
         pass
     finally:
+        before_stop()
         for worker in workers:
             worker.terminate()
         for worker in workers:
