@@ -1,24 +1,157 @@
 import io
+import os
 import subprocess
 import sys
 import tokenize
 from itertools import groupby
 from pathlib import Path
 
+import numba
 import pytest
 
-from streamer.compiled import cache
+from streamer.compiled import cache, folders, processor
+from streamer.compiled.kernels import kernel
 
 HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
 
 
-def test_a_cached_kernel_runs_without_the_compiler():
-    def run(program):
-        return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+def run_python(*arguments, **variables):
+    return subprocess.check_output(
+        [sys.executable, *arguments], text=True, env=os.environ | variables
+    ).split()
 
-    compiled = run(HASH).stdout
-    loaded = run(f"{HASH}; import sys; print('numba.np.arraymath' in sys.modules)").stdout
-    assert loaded.split() == [compiled.strip(), "False"]
+
+def test_a_cached_kernel_runs_without_the_compiler():
+    compiled = run_python("-c", HASH)
+    loaded = run_python("-c", f"{HASH}; import sys; print('numba.np.arraymath' in sys.modules)")
+    assert loaded == [*compiled, "False"]
+
+
+def double(number):
+    return 2 * number
+
+
+def compiles():
+    """Whether a process that starts now would compile the kernel."""
+    fresh = kernel(double)
+    assert fresh(21) == 42
+    return bool(fresh.dispatcher.stats.cache_misses)
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """The installation's folder. It and the user's are empty."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setattr(folders, "_INSTALLED", tmp_path / "installed")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    return tmp_path / "installed"
+
+
+def test_a_users_environments_share_kernels_and_each_keeps_them_for_its_other_users(installed, monkeypatch):
+    assert compiles()
+    monkeypatch.setattr(folders, "_INSTALLED", installed.with_name("second"))
+    assert not compiles()
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
+    assert not compiles()
+
+
+def test_with_nowhere_to_write_a_kernel_runs_and_one_warning_says_what_to_do(installed, monkeypatch, caplog):
+    installed.touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
+    cache._warn_of_no_folder.cache_clear()
+    assert compiles()
+    assert compiles()
+    assert caplog.text.count("Run `streamer compile`") == 1
+
+
+def test_numbas_cache_dir_replaces_both_folders(installed, tmp_path, monkeypatch):
+    assert compiles()
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "own"))
+    assert compiles()
+    assert not compiles()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda file: file.write_bytes(b""),
+        lambda file: file.write_bytes(file.read_bytes()[:-100]),
+        lambda file: file.write_bytes(file.read_bytes().replace(b"double", b"treble")),
+        lambda file: file.chmod(0o664),
+        lambda file: file.chmod(0o646),
+    ],
+    ids=["empty", "cut", "changed", "the group's", "everyone's"],
+)
+def test_a_file_that_is_damaged_or_that_others_can_write_is_replaced(installed, tmp_path, spoil):
+    assert compiles()
+    for file in tmp_path.rglob("*.kernel"):
+        spoil(file)
+    assert compiles()
+    assert not compiles()
+
+
+@pytest.mark.parametrize("mode", [0o775, 0o1777])
+def test_a_folder_that_others_can_write_to_is_not_used(installed, mode):
+    assert folders.write(installed, "name", b"code")
+    installed.chmod(mode)
+    assert folders.read(installed, "name") is None
+    assert not folders.write(installed, "name", b"code")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize("given", [".", "name.kernel"])
+def test_nothing_that_another_user_owns_is_read(installed, given):
+    assert folders.write(installed, "name", b"code")
+    os.chown(installed / given, 54321, -1)
+    assert folders.read(installed, "name") is None
+
+
+@pytest.mark.parametrize("setting", ["BOUNDSCHECK", "OPT", "CPU_NAME"])
+def test_kernels_that_are_compiled_differently_are_kept_apart(installed, monkeypatch, setting):
+    assert compiles()
+    fresh = kernel(double).dispatcher
+    key = (numba.int64,), fresh.targetctx
+    with monkeypatch.context() as patch:
+        patch.setattr(numba.config, setting, "another")
+        assert fresh._cache.load_overload(*key) is None
+    assert fresh._cache.load_overload(*key) is not None
+
+
+def test_a_full_folder_loses_the_files_that_were_used_longest_ago(installed, monkeypatch):
+    for age, name in enumerate("abc"):
+        folders.write(installed, name, bytes(1000))
+        os.utime(installed / f"{name}.kernel", (100 - age, 100 - age))
+    folders.read(installed, "c")
+    monkeypatch.setattr(folders, "_MAX_BYTES", 2500)
+    folders._trim.cache_clear()
+    folders.write(installed, "d", b"")
+    assert sorted(file.stem for file in installed.iterdir()) == ["a", "c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("machine", "name", "features", "is_safe"),
+    [
+        ("x86_64", "generic", "", True),
+        ("x86_64", "haswell", "+avx2,-avx512f,-sha", True),
+        ("x86_64", "skylake-avx512", "+avx2,+avx512f,-sha", False),
+        ("x86_64", "x86-64-v4", "", False),
+        ("aarch64", "generic", "", True),
+        ("aarch64", "neoverse-v1", "+avx2,-avx512f", False),
+    ],
+)
+def test_another_processors_kernels_are_taken_only_if_this_one_can_run_them(machine, name, features, is_safe):
+    assert processor.can_run(machine, name, features, "+avx2,-avx512f,+sha") == is_safe
+
+
+@pytest.mark.slow
+def test_kernels_that_were_compiled_for_any_processor_are_found_on_this_one(tmp_path):
+    program = f"{HASH}; from streamer.compiled import processor; processor.note()"
+    program += (
+        "; from streamer.events.hashing import _hash_all; print(len(_hash_all.dispatcher.stats.cache_hits))"
+    )
+    hashed, hits = run_python("-c", program, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_CPU_NAME="generic")
+    assert hits == "0"
+    assert run_python("-c", program, NUMBA_CACHE_DIR=str(tmp_path)) == [hashed, "1"]
 
 
 def code_tokens(source):
@@ -49,7 +182,7 @@ def test_only_a_change_to_the_code_compiles_a_kernel_again(tmp_path):
         )
         source += f'@kernel\ndef one():\n    """{prose}"""\n    return {result}  # {prose}\n'
         (tmp_path / "module.py").write_text(source + "print(one(), len(one.dispatcher.stats.cache_misses))")
-        return subprocess.check_output([sys.executable, tmp_path / "module.py"], text=True).split()
+        return run_python(tmp_path / "module.py", NUMBA_CACHE_DIR=str(tmp_path))
 
     assert compiles("One.", 1) == ["1", "1"]
     assert compiles("Another.", 1) == ["1", "0"]

@@ -9,14 +9,21 @@ Kernel modules must therefore import those with `from streamer…`, at the top: 
 
 import functools
 import hashlib
+import logging
+import pickle
 import re
 import sys
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core.caching import IndexDataCacheFile
+import numpy as np
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
+
+from streamer.compiled import folders, processor
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from streamer\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
@@ -29,24 +36,91 @@ _PROSE_OR_TEXT = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
+#: Those of Numba's settings that change the machine code, besides the processor.
+_SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "DEBUGINFO_DEFAULT")
+
+# Numba fixes its processor when the first kernel is defined.
+processor.adopt()
 
 
-def keep_on_disk(dispatcher: Any) -> None:
-    dispatcher.enable_caching()
-    # Numba names a cached kernel by its line, which a comment above would move, and stamps it by its own
-    # file alone. With the stamp in the name, no index is read that names types which have since gone.
-    function = dispatcher.py_func
-    source = Path(function.__code__.co_filename)
-    name = f"{source.stem}.{function.__name__}.{_stamp(source)[:16]}.{sys.implementation.cache_tag}"
-    cache = dispatcher._cache
-    cache._cache_file = IndexDataCacheFile(cache.cache_path, name, numba.config.BOUNDSCHECK)
-    cache.load_overload = functools.partial(_load_cached, cache)
+class KernelCache:
+    """Stands in for a dispatcher's cache. Numba's own reads only where it can write, and trusts any file.
+
+    Each signature has a file, whose name is a digest of all that went into it. So any number of
+    environments and processes can share a folder, with no index and no lock.
+    """
+
+    #: For a dispatcher's `stats`.
+    cache_path = None
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        self._function = function
+        self._options = options
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own loader first imports its whole compiler, and SciPy. A kernel needs only the runtime.
+        rtsys.initialize(context)
+        name = self._name(signature, context)
+        paths = folders.paths()
+        for path in paths:
+            content = folders.read(path, name)
+            if content and (result := _rebuilt(content, signature, context)):
+                if path != paths[0]:
+                    # The installation's other users cannot read this user's folder.
+                    folders.write(paths[0], name, content)
+                return result
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:
+            return  # It holds addresses of this process.
+        name = self._name(signature, result.target_context)
+        # The annotated source is for debugging, and would be most of the file.
+        content = dumps((tuple(signature), result._replace(type_annotation=None)._reduce()))
+        written = [folders.write(path, name, content) for path in folders.paths()]
+        if not any(written):
+            _warn_of_no_folder()
+
+    def _name(self, signature: Any, context: Any) -> str:
+        function = self._function
+        ingredients = (
+            _stamp(Path(function.__code__.co_filename)),
+            function.__qualname__,
+            self._options,
+            [str(argument) for argument in signature],
+            _toolchain(),
+            [getattr(numba.config, setting) for setting in _SETTINGS],
+            context.codegen().magic_tuple(),
+        )
+        digest = hashlib.sha256(repr(ingredients).encode()).hexdigest()
+        return f"{function.__module__}.{function.__name__}.{digest[:32]}"
 
 
-def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
-    """Numba's own loader first imports its whole compiler, and SciPy. A kernel needs only the runtime."""
-    rtsys.initialize(context)
-    return cache._load_overload(signature, context)
+def _rebuilt(content: bytes, signature: Any, context: Any) -> Any:
+    """A named tuple's type is spelled without its module or its fields, so the name does not vouch for it."""
+    try:
+        saved_signature, parts = pickle.loads(content)
+    except (ImportError, AttributeError):
+        return None
+    return CompileResult._rebuild(context, *parts) if saved_signature == tuple(signature) else None
+
+
+@functools.cache
+def _warn_of_no_folder() -> None:
+    logging.getLogger(__name__).warning(
+        f"cannot keep compiled kernels in {' or '.join(map(str, folders.paths()))}, so every start compiles "
+        "them again. Run `streamer compile` as the user who installed Streamer, or set NUMBA_CACHE_DIR to a "
+        "folder that only this user can write to."
+    )
+
+
+@functools.cache
+def _toolchain() -> tuple[str, ...]:
+    drivers = (
+        without_prose(Path(__file__).with_name(name).read_bytes()) for name in ("jit.py", "linking.py")
+    )
+    versions = (library.__version__ for library in (numba, llvmlite, np))
+    return hashlib.sha256(b"".join(drivers)).hexdigest(), *versions, sys.implementation.cache_tag
 
 
 @functools.cache

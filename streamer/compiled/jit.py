@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from streamer.compiled.cache import keep_on_disk
+from streamer.compiled.cache import KernelCache
 from streamer.compiled.linking import HelperCompiler
 
 Function = Callable[..., Any]
@@ -43,7 +43,7 @@ def register(helpers: list[tuple[Function, dict[str, Any]]]) -> None:
 
 def dispatcher(function: Function, options: dict[str, Any]) -> Any:
     compiled = numba.njit(**options, **_OPTIONS)(function)
-    keep_on_disk(compiled)
+    compiled._cache = KernelCache(function, options)
     return compiled
 
 
