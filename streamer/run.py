@@ -25,6 +25,7 @@ from streamer.logs import get_logger
 from streamer.monitoring.reading import Reading
 from streamer.monitoring.reports import Heartbeat, Role
 from streamer.monitoring.server import Monitor
+from streamer.precompile import Compilation, not_yet_run, service_steps
 from streamer.service.join_loop import JoinLoop
 from streamer.service.join_topics import KafkaJoinTopics, KafkaUserTopics
 from streamer.service.learn_loop import GROWING, LearnLoop
@@ -76,7 +77,9 @@ class Service:
         with Monitor(self.config.monitoring, self.read) as monitor:
             self.page = monitor.address
             cluster = self._retried(self._prepare_topics)
-            self._run_roles(cluster)
+            self._compile()
+            if not self._stopping.is_set():
+                self._run_roles(cluster)
 
     def read(self) -> Reading:
         join_report = self.join.report if self.join else None
@@ -121,6 +124,13 @@ class Service:
                 # In the message itself, since a detail's quotes would be escaped on a terminal.
                 fix = replication.mending(cluster, self.config, names)
                 log.warning(f"{', '.join(names)}: {found.weakness}. {fix}")
+
+    def _compile(self) -> None:
+        if steps := not_yet_run(service_steps(self.config, self.roles)):
+            log.info("compiling the kernels, which later starts will load")
+            with closing(Compilation(steps)) as compilation:
+                # If it fails, the roles' warm-ups compile what is missing.
+                compilation.wait(self._stopping)
 
     def _run_roles(self, cluster: Cluster) -> None:
         work = {"join": self._run_join, "learn": self._run_learn}

@@ -1,5 +1,7 @@
 """Compiles or loads the kernels before a process joins its group, where a long pause would hold others up."""
 
+from importlib.util import find_spec
+
 import msgspec
 import numpy as np
 
@@ -10,8 +12,11 @@ from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.examples import Examples
 from streamer.events.json_events import json_to_events
+from streamer.events.numbers import NumberReader
 from streamer.faults.mix import Shown
 from streamer.features.extractor import Extractor
+from streamer.features.rules import Rules
+from streamer.features.shown import shown_value
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.formats.positions import Position
@@ -30,6 +35,7 @@ from streamer.training.trainer import Trainer
 
 _EVENTS = Batch.of([from_python({"id": number, "time": 1}) for number in range(2000)])
 _OFFSETS = np.arange(len(_EVENTS))
+_ANY_CONFIG = parse_config({"features": {"categorical": ["id"]}, "examples": {"drop": ["time"]}})
 
 
 def _warm_up_source(config: Config, source: Source) -> None:
@@ -49,6 +55,11 @@ class _NoImpressions:
 
 
 def warm_up_join(config: Config) -> None:
+    _warm_up_joiner(config)
+    _warm_up_extractor(config)
+
+
+def _warm_up_joiner(config: Config) -> None:
     _warm_up_source(config, config.impressions)
     _warm_up_source(config, config.clicks)
     config = msgspec.structs.replace(config, impressions=Impressions(), clicks=Clicks(), join=Join())
@@ -59,22 +70,28 @@ def warm_up_join(config: Config) -> None:
     joiner.step(0)
     joiner.flush(0)
     joiner.clicks.oldest_arriving_ms(0)
+
+
+def _warm_up_extractor(config: Config) -> None:
     Shown.of(Extractor.of(config), _NoImpressions().sample_impressions(0, 0, 0, None))
 
 
-def warm_up_learn(config: Config) -> bytes:
-    """Returns a snapshot of a toy model."""
+def warm_up_learn(config: Config) -> None:
     trainer = _toy_trainer(config)
     examples = Examples(_EVENTS, _OFFSETS, (_OFFSETS % 2).astype(np.uint8))
     learn_blocks(trainer, [(0, Block(examples, "", np.zeros(len(_EVENTS), np.int32), _OFFSETS))])
     state.fingerprint(trainer)
     trainer.model.forget(0.5, 0.5)
     trainer.model.warm_up()
-    return trainer.snapshot(full=True).encode(config.snapshots.exact)
+    trainer.snapshot(full=True)
 
 
 def warm_up_looks(config: Config) -> None:
     warm_up_join(config)
+    _warm_up_provisional(config)
+
+
+def _warm_up_provisional(config: Config) -> None:
     trainer = _toy_trainer(config)
     provisional = trainer.start_looks()
     trainer.settle_looks(0)
@@ -87,19 +104,67 @@ def _toy_trainer(config: Config) -> Trainer:
     return Trainer(msgspec.structs.replace(config, features=msgspec.structs.replace(config.features, bits=8)))
 
 
-def compile_kernels() -> None:
-    """Fill Numba's cache for the service and the scorer. The kernels do not depend on the configuration."""
-    # Only a service that reads these formats needs their modules, and its decoders load them.
+# What follows are the steps of `streamer.precompile`. Kernels do not depend on the configuration, so one that
+# uses every option stands for all. Modules that only some services need are imported by their step.
+
+
+def compile_extractor() -> None:
+    # First by itself, so that the joiner's kernels, which the rest needs, are cached by then.
+    Extractor.of(_ANY_CONFIG).extract(_EVENTS)
+    _warm_up_extractor(_ANY_CONFIG)
+
+
+def compile_learner() -> None:
+    warm_up_learn(_ANY_CONFIG)
+
+
+def compile_joiner() -> None:
+    _warm_up_joiner(_ANY_CONFIG)
+    KeyReader(Impressions(each="id")).items(_EVENTS)
+    _warm_up_source(_ANY_CONFIG, Impressions(id=KEY, time=TIMESTAMP))
+
+
+def compile_looks() -> None:
+    _warm_up_provisional(_ANY_CONFIG)
+
+
+def compile_json() -> None:
+    _warm_up_source(_ANY_CONFIG, Impressions(format="json"))
+
+
+def compile_avro() -> None:
     from streamer.ingest.avro_kernel import warm_up_avro
+    from streamer.ingest.framing import warm_up_framing
+
+    warm_up_framing()
+    warm_up_avro()
+
+
+def compile_protobuf() -> None:
     from streamer.ingest.framing import warm_up_framing
     from streamer.ingest.protobuf_kernel import warm_up_protobuf
 
-    config = parse_config({"features": {"categorical": ["id"]}, "examples": {"drop": ["time"]}})
-    metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
-    ServedModel.of(EncodedSnapshot.wrap(metadata, warm_up_learn(config))).warmed_up()
-    warm_up_looks(config)
-    KeyReader(Impressions(each="id")).items(_EVENTS)
-    _warm_up_source(config, Impressions(format="json", id=KEY, time=TIMESTAMP))
     warm_up_framing()
-    warm_up_avro()
     warm_up_protobuf()
+
+
+def compile_reports() -> None:
+    """For experiments, slices and `explain`."""
+    NumberReader("id").read(_EVENTS)
+    for name in ("hour(time)", "dot(vector, vector)"):
+        shown_value({"time": 1, "vector": [1]}, name, Rules.of(_ANY_CONFIG))
+
+
+def compile_frames() -> None:
+    if find_spec("pyarrow"):
+        import pyarrow as pa
+
+        from streamer.frames.packing import pack
+
+        pack(pa.array([{"integer": 1, "float": 0.5, "texts": ["text"]}]))
+
+
+def compile_scorer() -> None:
+    snapshot = _toy_trainer(_ANY_CONFIG).snapshot(full=True).encode(exact=False)
+    metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
+    ServedModel.of(EncodedSnapshot.wrap(metadata, snapshot)).warmed_up()

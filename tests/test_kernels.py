@@ -3,16 +3,34 @@ import os
 import subprocess
 import sys
 import tokenize
+from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
 import numba
 import pytest
 
+from streamer import precompile, warm_up
 from streamer.compiled import cache, folders, processor
 from streamer.compiled.kernels import kernel
+from streamer.errors import StreamerError
 
 HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
+
+#: Prints the kernels that Python has not called after every step. Spliced ones are parts of their callers.
+NOT_COMPILED = """
+import importlib, pkgutil, streamer
+from streamer.compiled.kernels import Kernel
+from streamer.precompile import LANES
+for step in sum(LANES, ()):
+    step()
+for module in pkgutil.walk_packages(streamer.__path__, "streamer."):
+    if module.name != "streamer.__main__":
+        for each in vars(importlib.import_module(module.name)).values():
+            if isinstance(each, Kernel) and "inline" not in each.targetoptions:
+                if each._run == each._choose_and_run:
+                    print(f"{each.py_func.__module__}.{each.py_func.__name__}")
+"""
 
 
 def run_python(*arguments, **variables):
@@ -152,6 +170,34 @@ def test_kernels_that_were_compiled_for_any_processor_are_found_on_this_one(tmp_
     hashed, hits = run_python("-c", program, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_CPU_NAME="generic")
     assert hits == "0"
     assert run_python("-c", program, NUMBA_CACHE_DIR=str(tmp_path)) == [hashed, "1"]
+
+
+@pytest.mark.slow
+def test_compile_covers_every_kernel_of_the_service_and_the_scorer():
+    for_train_and_evaluate = {
+        "streamer.models.parallel._add_rows",
+        "streamer.models.slots._renumber",
+        "streamer.training.as_served._serve",
+    }
+    within_other_kernels = {"streamer.models.forgetting._median"}
+    assert set(run_python("-c", NOT_COMPILED)) == for_train_and_evaluate | within_other_kernels
+
+
+@pytest.mark.slow
+def test_a_step_leaves_its_kernels_and_a_mark_for_the_next_start(installed, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    steps = [warm_up.compile_frames, warm_up.compile_json]
+    with closing(precompile.Compilation(steps[:1])) as compilation:
+        assert compilation.wait()
+    assert precompile.not_yet_run(steps) == steps[1:]
+    assert list(tmp_path.rglob("*._write_lists.*"))
+
+
+def test_compile_says_so_if_it_has_nowhere_to_write(monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", os.devnull)
+    with pytest.raises(StreamerError, match="cannot keep compiled kernels in /dev/null"):
+        precompile.compile_kernels()
 
 
 def code_tokens(source):

@@ -1,13 +1,11 @@
 """The whole loop on one machine: a real Kafka, replayed traffic, the service and a scorer."""
 
 import logging
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -21,8 +19,10 @@ from streamer.config import Config, Duration
 from streamer.config.schema import Snapshots
 from streamer.kafka import topics
 from streamer.kafka.cluster import Cluster
-from streamer.run import Service
+from streamer.precompile import Compilation, not_yet_run, service_steps
+from streamer.run import ROLES, Service
 from streamer.serving.scorer import Scorer
+from streamer.warm_up import compile_scorer
 from streamer_replay.avito import AvitoLog, generate, open_avito, ready_config
 from streamer_replay.encode import to_examples
 from streamer_replay.log import LogRows
@@ -53,10 +53,8 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         threads = stack.enter_context(ThreadPoolExecutor())
         stopping = Event()
         stack.callback(stopping.set)
-        compiler = stack.enter_context(
-            subprocess.Popen([sys.executable, "-m", "streamer", "compile"], start_new_session=True)
-        )
-        stack.callback(compiler.kill)
+        steps = not_yet_run(service_steps(ready_config(), ROLES))
+        for_service = stack.enter_context(closing(Compilation(steps)))
         console.print("Starting Apache Kafka and preparing traffic. The first run also compiles the kernels.")
         started = threads.submit(broker.start)
         log = _traffic(avito, folder)
@@ -65,7 +63,6 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         # This compiles replay's own kernels, while Kafka starts.
         to_examples(first, config)
         started.result()
-        compiler.wait()
         origin = (
             "generated (synthetic) impressions in the Avito format"
             if log.synthetic
@@ -79,6 +76,8 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         cluster = Cluster.connect(config.kafka)
         topics.create_topic(cluster, config.impressions.topic, 2)
         topics.create_topic(cluster, config.clicks.topic, 1)
+        for_service.wait()
+        for_scorer = stack.enter_context(closing(Compilation(not_yet_run([compile_scorer]))))
         service = Service(config)
         stack.callback(service.stop)
         running = threads.submit(service.run)
@@ -90,6 +89,7 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         _show_learning(console, service, lambda: sent.done() or running.done())
         # Raises the error of whichever failed.
         (running if running.done() else sent).result()
+        for_scorer.wait()
         with Scorer.subscribe(config.topic("snapshots"), config.kafka) as scorer:
             _show_auction(console, scorer, first.fields.slice(0, 500).to_pylist())
 

@@ -62,8 +62,6 @@ def status(config_file: ConfigFile = DEFAULT_CONFIG, as_json: Json = False) -> N
 
 def compile_() -> None:
     """Compile the kernels now, as when building an image. Otherwise the first start does it."""
-    from streamer.compiled import processor
-    from streamer.warm_up import compile_kernels
+    from streamer.precompile import compile_kernels
 
     compile_kernels()
-    processor.note()

@@ -20,6 +20,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
@@ -60,7 +61,7 @@ class KernelCache:
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own loader first imports its whole compiler, and SciPy. A kernel needs only the runtime.
         rtsys.initialize(context)
-        name = self._name(signature, context)
+        name = self._name(signature)
         paths = folders.paths()
         for path in paths:
             content = folders.read(path, name)
@@ -74,26 +75,28 @@ class KernelCache:
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:
             return  # It holds addresses of this process.
-        name = self._name(signature, result.target_context)
+        name = self._name(signature)
         # The annotated source is for debugging, and would be most of the file.
         content = dumps((tuple(signature), result._replace(type_annotation=None)._reduce()))
-        written = [folders.write(path, name, content) for path in folders.paths()]
-        if not any(written):
+        if not folders.write_everywhere(name, content):
             _warn_of_no_folder()
 
-    def _name(self, signature: Any, context: Any) -> str:
-        function = self._function
-        ingredients = (
-            _stamp(Path(function.__code__.co_filename)),
-            function.__qualname__,
-            self._options,
-            [str(argument) for argument in signature],
-            _toolchain(),
-            [getattr(numba.config, setting) for setting in _SETTINGS],
-            context.codegen().magic_tuple(),
-        )
-        digest = hashlib.sha256(repr(ingredients).encode()).hexdigest()
-        return f"{function.__module__}.{function.__name__}.{digest[:32]}"
+    def _name(self, signature: Any) -> str:
+        return name_for(self._function, self._options, [str(argument) for argument in signature])
+
+
+def name_for(function: Any, *details: object) -> str:
+    """A file name that changes with the source that a function can reach, and with how that is compiled."""
+    ingredients = (
+        _stamp(Path(function.__code__.co_filename)),
+        function.__qualname__,
+        details,
+        _toolchain(),
+        [getattr(numba.config, setting) for setting in _SETTINGS],
+        cpu_target.target_context.codegen().magic_tuple(),
+    )
+    digest = hashlib.sha256(repr(ingredients).encode()).hexdigest()
+    return f"{function.__module__}.{function.__name__}.{digest[:32]}"
 
 
 def _rebuilt(content: bytes, signature: Any, context: Any) -> Any:
@@ -107,11 +110,7 @@ def _rebuilt(content: bytes, signature: Any, context: Any) -> Any:
 
 @functools.cache
 def _warn_of_no_folder() -> None:
-    logging.getLogger(__name__).warning(
-        f"cannot keep compiled kernels in {' or '.join(map(str, folders.paths()))}, so every start compiles "
-        "them again. Run `streamer compile` as the user who installed Streamer, or set NUMBA_CACHE_DIR to a "
-        "folder that only this user can write to."
-    )
+    logging.getLogger(__name__).warning(folders.advice())
 
 
 @functools.cache

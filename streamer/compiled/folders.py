@@ -34,6 +34,14 @@ def paths() -> list[Path]:
     return [_INSTALLED, home / "streamer" / "kernels"] if home.is_absolute() else [_INSTALLED]
 
 
+def advice() -> str:
+    return (
+        f"cannot keep compiled kernels in {' or '.join(map(str, paths()))}, so every start compiles them "
+        "again. Run `streamer compile` as the user who installed Streamer, or set NUMBA_CACHE_DIR to a "
+        "folder that only this user can write to."
+    )
+
+
 def read(path: Path, name: str) -> bytes | None:
     """None for a file that is missing, damaged or not to be trusted."""
     with suppress(OSError), _opened(path) as folder:
@@ -60,6 +68,12 @@ def write(path: Path, name: str, content: bytes) -> bool:
             os.replace(unfinished, name + _SUFFIX, src_dir_fd=folder, dst_dir_fd=folder)
             return True
     return False
+
+
+def write_everywhere(name: str, content: bytes) -> bool:
+    """Whether any folder took it."""
+    written = [write(path, name, content) for path in paths()]
+    return any(written)
 
 
 @functools.cache
