@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -14,7 +14,7 @@ from streamer.errors import ConfigError
 from streamer.kafka.errors import code_of, describe, no_token, without_secrets
 from streamer.kafka.tokens import with_token_source
 from streamer.logs import get_logger
-from streamer.threads import in_thread
+from streamer.system_threads import SystemThread
 
 Properties = Mapping[str, Any]
 REQUEST_TIMEOUT_S = 10.0
@@ -112,9 +112,10 @@ def close(client: Consumer | AdminClient, wait_s: float = _CLOSE_S) -> None:
     """
 
     def end() -> None:
-        client.__exit__(None, None, None)
+        with suppress(KafkaException, RuntimeError):  # It has failed for good, or is closed already.
+            client.__exit__(None, None, None)
 
-    wait([in_thread("close", end)], wait_s)
+    SystemThread(end).join(wait_s)
 
 
 def with_brokers(properties: Properties, metadata: ClusterMetadata) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Follows the snapshots topic in a thread, and hands over each whole model."""
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +16,7 @@ from streamer.kafka.reader import NO_TOPIC, LogReader
 from streamer.kafka.snapshots import last_published
 from streamer.logs import get_logger
 from streamer.serving.model import ServedModel
+from streamer.system_threads import Latch, SystemThread
 
 _WAIT_S = 0.2
 _RETRY_S = 0.5
@@ -27,11 +27,12 @@ _CACHE_S = 10.0
 _COMPLAIN_S = 30.0
 _TUNING = {"fetch.wait.max.ms": 500}
 _FETCH_CHUNKS = 16
+_READING = "its snapshots are still being read"
 
 log = get_logger(__name__)
 
 
-class Follower(threading.Thread):
+class Follower:
     """It calls `notify` when it has a new model, and when it first `has_answered`.
 
     With a `name`, it passes over the snapshots of all other models.
@@ -46,14 +47,14 @@ class Follower(threading.Thread):
         name: str | None = None,
         may_be_missing: bool = False,
     ) -> None:
-        super().__init__(name="streamer-scorer", daemon=True)
         self._topic = topic
         self._properties = properties
         self._cache = cache
         self._notify = notify
         self._name_wanted = name
         self._may_be_missing = may_be_missing
-        self._stopping = threading.Event()
+        self._stopping = Latch()
+        self._thread: SystemThread | None = None
         self._model: ServedModel | None = None
         self.delivered: ServedModel | None = None
         #: It has read the topic to its end; or that, or it has failed to.
@@ -65,20 +66,29 @@ class Follower(threading.Thread):
         self._cache_due_s = self._complain_s = 0.0
         #: What went wrong last, for the message of a subscriber that times out.
         self.trouble = "Kafka has not answered"
-        #: A whole model has come. If Streamer is newly installed, kernels must compile before it is ready.
+        #: A model is on its way, and the processor is what it waits for: kernels may have to compile.
         self.loading = False
-        # A wrong property is raised to the caller. A token that cannot be had now is only trouble.
         self._reader: LogReader | None = None
+
+    def connect(self) -> None:
+        """Raise a wrong property to the caller. A token that cannot be had now is only trouble."""
         try:
             self._connected()
         except KafkaException as error:
             self._complain(describe(error))
 
+    def start(self) -> None:
+        self._thread = SystemThread(self._run)
+
     def stop(self) -> None:
         self._stopping.set()
 
-    def run(self) -> None:
-        while not self._stopping.is_set():
+    def join(self, timeout_s: float) -> None:
+        if self._thread:
+            self._thread.join(timeout_s)
+
+    def _run(self) -> None:
+        while not self._stopping.is_set:
             try:
                 self._follow()
             except Exception as error:  # The ad server must keep its model, whatever happens here.
@@ -100,7 +110,7 @@ class Follower(threading.Thread):
 
     def _follow(self) -> None:
         first_offset, end_offset = self._connected().reader.extent(_EXTENT_TIMEOUT_S)
-        self.trouble = "no model has been published to it yet"
+        self.trouble = _READING
         try:
             last = last_published(self._connected().scan, first_offset, end_offset)
         except NewerFormatError:
@@ -115,8 +125,10 @@ class Follower(threading.Thread):
     def _read_from(self, offset: int, end_offset: int, give_up: bool) -> bool:
         """Follow until stopped. With `give_up`, return False if there is no model by `end_offset`."""
         assembler = Assembler()
-        while not self._stopping.is_set():
+        while not self._stopping.is_set:
             fetched = self._connected().read(offset, _FETCH_CHUNKS, _WAIT_S)
+            if not fetched.records:
+                self.loading = False
             for record in fetched.records:
                 self._take(assembler, record.value)
             offset = fetched.next_offset
@@ -125,10 +137,14 @@ class Follower(threading.Thread):
                 return False
             # Older versions on the way to the end are never served.
             if caught_up and self._model and self._model is not self.delivered:
+                self.loading = True
                 self.delivered = self._model.warmed_up()
                 self._notify()
             if caught_up:
+                self.loading = False
                 self.has_caught_up = True
+                if self.trouble == _READING:
+                    self.trouble = "no model has been published to it yet"
                 self._answer()
             if time.monotonic() >= self._cache_due_s:
                 self._write_cache()

@@ -3,28 +3,36 @@
 A `Follower` thread reads the snapshots topic, builds each new `ServedModel`, and hands it over by one
 assignment. A request reads that attribute once and takes no lock.
 
+A fork copies no threads, so a child must start followers of its own. A hook tells it to. Servers that fork
+from C may run none, so once a second a request also checks that this process is following.
+
 Invariant: once a scorer has a model it always has one, whatever happens to Kafka.
 """
 
 import asyncio
 import atexit
 import os
+import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 from typing import Self
 
 from streamer.errors import StreamerError
 from streamer.formats.model_files import read_model_file
 from streamer.kafka.clients import Properties
+from streamer.serving import uwsgi_host
 from streamer.serving.model import ServedModel
 from streamer.serving.scoring import Scoring
 from streamer.serving.split import Key, challenger_for
-from streamer.serving.subscription import Feed, ServedModels, Subscription
+from streamer.serving.subscription import STOP_PATIENCE_S, Feed, ServedModels, Subscription
+from streamer.system_threads import SystemThread
 
-#: A scorer that has a cached model waits only this long for a newer one before it starts with the cache.
-_CACHE_PATIENCE_S = 2.0
-#: The first model after an install compiles the kernels. That gets this long, on top of the timeout.
-_COMPILE_PATIENCE_S = 300.0
+#: A scorer with a cached or inherited model waits only this long for a newer one before it starts with that.
+_NEWER_PATIENCE_S = 2.0
+_CHECK_EVERY_S = 1.0
+_POLL_S = 0.01
 
 
 class NoModelError(StreamerError, TimeoutError):
@@ -37,6 +45,8 @@ class Scorer(Scoring):
     def __init__(self, model: ServedModel | None = None) -> None:
         self._models = None if model is None else ServedModels(model, {})
         self._subscription: Subscription | None = None
+        #: When a request is next to call `_check`, by `monotonic`.
+        self._due_s = 0.0
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -95,6 +105,11 @@ class Scorer(Scoring):
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
         scorer._subscription = Subscription(Feed(topic, dict(kafka), path, name), scorer._swap)
+        uwsgi_host.warn_if_threads_are_off()
+        if uwsgi_host.will_fork():
+            uwsgi_host.after_fork(scorer._catch_up)
+        else:
+            scorer._subscription.start(connect=True)
         _following.add(scorer)
         return scorer
 
@@ -103,9 +118,13 @@ class Scorer(Scoring):
         subscription = self._subscription
         if subscription is None:
             return
-        subscription.settled.wait(min(timeout, _CACHE_PATIENCE_S) if self._models else timeout)
-        if self._models is None and subscription.is_loading:
-            subscription.settled.wait(_COMPILE_PATIENCE_S)
+        try:
+            subscription.start(connect=True)
+            self._await_settled(subscription, min(timeout, _NEWER_PATIENCE_S) if self._models else timeout)
+        finally:
+            if uwsgi_host.will_fork():
+                subscription.stop()
+                SystemThread.join_all(STOP_PATIENCE_S)
         if self._models is None:
             raise NoModelError(
                 f"no model from {subscription.feed.topic!r} in {timeout:g} s: {subscription.trouble}"
@@ -132,6 +151,8 @@ class Scorer(Scoring):
 
     @property
     def ready(self) -> bool:
+        if monotonic() >= self._due_s:
+            self._check()
         return self._models is not None
 
     @property
@@ -156,19 +177,45 @@ class Scorer(Scoring):
         return challengers.get(challenger_for(key, main.metadata.split) or "", main)
 
     def _current(self) -> ServedModels:
+        if monotonic() >= self._due_s:
+            self._check()
         if self._models is None:
             raise NoModelError("no model has come yet")
         return self._models
+
+    def _check(self) -> None:
+        self._due_s = monotonic() + _CHECK_EVERY_S
+        subscription = self._subscription
+        if subscription is None:
+            return
+        if not uwsgi_host.will_fork():
+            subscription.start()
+        elif self._models is None:
+            # Here the topic is followed only during a wait, so a loop on `ready` would never end.
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """uWSGI forks even a worker that replaces another from the model that it had at its own start."""
+        with suppress(NoModelError):
+            self.wait(_NEWER_PATIENCE_S)
+
+    def _await_settled(self, subscription: Subscription, timeout_s: float) -> None:
+        """The time that the first model takes to load does not count: on a busy machine it has no bound."""
+        while timeout_s > 0 and not subscription.is_settled:
+            began_s = monotonic()
+            is_first = self._models is None
+            was_loading = subscription.is_loading
+            # gevent and eventlet patch this, and so run their other greenlets meanwhile.
+            time.sleep(_POLL_S)
+            if not (is_first and (was_loading or subscription.is_loading)):
+                timeout_s -= monotonic() - began_s
 
     def _swap(self, models: ServedModels) -> None:
         self._models = models
 
 
-#: The scorers that follow a topic. A fork copies no threads, so each needs a new follower in the child.
+#: The scorers that follow a topic.
 _following = weakref.WeakSet[Scorer]()
-#: In a child, the parent's followers. They are kept so that the garbage collector never closes their Kafka
-#: clients, which would wait for threads that the child lacks, and use sockets that the parent still needs.
-_inherited: list[Subscription] = []
 
 
 @atexit.register
@@ -180,9 +227,7 @@ def _close_all() -> None:
 
 def _follow_in_child() -> None:
     for scorer in list(_following):
-        if earlier := scorer._subscription:
-            _inherited.append(earlier)
-            scorer._subscription = Subscription(earlier.feed, scorer._swap, earlier)
+        scorer._check()
 
 
 os.register_at_fork(after_in_child=_follow_in_child)

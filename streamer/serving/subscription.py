@@ -5,7 +5,8 @@ follows each challenger's topic. A scorer of a named model follows both topics t
 and takes the later version.
 """
 
-import threading
+import os
+from _thread import RLock
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -17,16 +18,18 @@ from streamer.kafka.clients import Properties
 from streamer.logs import get_logger
 from streamer.serving.follower import Follower
 from streamer.serving.model import ServedModel
+from streamer.system_threads import reentrant_lock
 
-#: `close` waits this long for a follower, which may be stuck in a call to a dead broker.
-_CLOSE_PATIENCE_S = 5.0
+#: How long to wait for a follower to end, which may be stuck in a call to a dead broker.
+STOP_PATIENCE_S = 5.0
+#: In a child, the parent's followers. They are kept so that the garbage collector never closes their Kafka
+#: clients, which would wait for threads that the child lacks, and use sockets that the parent still needs.
+_inherited: list[Follower] = []
 
 log = get_logger(__name__)
 
 
 class Feed(NamedTuple):
-    """What it takes to subscribe, which a forked child must do again."""
-
     topic: str
     kafka: Properties
     cache: Path | None
@@ -40,25 +43,57 @@ class ServedModels(NamedTuple):
 
 
 class Subscription:
-    """It starts from the cache, or from the `earlier` subscription of a parent process."""
+    """It starts from the cache. It keeps its models through a `stop` or a fork, and can then start again."""
 
-    def __init__(
-        self, feed: Feed, deliver: Callable[[ServedModels], None], earlier: "Subscription | None" = None
-    ) -> None:
+    def __init__(self, feed: Feed, deliver: Callable[[ServedModels], None]) -> None:
         self.feed = feed
-        #: Set once Kafka has given a model, and has been asked for every other that is wanted.
-        self.settled = threading.Event()
+        #: Kafka has given a model since the start, and has been asked for every other that is wanted.
+        self.is_settled = False
         self._deliver = deliver
-        self._lock = threading.RLock()
+        self._locks: dict[int, RLock] = {}
         self._followers: dict[str, Follower] = {}
+        #: The process in which the followers run, if they do.
+        self._pid: int | None = None
         #: The last model of each topic.
-        self._models: dict[str, ServedModel] = dict(earlier._models) if earlier else {}
+        self._models: dict[str, ServedModel] = {}
         self._is_closed = False
+
+    @property
+    def _lock(self) -> RLock:
+        """Each process has its own, since a fork may copy one that is held."""
+        return self._locks.setdefault(os.getpid(), reentrant_lock())
+
+    def start(self, connect: bool = False) -> None:
+        """Follow in this process, unless it does already. Only with `connect` may this wait, or raise."""
+        if self._pid == os.getpid():
+            return
         with self._lock:
-            self._follow(feed.topic)
-            if feed.name:
-                self._follow(challenger_topic(feed.topic, feed.name))
+            if self._pid == os.getpid() or self._is_closed:
+                return
+            _inherited.extend(self._followers.values())
+            self._followers = {}
+            self.is_settled = False
+            self._follow(self.feed.topic, connect)
+            if self.feed.name:
+                self._follow(challenger_topic(self.feed.topic, self.feed.name))
+            self._pid = os.getpid()
             self._update(from_cache=True)
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._pid != os.getpid():
+                return
+            self._pid = None
+            followers = list(self._followers.values())
+        for follower in followers:
+            follower.stop()
+        for follower in followers:
+            follower.join(STOP_PATIENCE_S)
+
+    def close(self) -> None:
+        """Stop for good."""
+        self._is_closed = True
+        self.stop()
 
     @property
     def trouble(self) -> str:
@@ -70,15 +105,7 @@ class Subscription:
     def is_loading(self) -> bool:
         return any(follower.loading for follower in list(self._followers.values()))
 
-    def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-        for follower in self._followers.values():
-            follower.stop()
-        for follower in self._followers.values():
-            follower.join(_CLOSE_PATIENCE_S)
-
-    def _follow(self, topic: str) -> None:
+    def _follow(self, topic: str, connect: bool = False) -> None:
         feed = self.feed
         is_main = topic == feed.topic
         cache = feed.cache
@@ -88,13 +115,16 @@ class Subscription:
             self._models[topic] = cached
         # A model that has always been the live one has no topic of its own.
         may_be_missing = feed.name is not None and not is_main
-        self._followers[topic] = Follower(topic, feed.kafka, cache, self._update, feed.name, may_be_missing)
-        self._followers[topic].start()
+        follower = Follower(topic, feed.kafka, cache, self._update, feed.name, may_be_missing)
+        if connect:
+            follower.connect()
+        follower.start()
+        self._followers[topic] = follower
 
     def _update(self, from_cache: bool = False) -> None:
         """Followers call it, from their threads, whenever they have a new model or a first answer."""
         with self._lock:
-            if self._is_closed:
+            if self._pid is None:
                 return
             arrived = {topic: model for topic, each in self._followers.items() if (model := each.delivered)}
             self._models |= arrived
@@ -107,7 +137,7 @@ class Subscription:
                 self._deliver(ServedModels(live, self._follow_split(live)))
             has_main = bool(arrived) if self.feed.name else self.feed.topic in arrived
             if has_main and self._have_all_answered():
-                self.settled.set()
+                self.is_settled = True
 
     def _have_all_answered(self) -> bool:
         return all(follower.has_answered for follower in self._followers.values())

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,28 +14,14 @@ import pytest
 from benchmarks.rig import until
 from streamer import NoModelError, Scorer
 from streamer.broker.node import free_port
-from streamer.kafka import clients, topics
-from streamer.kafka.ports import Outgoing
-from streamer.kafka.transactions import KafkaWriter
+from streamer.kafka import clients
+from streamer.kafka.ports import Fetched
+from streamer.kafka.reader import LogReader
 from streamer.serving.model import ServedModel
-from tests.learning import Publishing
+from tests.serving.topic import Topic
 
 EVENT = {"ad": 7, "position": 1}
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-class Topic(Publishing):
-    def __init__(self, pipeline):
-        super().__init__()
-        self.pipeline, self.name, self.full_offset = pipeline, pipeline.config.topic("snapshots"), 0
-        topics.create_topic(pipeline.cluster, self.name, 1)
-        self.writer = KafkaWriter(pipeline.config.kafka, self.name)
-
-    def send(self, full=False, harm=lambda chunk: chunk):
-        if full:
-            self.full_offset = self.pipeline.extent(self.name)[1]
-        chunks = self.learn(300).publish(full, self.full_offset).chunks()
-        self.writer.commit([Outgoing(self.name, harm(chunk)) for chunk in chunks])
 
 
 def damage(chunk):
@@ -111,6 +98,38 @@ def test_without_a_model_subscribe_says_why(pipeline):
         pipeline.scorer(timeout=1)
     with pytest.raises(NoModelError, match=r"cannot reach Kafka.*refused"):
         Scorer.subscribe("any", {"bootstrap.servers": f"127.0.0.1:{free_port()}"}, timeout=3)
+
+
+def test_the_timeout_leaves_out_a_first_compile_of_any_length(pipeline, topic, monkeypatch):
+    hours, build = [], ServedModel.of
+
+    def build_in_an_hour(*arguments):
+        hours.append(3600)
+        time.sleep(0.2)
+        return build(*arguments)
+
+    monkeypatch.setattr("streamer.serving.scorer.monotonic", lambda: time.monotonic() + sum(hours))
+    monkeypatch.setattr(ServedModel, "of", build_in_an_hour)
+    with pipeline.scorer() as scorer:
+        assert scorer.version == 1
+
+
+def test_a_subscriber_whose_broker_falls_silent_gives_up_and_does_not_blame_the_learner(
+    pipeline, topic, monkeypatch
+):
+    topic.send()
+    read = LogReader.read
+
+    def only_the_first_snapshot(reader, offset, count, timeout_s):
+        if offset == 0:
+            return read(reader, offset, 1, timeout_s)
+        time.sleep(timeout_s)
+        return Fetched([], offset, False)
+
+    monkeypatch.setattr(LogReader, "scan", lambda *_: iter(()))
+    monkeypatch.setattr(LogReader, "read", only_the_first_snapshot)
+    with pytest.raises(NoModelError, match="still being read"):
+        pipeline.scorer(timeout=2)
 
 
 def test_with_a_cache_a_scorer_starts_while_kafka_is_down(pipeline, topic, tmp_path):
