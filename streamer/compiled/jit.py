@@ -1,6 +1,7 @@
 """Hands kernels, helpers and intrinsics to Numba. It is imported only once a kernel needs the compiler."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -105,3 +106,65 @@ def type_of_intrinsic(definition: Function) -> Any:
     defined = numba.extending.intrinsic(definition)
     cpu_target.typing_context.refresh()
     return cpu_target.typing_context.resolve_value_type(defined)
+
+
+def _array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+    array = context.make_array(kind)(context, builder)
+    item_size = Emitter.word(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+    strides = [item_size] if len(shape) == 1 else [builder.mul(item_size, shape[1]), item_size]
+    data = builder.inttoptr(address, array.data.type)
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=None)
+    return array
+
+
+def array_at_type(example: Any) -> Any:
+    """For `layout.bytes_at` and `words_at`."""
+    kind = numba.typeof(example)
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return _array_at(context, builder, kind, values[0], [values[1]])._getvalue()
+
+    return type_of_intrinsic(lambda _, address, size: (kind(types.int64, types.int64), generate))
+
+
+def take_type(alignment: int) -> Any:
+    """For `layout.take`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arena, _, shape = values
+        next_free = context.make_array(signature.args[0])(context, builder, arena).data
+        start = builder.add(builder.load(next_free), Emitter.word(alignment - 1))
+        start = builder.and_(start, Emitter.word(-alignment))
+        array = _array_at(
+            context, builder, signature.return_type, start, cgutils.unpack_tuple(builder, shape)
+        )
+        builder.store(builder.add(start, builder.mul(array.nitems, array.itemsize)), next_free)
+        return array._getvalue()
+
+    def with_types(_typing_context: Any, arena: Any, dtype: Any, shape: Any) -> Any:
+        kind = types.Array(dtype.dtype, len(shape), "C")
+        return kind(arena, dtype, types.UniTuple(types.int64, len(shape))), generate
+
+    return type_of_intrinsic(with_types)
+
+
+def reader_type(example: tuple[Any, ...]) -> Any:
+    """For `layout.reader`."""
+    whole = numba.typeof(example)
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        table, base = values
+        first = builder.inttoptr(table, Emitter.word.as_pointer())
+        words = (builder.load(builder.gep(first, [Emitter.word(index)])) for index in itertools.count())
+
+        def read(kind: Any) -> Any:
+            if not isinstance(kind, types.Array):
+                return context.make_tuple(builder, kind, [read(part) for part in kind])
+            offset, *shape = itertools.islice(words, 3)
+            return _array_at(
+                context, builder, kind, builder.add(base, offset), shape[: kind.ndim]
+            )._getvalue()
+
+        return read(whole)
+
+    return type_of_intrinsic(lambda _, table, base: (whole(types.int64, types.int64), generate))

@@ -68,27 +68,48 @@ class Kernel:
 
 
 class Entry(Kernel):
-    """A kernel that is called as C calls it, so Python has no arrays to unpack."""
+    """A kernel of integers alone, which is called as C calls it. So Python has no arrays to unpack.
+
+    Python may give bytes for their address.
+    """
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        super().__init__(function, no_cpython_wrapper=True)
+
+    @functools.cached_property
+    def brief(self) -> Callable[..., int]:
+        """It keeps the GIL, like a `brief_kernel`."""
+        return prebuilt.entry_at(self._address, self.py_func.__code__.co_argcount, nogil=False)
 
     def _choose_and_run(self, *arguments: Any) -> Any:
-        address = prebuilt.entry_address(self.py_func)
-        if address is None:
-            from streamer.compiled import jit
-
-            address = jit.address_of(jit.compile_for_integers(self.dispatcher))
-        self._run = prebuilt.entry_at(address, len(arguments), self.targetoptions["nogil"])
+        self._run = prebuilt.entry_at(self._address, len(arguments), nogil=True)
         return self._run(*arguments)
+
+    @functools.cached_property
+    def _address(self) -> int:
+        if address := prebuilt.entry_address(self.py_func):
+            return address
+        from streamer.compiled import jit
+
+        return jit.address_of(jit.compile_for_integers(self.dispatcher))
 
 
 class Intrinsic:
-    """Stands for the function whose Numba type `define` gives, and calls that only for a compilation."""
+    """Stands for a function whose Numba type `define` makes with the module `jit`, once a kernel needs it."""
 
-    def __init__(self, define: Callable[[], Any]) -> None:
+    def __init__(self, define: Callable[[Any], Any], in_python: Callable[..., Any] | None = None) -> None:
         self._define = define
+        self._in_python = in_python
+
+    def __call__(self, *arguments: Any) -> Any:
+        assert self._in_python, "only a kernel can call this"
+        return self._in_python(*arguments)
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        return self._define()
+        from streamer.compiled import jit
+
+        return self._define(jit)
 
 
 def kernel(function: _Function) -> _Function:
@@ -103,11 +124,6 @@ def kernel(function: _Function) -> _Function:
 def brief_kernel(function: _Function) -> _Function:
     """A kernel that keeps the GIL, for work that is shorter than the wait to get the GIL back would be."""
     return cast(_Function, Kernel(function, nogil=False))
-
-
-def entry(function: Callable[..., int]) -> Callable[..., int]:
-    """A `brief_kernel` of integers alone, which C can call too. Python may give bytes for their address."""
-    return Entry(function, nogil=False, no_cpython_wrapper=True)
 
 
 def inline(function: _Function) -> _Function:
@@ -126,6 +142,7 @@ def spliced(function: _Function) -> _Function:
     """For a long helper with one caller: its statements are put into that caller, and compiled there.
 
     Numba processes a helper together with all that it calls, so every level of calls costs the whole again.
+    It is also the only kind of helper that may return a new view of an array.
     """
     return cast(_Function, Kernel(function, inline="always"))
 
@@ -144,13 +161,7 @@ def intrinsic(emit: Callable[Concatenate["Emitter", _Arguments], _Result]) -> Ca
 
     Its annotations give the types that the kernel sees. Within it, arguments and result are LLVM values.
     """
-
-    def define() -> Any:
-        from streamer.compiled import jit
-
-        return jit.intrinsic_type(emit)
-
-    return cast(Callable[_Arguments, _Result], Intrinsic(define))
+    return cast(Callable[_Arguments, _Result], Intrinsic(lambda jit: jit.intrinsic_type(emit)))
 
 
 def records(kind: Any, rows: Sequence[tuple[int, ...]]) -> Array:

@@ -85,6 +85,11 @@ def entry_at(address: int, arguments: int, nogil: bool) -> Callable[..., int]:
     return _caller(address, (ctypes.c_void_p,) * arguments, ctypes.c_int64, nogil)
 
 
+def pointer_to(array: np.ndarray[Any, Any]) -> object:
+    """For an entry. Unlike an address, it keeps the array alive, and it cannot be pickled."""
+    return array.ctypes.data_as(ctypes.c_void_p)
+
+
 @functools.cache
 def _caller(address: int, kinds: tuple[Any, ...], result_type: Any, nogil: bool) -> Function:
     prototype = ctypes.CFUNCTYPE if nogil else ctypes.PYFUNCTYPE

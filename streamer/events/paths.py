@@ -88,7 +88,7 @@ def _first_row(parent: int, prefix: int, size: int, mask: int) -> int:
 
 
 @inline
-def _follow(edges: I64, keys: U8, parent: int, key: U8, at: int, size: int) -> int:
+def follow_edge(edges: I64, keys: U8, parent: int, key: U8, at: int, size: int) -> int:
     """The child of `parent` by the key `key[at : at + size]`, or NOWHERE."""
     prefix = np.int64(little_endian(key, at, min(size, 8))).item()
     row = _first_row(parent, prefix, size, len(edges) - 1)
@@ -108,9 +108,9 @@ def _follow(edges: I64, keys: U8, parent: int, key: U8, at: int, size: int) -> i
 def child_of(edges: I64, keys: U8, parent: int, data: U8, kind: int, at: int, size: int, scratch: U8) -> int:
     """The node that a map key leads to, or NOWHERE. The key 7 is the key "7"."""
     if kind == TEXT:
-        return _follow(edges, keys, parent, data, at, size)
+        return follow_edge(edges, keys, parent, data, at, size)
     start = spell(data, kind, at, size, scratch)
-    return _follow(edges, keys, parent, scratch, start, SPELLING_END - start)
+    return follow_edge(edges, keys, parent, scratch, start, SPELLING_END - start)
 
 
 @helper

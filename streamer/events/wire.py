@@ -118,13 +118,15 @@ def header(data: U8, at: int, end: int) -> tuple[int, int, int]:
 
 @inline
 def skip(data: U8, at: int, end: int) -> int:
-    """Where the value at `at` ends. `paths.locate` must have accepted the event."""
+    """Where the value at `at` ends, or -1 if some part of it is BROKEN."""
     values = 1
     while values:
         kind, at, size = header(data, at, end)
         values -= 1
         if kind < LIST:
             at += size
+        elif kind == BROKEN:
+            return -1
         else:
             values += size if kind == LIST else 2 * size
     return at

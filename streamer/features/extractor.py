@@ -14,7 +14,6 @@ Invariant: an event's features depend only on its values and on the feature defi
 encoding, the process or the machine. Learner and scorer must agree on every hash.
 """
 
-import sys
 import threading
 from typing import Any, NamedTuple, Self
 
@@ -22,7 +21,6 @@ import numpy as np
 
 from streamer.compiled.kernels import I32, I64, U8, inline, kernel, spliced
 from streamer.config import Config, FeatureSpec
-from streamer.errors import EventError
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.limits import MAX_FEATURES, Problem
@@ -35,7 +33,7 @@ from streamer.features.inputs import NO_CLOCK, NOT_FOUND, append_input, is_in_li
 from streamer.features.plan import DOTTED, LITERAL, WORDS, Input, Plan, new_plan
 from streamer.features.respelling import respell
 from streamer.features.rules import Rules, utc_offsets
-from streamer.features.workspace import CONTEXT, EVENT, Located, Parsed, Scratch, Words
+from streamer.features.workspace import CONTEXT, EVENT, Located, Parsed, Scratch, Words, new_workspace
 
 #: The fields of a named tuple, in a plain one. Numba takes longer to recognise the names than to extract an
 #: event, so the kernel is given these, and names them again.
@@ -53,7 +51,7 @@ class Contexts(NamedTuple):
     of_event: I32
 
 
-NO_CONTEXTS = Contexts(np.frombuffer(b"", np.uint8), np.zeros(1, np.int64), np.zeros(0, np.int32))
+_NO_CONTEXTS = Contexts(np.frombuffer(b"", np.uint8), np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
 class Extractor:
@@ -77,60 +75,41 @@ class Extractor:
 
         A context's problem is that of all its events.
         """
-        shared = NO_CONTEXTS
+        shared = _NO_CONTEXTS
         if contexts is not None and context_of is not None and len(events):
             is_in_range = len(context_of) and 0 <= context_of.min() <= context_of.max() < len(contexts)
             if len(context_of) != len(events) or not is_in_range:
                 raise ValueError("each event must have the index of a context")
             indexes = np.require(context_of, np.int32, ["C", "A", "W"])
             shared = Contexts(contexts.data, contexts.bounds, indexes)
-        return self.extract_packed(events.data, events.bounds, shared, NO_CLOCK, sys.maxsize)
+        problems = np.empty(len(events), np.uint8)
+        # The number of features is guessed, and the kernel runs again if there were more.
+        size = len(events) * self._features_per_event
+        while True:
+            out = Features.empty(len(events), size)
+            needed = extract_events(
+                events.data, events.bounds, shared[:], self._arrays(), NO_CLOCK, out[:], problems
+            )
+            if needed <= size:
+                return Features(out.bounds, *(column[:needed] for column in out[1:])), problems
+            size = needed
+            # A quarter more than this batch's average, so that the next batch seldom runs twice.
+            self._features_per_event = min(needed * 5 // (4 * len(events)) + 1, _MAX_GUESS)
 
     def extract_examples(self, examples: Examples) -> tuple[Features, U8]:
         return self.extract(examples.events, examples.contexts, examples.context_of)
-
-    def extract_packed(
-        self, data: U8, bounds: I64, contexts: Contexts, now_ms: int, most: int
-    ) -> tuple[Features, U8]:
-        """Like `extract`, from a batch's arrays.
-
-        `hour` and `weekday` take `now_ms` for a time that is absent. Raises EventError, and takes no memory
-        for them, if there are over `most` features.
-        """
-        count = len(bounds) - 1
-        problems = np.empty(count, np.uint8)
-        out_bounds = np.empty(count + 1, np.int64)
-        # The number of features is guessed, and the kernel runs again if there were more.
-        size = min(count * self._features_per_event, most)
-        while True:
-            out = out_bounds, np.empty(size, np.uint64), np.empty(size, np.uint16), np.empty(size, np.float32)
-            needed = _extract(data, bounds, contexts[:], self._arrays(), now_ms, out, problems)
-            if needed == size:
-                return Features(*out), problems
-            if needed < size:
-                _, hashes, groups, magnitudes = out
-                return Features(out_bounds, hashes[:needed], groups[:needed], magnitudes[:needed]), problems
-            if needed > most:
-                raise EventError(
-                    f"the request gives {needed:,} features, and may give {most:,}. Send fewer events, or "
-                    "shorter texts and lists.",
-                    None,
-                )
-            size = needed
-            # A quarter more than this batch's average, so that the next batch seldom runs twice.
-            self._features_per_event = min(needed * 5 // (4 * count) + 1, _MAX_GUESS)
 
     def _arrays(self) -> tuple[_Unnamed, _Unnamed, _Unnamed]:
         """The `Plan`, and this thread's `Parsed` and `Scratch`."""
         arrays = getattr(self._per_thread, "arrays", None)
         if arrays is None:
-            parsed = Parsed.empty(len(self._plan.nodes), len(self._plan.inputs))
-            arrays = self._per_thread.arrays = tuple(self._plan), tuple(parsed), tuple(Scratch.empty())
+            parsed, scratch = new_workspace(None, len(self._plan.nodes), len(self._plan.inputs))
+            arrays = self._per_thread.arrays = tuple(self._plan), tuple(parsed), tuple(scratch)
         return arrays
 
 
 @kernel
-def _extract(
+def extract_events(
     data: U8,
     bounds: I64,
     context_arrays: _Unnamed,
@@ -139,7 +118,10 @@ def _extract(
     out_arrays: _Unnamed,
     problems: U8,
 ) -> int:
-    """Returns the number of features. If that is more than `out` holds, call again with a larger one."""
+    """Returns the number of features. If that is more than `out` holds, call again with a larger one.
+
+    `hour` and `weekday` take `now_ms` for a time that is absent.
+    """
     contexts = Contexts(*context_arrays)
     plan = Plan(*own_arrays[0])
     parsed = Parsed(*own_arrays[1])
@@ -147,6 +129,7 @@ def _extract(
     out = Features(*out_arrays)
 
     parsed.found[CONTEXT, :] = ABSENT
+    parsed.starts[EVENT, 0] = parsed.starts[CONTEXT, 0] = 0
     context_index = -1
     context_at = ABSENT
     context_problem = Problem.NONE

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.compiled.kernels import I32, I64, U8, Array, records
+from streamer.compiled.layout import NO_BYTES
 from streamer.config.expressions import WILDCARD, Expression, Function
 from streamer.config.features import FeatureSpec, Group
 from streamer.events.hashing import hash_text
@@ -61,6 +62,22 @@ class Plan(NamedTuple):
     #: The `character_table`, and the rows of `Rules.utc_offsets`.
     characters: I32
     utc_offsets: I64
+
+
+#: The types of a plan's arrays, for `layout`.
+_TABLE = np.zeros((0, 0), np.int64)
+EXAMPLE_PLAN = Plan(
+    edges=_TABLE,
+    keys=NO_BYTES,
+    nodes=_TABLE,
+    aliases=_TABLE,
+    inputs=records(Input, []),
+    recipes=_TABLE,
+    patterns=NO_BYTES,
+    dropped=NO_BYTES,
+    characters=np.zeros((0, 0), np.int32),
+    utc_offsets=_TABLE,
+)
 
 
 def group_seed(group: Group) -> int:

@@ -1,10 +1,11 @@
-"""The arrays that the extractor works in. A kernel cannot allocate, so each thread makes them once."""
+"""The arrays that the extractor works in. A kernel cannot allocate, so it is handed them, or an arena."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from streamer.compiled.kernels import F32, I64, U8, U64
+from streamer.compiled.kernels import F32, I64, U8, U64, inline
+from streamer.compiled.layout import Arena, take
 from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, MAX_FEATURES
 from streamer.features.functions import DERIVED_BYTES
 from streamer.features.words import SCRATCH_BYTES
@@ -41,17 +42,6 @@ class Parsed(NamedTuple):
     words: U64
     magnitudes: F32
 
-    @classmethod
-    def empty(cls, nodes: int, inputs: int) -> Self:
-        # More words than any event within MAX_FEATURES has. So filling it means too many features.
-        room = MAX_FEATURES + inputs + 1
-        return cls(
-            found=np.empty((2, nodes), np.int64),
-            starts=np.zeros((2, inputs + 1), np.int64),
-            words=np.empty((2, room), np.uint64),
-            magnitudes=np.empty((2, room), np.float32),
-        )
-
 
 class Scratch(NamedTuple):
     """Space that is used while one input is read."""
@@ -66,12 +56,22 @@ class Scratch(NamedTuple):
     #: For the text that a function or `respell` makes of a value.
     derived: U8
 
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(
-            name=np.empty(_NAME_BYTES, np.uint8),
-            stack=np.empty((MAX_DEPTH + 1, 3), np.int64),
-            matches=np.empty((MAX_FEATURES + 1, 2), np.int64),
-            spelling=np.empty(SCRATCH_BYTES, np.uint8),
-            derived=np.empty(DERIVED_BYTES, np.uint8),
-        )
+
+@inline
+def new_workspace(arena: Arena | None, nodes: int, inputs: int) -> tuple[Parsed, Scratch]:
+    # More words than any event within MAX_FEATURES has. So filling it means too many features.
+    room = MAX_FEATURES + inputs + 1
+    parsed = Parsed(
+        found=take(arena, np.int64, (2, nodes)),
+        starts=take(arena, np.int64, (2, inputs + 1)),
+        words=take(arena, np.uint64, (2, room)),
+        magnitudes=take(arena, np.float32, (2, room)),
+    )
+    scratch = Scratch(
+        name=take(arena, np.uint8, (_NAME_BYTES,)),
+        stack=take(arena, np.int64, (MAX_DEPTH + 1, 3)),
+        matches=take(arena, np.int64, (MAX_FEATURES + 1, 2)),
+        spelling=take(arena, np.uint8, (SCRATCH_BYTES,)),
+        derived=take(arena, np.uint8, (DERIVED_BYTES,)),
+    )
+    return parsed, scratch

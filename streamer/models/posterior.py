@@ -1,4 +1,4 @@
-"""What a model can say beyond a probability: intervals, Thompson samples and each field's contribution.
+"""What a model can say beyond a probability: intervals, and each field's contribution.
 
 All of them are sums over an event's weights: see schemas/scoring.md. Here the weights of all the events
 lie in flat arrays, with one *entry* for each feature, each slope and the bias of each event.
@@ -14,6 +14,7 @@ from streamer.features.batch import Features
 from streamer.formats.head import Head
 from streamer.models.blend import NETWORK_INPUT, blend_derivatives, level_of
 from streamer.models.links import cdf, probit_log_odds
+from streamer.models.predictor import FIRST_IN_SLOT
 from streamer.models.slopes import add_number
 
 #: Stands in for a `t` of exactly 0, at which the log-odds for each unit of `t` would be 0 / 0.
@@ -21,34 +22,27 @@ _NEARLY_ZERO = 1e-6
 
 
 class Posterior:
-    """The weights of a few events, as `Predictor.weigh` found them."""
+    """The weights of a few events, from the `details` that `predict_events` gives."""
 
-    def __init__(
-        self, head: Head, features: Features, weights: F64, first_in_slot: I64, corrections: F64
-    ) -> None:
-        """Feature `j` has the W, RATE, MU and S2 in `weights[j]`, and shares them with `first_in_slot[j]`.
-
-        `corrections` has the network's output for each event.
-        """
-        self._corrections = corrections
+    def __init__(self, head: Head, features: Features, details: F64) -> None:
+        by_feature, by_event = np.split(details, [len(features.hashes)])
+        weights = by_feature[:, :FIRST_IN_SLOT]
+        first_in_slot = by_feature[:, FIRST_IN_SLOT].astype(np.int64)
+        self._corrections = by_event[:, 0]
         self._head = head
         self._count = count = len(features.bounds) - 1
         events = np.repeat(np.arange(count), np.diff(features.bounds))
-        slots = (features.hashes & np.uint64(2**head.bits - 1)).astype(np.int64)
         # k features in one slot are one coordinate, with x = k. Each entry carries k of its x² = k².
         features_in_slot = np.bincount(first_in_slot)[first_in_slot]
 
-        # The slopes and the bias are in no slot, so they are numbered from -1 down. The bias is in no
-        # group either, and gets the number after the last.
+        # The bias is in no group, and gets the number after the last.
         dense_weights = [[each.w, each.rate, each.mu, each.s2] for each in (*head.slopes, head.bias)]
-        dense_slots = -1 - np.arange(len(dense_weights))
         dense_groups = [*(slope.group for slope in head.slopes), len(head.priors) + len(head.found)]
         dense_x = np.column_stack([*self._slope_inputs(features, events), np.ones(count)]).ravel()
 
         self._events = np.concatenate([events, np.repeat(np.arange(count), len(dense_weights))])
-        self._slots = np.concatenate([slots, np.tile(dense_slots, count)])
         self._groups = np.concatenate([features.groups, np.tile(dense_groups, count)])
-        self._x = np.concatenate([np.ones(len(slots)), dense_x])
+        self._x = np.concatenate([np.ones(len(events)), dense_x])
         self._x_squared = np.concatenate([features_in_slot, dense_x**2])
         self._w, self._rate, self._mu, self._s2 = np.vstack([weights, np.tile(dense_weights, (count, 1))]).T
 
@@ -64,13 +58,6 @@ class Posterior:
     def uncertainties(self) -> F64:
         """The FTRL paper's uncertainty score: about the most that one more label could move the log-odds."""
         return self._sum_by_event(np.abs(self._x) * self._rate)
-
-    def sample(self, random: np.random.Generator) -> list[float]:
-        """Each event's click probability under one draw of the weights, which all the events share."""
-        distinct_slots, draw_of_entry = np.unique(self._slots, return_inverse=True)
-        draws = random.standard_normal(len(distinct_slots))
-        weights = self._mu + np.sqrt(self._s2) * draws[draw_of_entry]
-        return self._probabilities(self._sum_by_event(self._x * weights))
 
     def contributions(self) -> F64:
         """For a single event: each group's part in the log-odds, found crosses last. Columns are `NAMES`."""

@@ -28,6 +28,7 @@ _MOST_FEATURES = MAX_FEATURES + MAX_FOUND
 #: with the same mark, or 0, and how often the slot has been repeated.
 _NEXT = _MARKS
 _REPEATS = _NEXT + _MOST_FEATURES
+MARKS_SIZE = _REPEATS + _MOST_FEATURES
 #: An entry of a large array is fetched into the processor's cache this many features before it is needed.
 _PREFETCH_FEATURES = 32
 #: And a row of the table, this many rows before.
@@ -42,7 +43,7 @@ def slot_of(feature: np.uint64, mask: np.int64) -> np.int64:
 
 def new_marks() -> I32:
     """Scratch space for `earlier_in_slot`."""
-    return np.zeros(_REPEATS + _MOST_FEATURES, np.int32)
+    return np.zeros(MARKS_SIZE, np.int32)
 
 
 @inline

@@ -1,21 +1,10 @@
-"""The generalised second-price auction, with prices for a click.
-
-    score = bid * probability of a click
-    price = the next candidate's score / the winner's own probability
-
-Slots go to the highest scores, and that price is the least bid with which a winner would keep its place.
-
-Invariant: a price is at least the winner's reserve, and at most its bid.
-"""
+"""An auction's amounts and winners, as Python has them. `engine.settling` has its rules."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from streamer.compiled.kernels import F64
 from streamer.errors import EventError
 from streamer.events.encoding import value_at
 from streamer.serving.limits import check_field_name
@@ -43,32 +32,6 @@ class Placement:
     #: The model that gave the probabilities.
     model: str
     version: int
-
-
-class Win(NamedTuple):
-    #: The indexes of the winner, and of whoever set its price, in the lists that `settle` was given.
-    entrant: int
-    runner_up: int | None
-    price: float
-
-
-def settle(
-    bids: Sequence[float], probabilities: Sequence[float] | F64, slots: int, reserves: Sequence[float]
-) -> tuple[list[Win], list[float]]:
-    """The winners, best first, and all the scores. Of equal scores the earlier wins.
-
-    No bid may be below its reserve.
-    """
-    products = np.fromiter(bids, np.float64, len(bids)) * probabilities
-    order = (-products).argsort(kind="stable")[: slots + 1].tolist()
-    scores = products.tolist()
-    wins = []
-    for place, winner in enumerate(order[:slots]):
-        to_beat = scores[order[place + 1]] if place + 1 < len(order) else 0.0
-        price = to_beat / float(probabilities[winner]) if to_beat else 0.0
-        runner_up = order[place + 1] if price > reserves[winner] else None
-        wins.append(Win(winner, runner_up, min(max(price, reserves[winner]), bids[winner])))
-    return wins, scores
 
 
 def amounts(candidates: Sequence[Mapping[str, Any]], source: str | Sequence[float], what: str) -> list[float]:

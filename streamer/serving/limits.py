@@ -4,6 +4,8 @@ A small request can stand for much work: every event gets the features of the sh
 multiplies them. So the work is bounded, and not only the bytes.
 """
 
+from streamer.compiled.kernels import inline
+
 #: A request may give this many features, which take some 50 ms to score, or else so many for each event.
 _FEATURES = 500_000
 _FEATURES_PER_EVENT = 100
@@ -21,10 +23,12 @@ _CHARS_PER_STEP = 64
 MAX_POSITION_BYTES = 256
 #: So is the name of its field, and the name of a bid's or a reserve's field is sought in every candidate.
 MAX_FIELD_NAME_CHARS = 256
-#: Any number of events without a context are scored so many at a time, which bounds the memory.
-CHUNK_EVENTS = 1024
+#: What may come from outside the process, over HTTP or through C. A request holds up its worker.
+MAX_BODY_BYTES = 1 << 20
+MAX_EVENTS = 5000
 
 
+@inline
 def most_features(events: int) -> int:
     return max(_FEATURES, _FEATURES_PER_EVENT * events)
 

@@ -70,11 +70,11 @@ def _answers(model: ServedModel, events: Batch, numbers: list[int], failures: Fa
         stop = len(events)
         error = None
         try:
-            predictions = model.predict_in_bulk(events.slice(start, stop))
+            predictions = model.predict(events.slice(start, stop))
         except EventError as refusal:
             error = refusal
             stop = start + (refusal.index or 0)
-            predictions = model.predict_in_bulk(events.slice(start, stop))
+            predictions = model.predict(events.slice(start, stop))
         yield to_json_lines(
             list(map(_Answer, *predictions.T.tolist(), repeat(model.name), repeat(model.version)))
         )

@@ -1,54 +1,66 @@
-"""One version of a model in memory, which predicts msgpack events. `scoring` builds users' calls on it.
+"""One version of a model in memory, whose arrays the kernels in `engine` score with.
 
-An event goes from msgpack bytes to features (`Extractor`, the same code as in the learner), from features
-to rows (`Rows`), and from rows to probabilities (`Predictor`).
+`scoring` builds users' calls on it.
 """
 
 import functools
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
 
-from streamer.clock import now_ms
-from streamer.compiled.kernels import F64, I32, I64, U8
+from streamer.compiled.kernels import F32, F64, I64, records
+from streamer.compiled.layout import table_of
+from streamer.compiled.prebuilt import pointer_to
 from streamer.config import FeatureSpec
 from streamer.config.expressions import WILDCARD, Expression, Function
 from streamer.config.features import Group
 from streamer.errors import EventError, FormatError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
-from streamer.events.limits import MAX_FEATURES, Problem
+from streamer.events.limits import Problem
 from streamer.features.batch import Features
-from streamer.features.extractor import NO_CONTEXTS, Contexts, Extractor
+from streamer.features.plan import new_plan
 from streamer.features.rules import Rules
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
+from streamer.formats.head import Head
 from streamer.formats.snapshots import Snapshot
 from streamer.models import NAMES
 from streamer.models.crosses import found_group
 from streamer.models.posterior import Posterior
-from streamer.models.predictor import Predictor
+from streamer.models.predictor import DETAILS_WIDTH, new_predictor
 from streamer.models.serving_rows import SERVING_WIDTH
 from streamer.prepare.pages import split_pages
+from streamer.serving.asking import Events, ask
+from streamer.serving.engine.answering import BULK, PREDICT, WEIGH
+from streamer.serving.engine.arrays import EXAMPLE_MODEL, Facts, ModelArrays, text_array
+from streamer.serving.engine.workspace import (
+    ANSWER,
+    BOUNDS,
+    DETAILS,
+    GROUPS,
+    HAD_EMPTY_EVENT,
+    HASHES,
+    MAGNITUDES,
+    Workspace,
+)
 from streamer.serving.limits import (
-    CHUNK_EVENTS,
     DOT_SHARE,
     FUNCTION_STEPS,
     MAX_EXPLAINING_STEPS,
     MAX_REREAD_BYTES,
-    most_features,
     steps_to_walk,
 )
-from streamer.serving.look_up import look_up
-from streamer.serving.packing import Event, Packed, joined, pack
+from streamer.serving.positions import default_position_field
 from streamer.serving.rows import Rows
 from streamer.serving.skew import Absence, SkewMonitor
 
-#: Versions with the same features share an extractor, so that a swap does not build its tables again.
-_extractor_for = functools.lru_cache(maxsize=4)(Extractor)
-_PROBLEMS_OF_SIZE = (Problem.TOO_LARGE, Problem.TOO_MANY_ITEMS, Problem.TOO_MANY_FEATURES)
+_Result = TypeVar("_Result")
+#: Versions with the same features share a plan, so that a swap does not build its tables again.
+_plan_for = functools.lru_cache(maxsize=4)(new_plan)
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,9 +68,10 @@ class LoadedModel:
     """It never changes, and any number of threads may use it."""
 
     metadata: SnapshotMetadata
-    _extractor: Extractor
-    _predictor: Predictor
-    _rows: Rows
+    features: FeatureSpec
+    rules: Rules
+    _head: Head
+    rows: Rows
     #: For each group, the share of the examples that lacked it, if that is known.
     _absent_in_training: tuple[float, ...]
     _skew: SkewMonitor
@@ -79,12 +92,19 @@ class LoadedModel:
         if encoded.metadata.parent is None:
             rows = Rows.of(spec.bits, snapshot.slots, snapshot.rows)
         elif parent and parent.features == spec and parent.rules.format == snapshot.rules.format:
-            rows = parent._rows.changed(snapshot.slots, snapshot.rows)
+            rows = parent.rows.changed(snapshot.slots, snapshot.rows)
         else:
             raise FormatError("a delta does not fit the model that it builds on")
-        skew = parent._skew if parent and parent.features == spec else SkewMonitor(spec)
-        extractor = _extractor_for(spec, snapshot.rules)
-        return cls(encoded.metadata, extractor, Predictor(head), rows, snapshot.absent, skew)
+        return cls.with_rows(encoded.metadata, snapshot, rows, parent)
+
+    @classmethod
+    def with_rows(
+        cls, metadata: SnapshotMetadata, snapshot: Snapshot, rows: Rows, earlier: Self | None
+    ) -> Self:
+        """The snapshot's own rows are ignored. The counts of absent fields go on from an earlier version."""
+        spec = snapshot.features
+        skew = earlier._skew if earlier and earlier.features == spec else SkewMonitor(spec)
+        return cls(metadata, spec, snapshot.rules, snapshot.head, rows, snapshot.absent, skew)
 
     @classmethod
     def of_chain(cls, snapshots: Sequence[EncodedSnapshot]) -> Self:
@@ -96,18 +116,18 @@ class LoadedModel:
 
     def as_full_model(self) -> tuple[SnapshotMetadata, bytes]:
         """This version as one snapshot, which scores exactly as it does."""
-        slots, rows = self._rows.in_use()
-        snapshot = Snapshot(
-            self.features, self._predictor.head, slots, rows, self.rules, self._absent_in_training
-        )
+        slots, rows = self.rows.in_use()
         # Rows that were published exactly would change if they were rounded now.
         with np.errstate(over="ignore"):
             exact = not np.array_equal(rows, rows.astype(np.float16))
-        return msgspec.structs.replace(self.metadata, parent=None), snapshot.encode(exact)
+        return msgspec.structs.replace(self.metadata, parent=None), self.snapshot(slots, rows).encode(exact)
+
+    def snapshot(self, slots: I64, rows: F32) -> Snapshot:
+        return Snapshot(self.features, self._head, slots, rows, self.rules, self._absent_in_training)
 
     def warmed_up(self) -> Self:
         """Compile or load the kernels now, and not in the first request."""
-        self.predict(pack([{}]), counted=False)
+        self.predict([])
         return self
 
     @property
@@ -120,14 +140,6 @@ class LoadedModel:
         """Of the events lately scored, the share that had none of the model's fields."""
         return self._skew.counter.empty_share
 
-    @property
-    def features(self) -> FeatureSpec:
-        return self._extractor.spec
-
-    @property
-    def rules(self) -> Rules:
-        return self._extractor.rules
-
     @functools.cached_property
     def fields(self) -> tuple[str, ...]:
         return self.features.fields
@@ -135,53 +147,82 @@ class LoadedModel:
     @functools.cached_property
     def found_crosses(self) -> tuple[Group, ...]:
         """The crosses that the model has found for itself."""
-        found = self._predictor.head.found
+        found = self._head.found
         return tuple(found_group(self.features, cross.first, cross.second) for cross in found)
 
-    def predict(
-        self, events: list[bytes] | Packed, context: Event | bytes | None = None, counted: bool = True
-    ) -> F64:
-        """For msgpack events: a row each, with the probabilities of FTRL, adPredictor and the blend.
+    @functools.cached_property
+    def arrays(self) -> ModelArrays:
+        position_field, most_slots = default_position_field(self.features, self.fields)
+        wildcards = sum(WILDCARD in name for name in self.fields)
+        rereads = wildcards + DOT_SHARE * self._functions.count(Function.DOT)
+        facts = Facts(
+            version=self.metadata.version,
+            created_ms=self.metadata.created_ms,
+            rows=self.rows.count,
+            most_context_bytes=int(MAX_REREAD_BYTES / rereads) if rereads else sys.maxsize,
+            most_slots=most_slots,
+            has_wildcards=wildcards > 0,
+        )
+        return ModelArrays(
+            facts=records(Facts, [facts]),
+            name=text_array(self.metadata.model),
+            position_field=text_array(position_field),
+            plan=_plan_for(self.features, self.rules),
+            predictor=new_predictor(self._head),
+            values=self.rows.values,
+            latest=self.rows.latest,
+            earlier=self.rows.earlier,
+            missing=self._skew.counter.missing,
+            counts=self._skew.counter.counts,
+        )
 
-        Unless they are `counted`, their absent fields go unnoticed.
+    def answer(
+        self,
+        task: int,
+        events: Events,
+        context: object,
+        read: Callable[[Workspace], _Result],
+        **options: object,
+    ) -> _Result:
+        """`ask` this version."""
+
+        def check_and_read(workspace: Workspace) -> _Result:
+            self._skew.check(self._absent_in_training, workspace.words[HAD_EMPTY_EVENT] != 0)
+            return read(workspace)
+
+        table, _kept_alive = self._table
+        return ask(table, task, events, context, check_and_read, options)
+
+    def predict(self, events: Events, context: object = None) -> F64:
+        """A row for each event, with the probabilities of FTRL, adPredictor and the blend.
+
+        A `Batch` without a context may be of any size.
         """
-        data, bounds = joined(events)
-        features, row_of = self._look_up(data, bounds, context, most_features(len(bounds) - 1), counted)
-        return self._predictor.predict(self._rows.values, row_of, features)
+        return self.answer(BULK if isinstance(events, Batch) else PREDICT, events, context, _predictions)
 
-    def predict_in_bulk(self, events: Batch, context: Event | None = None) -> F64:
-        """Like `predict`, for any number of events, in bounded memory. A context makes them one request."""
-        packed = None if context is None else _packed_context(context)
-        self._check_context(packed, len(events))
-        left = MAX_FEATURES * len(events) if packed is None else most_features(len(events))
-        out = np.empty((len(events), len(NAMES)))
-        for start in range(0, len(events), CHUNK_EVENTS):
-            chunk = events.slice(start, start + CHUNK_EVENTS)
-            try:
-                features, row_of = self._look_up(chunk.data, chunk.bounds, packed, left, counted=True)
-            except EventError as error:
-                error.index = None if error.index is None else start + error.index
-                raise
-            left -= len(row_of) - len(chunk) * len(self.found_crosses)
-            out[start : start + len(chunk)] = self._predictor.predict(self._rows.values, row_of, features)
-        return out
-
-    def weigh(
-        self, events: list[bytes] | Packed, context: Event | bytes | None = None
-    ) -> tuple[F64, Posterior]:
+    def weigh(self, events: Events, context: object = None) -> tuple[F64, Posterior]:
         """Like `predict`, and with the weights behind the predictions."""
-        data, bounds = joined(events)
-        features, row_of = self._look_up(data, bounds, context, most_features(len(bounds) - 1), counted=True)
-        return self._predictor.weigh(self._rows.values, row_of, features)
 
-    def split(self, message: Event) -> tuple[list[bytes], bytes]:
+        def read(workspace: Workspace) -> tuple[F64, Posterior]:
+            features = Features(
+                workspace.result(BOUNDS, np.int64),
+                workspace.result(HASHES, np.uint64),
+                workspace.result(GROUPS, np.uint16),
+                workspace.result(MAGNITUDES, np.float32),
+            )
+            details = workspace.result(DETAILS, np.float64).reshape(-1, DETAILS_WIDTH)
+            return _predictions(workspace), Posterior(self._head, features, details)
+
+        return self.answer(WEIGH, events, context, read)
+
+    def split(self, message: object) -> tuple[list[msgspec.Raw], msgspec.Raw]:
         """A page's items and their context, as msgpack, just as the joiner splits it."""
         if self.rules.each is None:
             raise ValueError("the model was learned without impressions.each, so a message is one event")
         pages = split_pages(Batch.of([from_python(message)]), self.rules.each)
         if pages.problems[0]:
             raise EventError(Problem(pages.problems[0]).detail, None)
-        return list(pages.items), pages.contexts.event(0)
+        return list(map(msgspec.Raw, pages.items)), msgspec.Raw(pages.contexts.event(0))
 
     def check_explainable(self, events: list[Any], context: object = None) -> None:
         """Refuse decoded events whose values would take too long to show."""
@@ -193,65 +234,16 @@ class LoadedModel:
                 "Send fewer events, or shorter lists."
             )
 
-    def _look_up(
-        self, data: U8, bounds: I64, context: Event | bytes | None, most: int, counted: bool
-    ) -> tuple[Features, I32]:
-        """The events' features, with the found crosses, and the row of each feature."""
-        contexts = NO_CONTEXTS
-        if context is not None:
-            packed = _packed_context(context)
-            self._check_context(packed, len(bounds) - 1)
-            context_of = np.zeros(len(bounds) - 1, np.int32)
-            contexts = Contexts(np.frombuffer(packed, np.uint8), np.array([0, len(packed)]), context_of)
-        features, problems = self._extractor.extract_packed(data, bounds, contexts, now_ms(), most)
-        if np.count_nonzero(problems):
-            raise self._refusal(data, bounds, contexts, problems)
-        crossed, row_of, had_empty_event = look_up(
-            features, self._predictor, self._rows, self._skew.counter, counted
-        )
-        self._skew.check(self._absent_in_training, had_empty_event)
-        return crossed, row_of
-
-    def _check_context(self, context: bytes | None, events: int) -> None:
-        if context and len(context) * events * self._rereads > MAX_REREAD_BYTES:
-            raise EventError(
-                f"the context is too large for {events:,} events, since each wildcard and dot reads it again",
-                None,
-            )
-
     @functools.cached_property
-    def _rereads(self) -> float:
-        wildcards = sum(WILDCARD in name for name in self.fields)
-        return wildcards + DOT_SHARE * self._functions.count(Function.DOT)
+    def _table(self) -> tuple[object, ModelArrays]:
+        """With the arrays that it lists, which must live as long. Two threads may each have made some."""
+        arrays = self.arrays
+        return pointer_to(table_of(arrays, EXAMPLE_MODEL)), arrays
 
     @functools.cached_property
     def _functions(self) -> list[Function]:
         return [Expression.parse(name).function for name in self.fields]
 
-    def _refusal(self, data: U8, bounds: I64, contexts: Contexts, problems: U8) -> EventError:
-        index = int(np.flatnonzero(problems)[0])
-        problem = Problem(problems[index])
-        # The fault is the context's if an empty event has it too.
-        alone = contexts._replace(of_event=contexts.of_event[:1])
-        _, (of_empty,) = self._extractor.extract_packed(*pack([{}]), alone, 0, MAX_FEATURES)
-        in_context = of_empty == problem
-        packed = contexts.data if in_context else data[bounds[index] : bounds[index + 1]]
-        field = _largest_field(packed.tobytes()) if problem in _PROBLEMS_OF_SIZE else None
-        message = f"{problem.detail}; its largest field is {field!r:.100}" if field else problem.detail
-        return EventError(message, None if in_context else index, field)
 
-
-def _packed_context(context: Event | bytes) -> bytes:
-    try:
-        return context if isinstance(context, bytes) else from_python(context)
-    except EventError as error:
-        error.index = None
-        raise
-
-
-def _largest_field(event: bytes) -> str | None:
-    try:
-        fields = msgspec.msgpack.decode(event, type=dict[str, msgspec.Raw])
-    except (ValueError, RecursionError):
-        return None
-    return max(fields, key=lambda name: len(fields[name]), default=None)
+def _predictions(workspace: Workspace) -> F64:
+    return workspace.result(ANSWER, np.float64).reshape(-1, len(NAMES))

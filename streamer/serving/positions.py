@@ -1,14 +1,12 @@
-"""Scores candidates at the positions that an auction would give them."""
+"""Which field an auction sets to a slot's position."""
 
-from collections.abc import Sequence
+import sys
+from contextlib import suppress
 from functools import lru_cache
-from itertools import repeat
-from operator import contains
 
 from streamer.config import FeatureSpec
 from streamer.events.encoding import from_python
 from streamer.serving.limits import MAX_POSITION_BYTES, check_field_name
-from streamer.serving.packing import Event, Packed, pack
 
 
 def find_position_field(spec: FeatureSpec, fields: tuple[str, ...], wanted: str | None, slots: int) -> str:
@@ -34,6 +32,14 @@ def find_position_field(spec: FeatureSpec, fields: tuple[str, ...], wanted: str 
     return found[0] if found else ""
 
 
+def default_position_field(spec: FeatureSpec, fields: tuple[str, ...]) -> tuple[str, int]:
+    """The field for an auction that names none, and the most slots that such an auction may have."""
+    for slots in (sys.maxsize, 1):
+        with suppress(ValueError):
+            return find_position_field(spec, fields, None, slots), slots
+    return "", 0
+
+
 @lru_cache(16)
 def _called_position(fields: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name in fields if name.rpartition(".")[2].lower() == "position")
@@ -42,22 +48,3 @@ def _called_position(fields: tuple[str, ...]) -> tuple[str, ...]:
 def check_position(position: object, option: str) -> None:
     if type(position) is not int and len(from_python(position)) > MAX_POSITION_BYTES:
         raise ValueError(f"{option}: a position may take {MAX_POSITION_BYTES} bytes at most")
-
-
-def at_one_position(
-    candidates: Sequence[Event], context: Event | None, field: str, position: object
-) -> tuple[Packed, Event | None]:
-    """The candidates as events, and their context. That holds the position unless a candidate might."""
-    if not field:
-        return pack(candidates), context
-    is_in_reach = "." in field or any(map(contains, candidates, repeat(field)))
-    if is_in_reach or not isinstance(context, dict | None):
-        return at_positions(candidates, field, [position] * len(candidates)), context
-    return pack(candidates), {**(context or {}), field: position}
-
-
-def at_positions(candidates: Sequence[Event], field: str, positions: Sequence[object]) -> Packed:
-    if not field:
-        return pack(candidates)
-    pairs = zip(candidates, positions, strict=False)
-    return pack([{**candidate, field: position} for candidate, position in pairs])

@@ -13,7 +13,7 @@ newer than itself. When `values` is full, the current rows are copied into new a
 Invariant: rows below a version's `count` never change. For that, only the newest version may take a delta.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -60,13 +60,27 @@ class Rows:
 
     def in_use(self) -> tuple[I64, F32]:
         """The slots whose row in this version is not all zeros, in rising order, and those rows."""
-        slots = np.flatnonzero(self.latest)
-        rows = self.latest[slots]
-        while (newer := rows >= self.count).any():
-            rows[newer] = self.earlier[rows[newer]]
+        slots, rows = self._written_since(1)
         values = self.values.take(rows, axis=0)
         used = values.any(axis=1)
         return slots[used], values[used]
+
+    def copied_to(self, copy: Self) -> Self:
+        """This version in other arrays, which hold an earlier version of it. They stay readable."""
+        new = slice(copy.count, self.count)
+        copy.values[new] = self.values[new]
+        copy.earlier[new] = self.earlier[new]
+        slots, rows = self._written_since(copy.count)
+        copy.latest[slots] = rows
+        return replace(copy, count=self.count)
+
+    def _written_since(self, count: int) -> tuple[I64, I32]:
+        """The slots that any version after the one with `count` rows has set, and their rows in this one."""
+        slots = np.flatnonzero(self.latest >= count)
+        rows = self.latest[slots]
+        while (newer := rows >= self.count).any():
+            rows[newer] = self.earlier[rows[newer]]
+        return slots, rows
 
 
 @kernel
@@ -83,8 +97,10 @@ def _link(latest: I32, slots: I64, first_row: int) -> None:
 
 @inline
 def row_of(latest: I32, earlier: I32, count: int, feature: np.uint64) -> int:
-    """A feature's row in the version that has `count` rows."""
+    """A feature's row in the version that has `count` rows. It is negative if the links are damaged."""
     row = latest[feature & np.uint64(len(latest) - 1)]
     while row >= count:
+        if row >= len(earlier) or earlier[row] >= row:
+            return -1
         row = earlier[row]
     return int(row)

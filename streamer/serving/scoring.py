@@ -1,13 +1,13 @@
 """What can be asked of a model. A `Scorer` and a `ServedModel` both answer; each call uses one version."""
 
 import math
-import operator
 import os
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,19 +16,20 @@ import numpy as np
 from streamer.compiled.kernels import F64
 from streamer.distribution import how_to_install
 from streamer.errors import EventError, StreamerError
-from streamer.events.batch import Batch
-from streamer.events.encoding import from_python, from_python_many, merged, to_python, value_at
+from streamer.events.encoding import from_python, merged, to_python, value_at
 from streamer.features.shown import shown_value
 from streamer.formats.chunks import EncodedSnapshot
 from streamer.formats.model_files import write_model_file
 from streamer.frames import is_frame
 from streamer.models import NAMES
 from streamer.models.crosses import FOUND_KIND
-from streamer.serving.auction import Placement, amounts, settle
-from streamer.serving.limits import CHUNK_EVENTS
+from streamer.serving.asking import Event
+from streamer.serving.auction import Placement, amounts
+from streamer.serving.engine.answering import BULK, PREDICT, RANK
+from streamer.serving.engine.settling import NOBODY, WINNER
+from streamer.serving.engine.workspace import ANSWER, Workspace
 from streamer.serving.loaded import LoadedModel
-from streamer.serving.packing import Event
-from streamer.serving.positions import at_one_position, at_positions, check_position, find_position_field
+from streamer.serving.positions import check_position, find_position_field
 from streamer.threads import one_ahead
 
 ModelName = Literal["ftrl", "adpredictor", "blend"]
@@ -101,27 +102,22 @@ class Scoring(ABC):
 
     def score(self, event: Event, context: Event | None = None, *, model: ModelName = "blend") -> float:
         """The probability of a click. `context` supplies the fields that the event does not have itself."""
-        return self.model.predict([from_python(event)], context).item(_column(model))
+        return _scores(self.model, PREDICT, [event], context, model)[0]
 
     def score_many(
         self, events: Iterable[Event] | Any, context: Event | None = None, *, model: ModelName = "blend"
     ) -> list[float]:
         """`score` for each event, or for each row of a frame, all by one version of the model."""
         served = self.model
-        if not isinstance(events, list) and is_frame(events):
-            predictions = _predict_frame(served, events, context)
-        elif len(packed := from_python_many(events)) <= CHUNK_EVENTS and context is not None:
-            predictions = served.predict(packed, context)
-        else:
-            predictions = served.predict_in_bulk(Batch.of(packed), context)
-        scores: list[float] = predictions[:, _column(model)].tolist()
+        if isinstance(events, list) or not is_frame(events):
+            return _scores(served, BULK, list(events), context, model)
+        scores: list[float] = _predict_frame(served, events, context)[:, _column(model)].tolist()
         return scores
 
     def score_each(self, message: Event, *, model: ModelName = "blend") -> list[float]:
         """The probability of a click for each item of the message's `impressions.each` list, in order."""
         served = self.model
-        scores: list[float] = served.predict(*served.split(message))[:, _column(model)].tolist()
-        return scores
+        return _scores(served, PREDICT, *served.split(message), model)
 
     def estimate(self, event: Event, context: Event | None = None, *, level: float = 0.95) -> Estimate:
         """Every model's probability, and how sure they are."""
@@ -131,7 +127,7 @@ class Scoring(ABC):
         self, events: Iterable[Event], context: Event | None = None, *, level: float = 0.95
     ) -> list[Estimate]:
         served = self.model
-        predictions, posterior = served.weigh(from_python_many(events), context)
+        predictions, posterior = served.weigh(list(events), context)
         table = np.column_stack([predictions, *posterior.intervals(level), posterior.uncertainties()])
         metadata = served.metadata
         return list(map(Estimate, *table.T.tolist(), repeat(metadata.model), repeat(metadata.version)))
@@ -141,7 +137,7 @@ class Scoring(ABC):
     ) -> Explanation:
         """How much each field and cross, and the network, moves the log-odds."""
         served = self.model
-        predictions, posterior = served.weigh([from_python(event)], context)
+        predictions, posterior = served.weigh([event], context)
         probability = predictions.item(_column(model))
         parts = posterior.contributions()[:, _column(model)].tolist()
         whole = merged(to_python(from_python(event)), to_python(from_python(context or {})))
@@ -173,7 +169,7 @@ class Scoring(ABC):
         position_field: str | None = None,
         reference_position: Any = None,
         explore: bool = False,
-        seed: int | np.random.Generator | None = None,
+        seed: "int | np.random.Generator | None" = None,
         cap: int | None = None,
         seen: str | Sequence[float] = "seen",
         model: ModelName = "blend",
@@ -189,69 +185,76 @@ class Scoring(ABC):
         served = self.model
         if isinstance(slots, int) and slots < 0:
             raise ValueError("slots: must be zero or more")
-        offers = amounts(candidates, bids, "bids")
-        reserves = _reserves(candidates, reserve)
-        entrants: Sequence[int] = range(len(offers))
-        if any(reserves):
-            entrants = list(compress(entrants, map(operator.ge, offers, reserves)))
+        _column(model)
+        options: dict[str, object] = {"model": model, "bids": amounts(candidates, bids, "bids")}
+        options["reserve"] = _reserves(candidates, reserve)
         if cap is not None:
-            views = amounts(candidates, seen, "seen")
-            entrants = [index for index in entrants if views[index] < cap]
+            options |= {
+                "cap": float(max(min(cap, sys.maxsize), 0)),
+                "seen": amounts(candidates, seen, "seen"),
+            }
+        if explore:
+            options |= {"explore": True, "seed": _seed(seed)}
         wanted = range(1, slots + 1) if isinstance(slots, int) else slots
         field = find_position_field(served.features, served.fields, position_field, len(wanted[:2]))
-        positions = wanted[: len(entrants)]
-        if not len(positions):
-            return []
-        reference = positions[0] if reference_position is None else reference_position
+        positions = list(wanted[: len(candidates)])
         for position in positions:
             check_position(position, "slots")
-        check_position(reference, "reference_position")
+        check_position(reference_position, "reference_position")
+        options |= {"slots": positions, "position_field": field, "reference_position": reference_position}
 
-        entered = candidates
-        if len(entrants) < len(candidates):
-            entered = [candidates[index] for index in entrants]
-            offers = [offers[index] for index in entrants]
-            reserves = [reserves[index] for index in entrants]
-        try:
-            events, shared = at_one_position(entered, context, field, reference)
-            if explore:
-                _, posterior = served.weigh(events, shared)
-                probabilities = np.array(posterior.sample(np.random.default_rng(seed)))
-            else:
-                probabilities = served.predict(events, shared)[:, _column(model)]
-        except EventError as error:
-            # The error counts among the entrants, and the caller among all the candidates.
-            error.index = None if error.index is None else entrants[error.index]
-            raise
-        wins, scores = settle(offers, probabilities, len(positions), reserves)
-        # Each winner is scored again, at the position that it won.
-        placed = at_positions([entered[win.entrant] for win in wins], field, positions)
-        at_slots = served.predict(placed, context, counted=False)[:, _column(model)].tolist()
+        winners = served.answer(RANK, list(candidates), context, _winners, **options)
         return [
             Placement(
-                index=entrants[win.entrant],
-                candidate=entered[win.entrant],
+                index=index,
+                candidate=candidates[index],
                 position=position,
                 probability=probability,
-                price=win.price,
-                bid=offers[win.entrant],
-                score=scores[win.entrant],
-                runner_up=None if win.runner_up is None else entrants[win.runner_up],
-                runner_up_score=None if win.runner_up is None else scores[win.runner_up],
-                reserve=reserves[win.entrant],
+                price=price,
+                bid=bid,
+                score=score,
+                runner_up=None if runner_up == NOBODY else runner_up,
+                runner_up_score=None if runner_up == NOBODY else runner_up_score,
+                reserve=own_reserve,
                 model=served.metadata.model,
                 version=served.metadata.version,
             )
-            for win, position, probability in zip(wins, positions, at_slots, strict=True)
+            for position, (
+                index,
+                probability,
+                price,
+                bid,
+                score,
+                runner_up,
+                runner_up_score,
+                own_reserve,
+            ) in zip(positions, winners, strict=False)
         ]
 
 
-def _reserves(candidates: Sequence[Event], reserve: float | str | Sequence[float]) -> list[float]:
+def _scores(served: LoadedModel, task: int, events: list[Any], context: object, model: str) -> list[float]:
+    column = _column(model)
+    return served.answer(task, events, context, lambda workspace: workspace.floats(column, len(NAMES)))
+
+
+def _winners(workspace: Workspace) -> list[tuple[Any, ...]]:
+    winners: list[tuple[Any, ...]] = workspace.result(ANSWER, WINNER).tolist()
+    return winners
+
+
+def _reserves(candidates: Sequence[Event], reserve: float | str | Sequence[float]) -> float | list[float]:
     if isinstance(reserve, str | Iterable):
         return amounts(candidates, reserve, "reserve")
     if not 0 <= reserve < math.inf:
         raise ValueError("reserve: must be zero or more")
-    return [float(reserve)] * len(candidates)
+    return float(reserve)
+
+
+def _seed(seed: "int | np.random.Generator | None") -> int | None:
+    """A number that fits the kernel is passed as it is, so that it gives the same draw through C."""
+    if seed is None or (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):
+        return None if seed is None else int(seed)
+    return int(np.random.default_rng(seed).integers(2**63))
 
 
 def _predict_frame(served: LoadedModel, frame: Any, context: Event | None) -> F64:
@@ -265,7 +268,7 @@ def _predict_frame(served: LoadedModel, frame: Any, context: Event | None) -> F6
         frame_events(frame, served.features, served.rules, must_have_a_field=context is None)
     ):
         try:
-            parts.append(served.predict_in_bulk(events, context))
+            parts.append(served.predict(events, context))
         except EventError as error:
             error.index = None if error.index is None else error.index + sum(map(len, parts))
             raise

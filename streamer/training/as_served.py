@@ -22,6 +22,7 @@ from streamer.models.layers import prefetch_sums
 from streamer.models.overlay import Overlaid, sum_dense, sum_slot
 from streamer.models.predictor import (
     BASE_LOG_ODDS,
+    NO_SEED,
     SLOPE_MU,
     SLOPE_S2,
     SLOPE_W,
@@ -29,9 +30,13 @@ from streamer.models.predictor import (
     START_SCORE,
     START_VARIANCE,
     Predictor,
+    Scratch,
+    new_predictor,
+    new_scratch,
     predict_events,
 )
 from streamer.models.serving_rows import SERVING_WIDTH, Rounding, write_serving_row
+from streamer.models.slots import new_marks
 from streamer.models.state import BASE, FTRL_OFFSET, PROBIT_OFFSET
 from streamer.models.weights import evidence_of, row_weights
 from streamer.training.looks.looking import Looking, look_until
@@ -41,12 +46,10 @@ _NO_DETAILS = np.empty((0, 0))
 
 
 class _Scorer(NamedTuple):
-    """The arrays of a `Predictor`, and serving rows for one event."""
+    """What predicts, and serving rows for one event."""
 
-    head: F64
-    network: F64
-    marks: I32
-    crosses: I64
+    predictor: Predictor
+    scratch: Scratch
     rounding: Rounding
     rows: F32
     row_of: I32
@@ -57,13 +60,11 @@ def predict_as_served(trainer: Trainer, features: Features, snapshot_ms: I64) ->
     """Each event is predicted from a snapshot of its own time. Without a model yet, that gives NaN."""
     assert trainer.provisional is not None
     model = trainer.model
-    predictor = Predictor(model.head())
+    predictor = new_predictor(model.head())
     most_features = features.longest + len(predictor.crosses)
     scorer = _Scorer(
-        predictor.packed,
-        predictor.network,
-        predictor.marks,
-        predictor.crosses,
+        predictor,
+        new_scratch(None, predictor, new_marks()),
         model.rounding(trainer.config.snapshots.exact),
         np.empty((most_features, SERVING_WIDTH), np.float32),
         np.arange(most_features, dtype=np.int32),
@@ -85,22 +86,20 @@ def _serve(
         if i == 0 or snapshot_ms[i] != snapshot_ms[i - 1]:
             look_until(looking, snapshot_ms[i])
             sum_dense(view)
-            _write_head(view, scorer.head)
+            _write_head(view, scorer.predictor.head)
         if looking.progress[0]["clicks"] < least_clicks:
             continue
-        count = copy_with_crosses(features, i, scorer.crosses, view.scratch.group_values, event, 0)
+        count = copy_with_crosses(features, i, scorer.predictor.crosses, view.scratch.group_values, event, 0)
         event.bounds[1] = count
         _write_rows(view, count, scorer.rounding, scorer.rows)
+        crossed = Features(event.bounds, event.hashes[:count], event.groups[:count], event.magnitudes[:count])
         predict_events(
-            scorer.head,
-            scorer.network,
-            scorer.marks,
+            scorer.predictor,
+            scorer.scratch,
             scorer.rows,
             scorer.row_of[:count],
-            event.bounds,
-            event.hashes[:count],
-            event.groups[:count],
-            event.magnitudes[:count],
+            crossed,
+            NO_SEED,
             out[i : i + 1],
             scorer.details,
         )

@@ -2,11 +2,11 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from streamer.serving.packing import pack
 
 from streamer import EventError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python_many
-from streamer.serving.packing import pack
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.datetimes(),

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping
 
 #: A body is read whole into memory, so this bounds what one connection can take.
-MAX_BODY_BYTES = 1 << 20
+
 #: Health checks need no token, since an orchestrator's probes have none.
 OPEN_PATHS = ("/healthz", "/readyz")
 _LOOPBACK_HOST = re.compile(rb"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)

@@ -47,7 +47,7 @@ def score(model: ServedModel, request: ScoreRequest) -> ScoreResponse:
                 for each in model.estimate_many(events, context, level=request.level)
             ]
         else:
-            scores = _scores(model.predict(from_python_many(events), context), request.model)
+            scores = _scores(model.predict(events, context), request.model)
     for event, entry in zip(events if request.explain else (), scores, strict=False):
         explanation = model.explain(event, context, model=request.model)
         lines = [vars(line) | {"value": printable(line.value)} for line in explanation.contributions]

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
-#: A request holds up its worker until it is answered, so its size is limited.
-MAX_EVENTS = 5000
+from streamer.serving.limits import MAX_EVENTS
 
 Event = dict[str, Any]
 Context = Annotated[Event | None, Meta(description="Supplies the fields that an event does not have itself.")]
