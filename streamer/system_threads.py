@@ -38,10 +38,9 @@ class Latch:
             self.is_set = True
             self._gate.release()
 
-    def wait(self, timeout_s: float) -> bool:
+    def wait(self, timeout_s: float = _thread.TIMEOUT_MAX) -> None:
         if self._gate.acquire(timeout=max(timeout_s, 0)):
             self._gate.release()
-        return self.is_set
 
 
 class SystemThread:

@@ -10,6 +10,7 @@ CHOSEN = {
     "test_the_commands_take_events_from_the_topics_to_scores": "confluent-kafka, typer, rich, structlog, jgo",
     "test_forked_workers_and_their_parent_all_go_on_following": "Numba's compiler lock",
     "test_serve_becomes_ready_with_the_first_model_and_stops_on_sigterm": "uvloop",
+    "test_tokens.py": "the constructors of confluent-kafka",
     "test_scanner.py": "numba, llvmlite, msgpack, msgspec",
     "formats": "numpy, msgspec, zstandard",
     "golden": "rocksdict, zstandard",

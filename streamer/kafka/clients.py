@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from streamer.errors import ConfigError
 from streamer.kafka.errors import code_of, describe, no_token, without_secrets
-from streamer.kafka.tokens import with_token_source
+from streamer.kafka.tokens import construct, with_token_source
 from streamer.logs import get_logger
 from streamer.system_threads import SystemThread
 
@@ -129,7 +129,7 @@ def with_brokers(properties: Properties, metadata: ClusterMetadata) -> dict[str,
 
 
 def _create(
-    kind: Callable[[dict[str, Any]], _Client],
+    kind: type[_Client],
     defaults: Properties,
     properties: Properties,
     required: Properties,
@@ -142,7 +142,7 @@ def _create(
         **required,
     }
     try:
-        return kind(settings)
+        return construct(kind, settings)
     except KafkaException as error:
         if code_of(error) == KafkaError.SASL_AUTHENTICATION_FAILED:
             raise  # No token came in time, which may pass.

@@ -21,7 +21,7 @@ from confluent_kafka import Consumer, KafkaError, cimpl
 
 from streamer.compiled.kernels import I64
 
-#: Of both the Python client and librdkafka. Add one once tests/cluster/test_column_reader.py passes with it.
+#: Of both the Python client and librdkafka. Add one once test_column_reader.py and test_tokens.py pass.
 TESTED_VERSIONS = {"2.15.0", "2.15.1", "2.16.0", "2.16.1", "2.16.2"}
 
 _ErrorCallback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p, c_void_p)
@@ -58,6 +58,10 @@ _POINTER_BYTES = 8
 _NAME_BYTES = 128
 
 
+def is_tested_version() -> bool:
+    return {confluent_kafka.__version__, confluent_kafka.libversion()[0]} <= TESTED_VERSIONS
+
+
 class Handle:
     """For one thread at a time, and only for a consumer that is assigned its partitions by hand."""
 
@@ -72,8 +76,7 @@ class Handle:
     @classmethod
     def of(cls, consumer: Consumer) -> Self | None:
         """From then on, what the consumer's `error_cb` would have heard comes from `take_errors`."""
-        versions = {confluent_kafka.__version__, confluent_kafka.libversion()[0]}
-        library = _library() if versions <= TESTED_VERSIONS else None
+        library = _library() if is_tested_version() else None
         if library is None or not _has_handle(library, consumer):
             return None
         return cls(library, consumer) if _has_harmless_callbacks(library, consumer) else None
