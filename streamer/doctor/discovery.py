@@ -14,6 +14,7 @@ from streamer.doctor.cohort import Cohort, IdChoice, draw_cohort
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
 from streamer.faults.lateness import propose_window
+from streamer.ingest.decoders import explain_ids_in_headers
 from streamer.ingest.layouts import holds_pages, kind_filter, list_candidates
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.shapes import (
@@ -126,8 +127,7 @@ def _detect_source(config: Config, source: _Source, cluster: Cluster) -> tuple[_
 
 def _detect_format(config: Config, source: _Source, messages: Sequence[Message]) -> tuple[_Source, Batch]:
     """The source with its format, and the messages that it can read."""
-    values = list(map(value_of, messages))
-    source = _with_format(config, source, values)
+    source = _with_format(config, source, messages)
     events = EventSource(config, source, _RECORD_FIELDS).events(messages)
     events = events.take(np.flatnonzero(is_readable(problems_of(events, source))))
     if not len(events):
@@ -135,11 +135,14 @@ def _detect_format(config: Config, source: _Source, messages: Sequence[Message])
     return source, events
 
 
-def _with_format(config: Config, source: _Source, values: Sequence[bytes]) -> _Source:
+def _with_format(config: Config, source: _Source, messages: Sequence[Message]) -> _Source:
+    values = list(map(value_of, messages))
     # A click may be no more than a key.
     found = detect_format(values, source) if any(values) else "json"
     if found in ("msgpack", "json"):
         return replace(source, format=found, descriptor=None, message=None)
+    if cause := explain_ids_in_headers(messages, source):
+        raise StreamerError(f"cannot read the events in {source.topic!r}. {cause}")
     if source.descriptor:
         from streamer.ingest.protobuf import detect_message  # It needs its extra.
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from confluent_kafka import Message
 
 from streamer.config import Config, Source
 from streamer.config.expressions import Expression
@@ -14,6 +15,7 @@ from streamer.events.limits import Problem
 from streamer.events.redact import Redactor
 from streamer.features.rules import Rules
 from streamer.features.survey import FieldReport, Survey
+from streamer.ingest.decoders import explain_ids_in_headers
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.shapes import (
     detect_format,
@@ -36,15 +38,14 @@ _MAX_LISTED_FIELDS = 20
 def check_decoding(sampler: Sampler, table: str) -> Finding:
     """`table` is the source's name in the configuration."""
     source = sampler.source
-    values = list(map(value_of, sampler.tail))
-    if not values:
+    if not sampler.tail:
         return warning("format", f"{source.topic!r} holds no events to check", "Run this again when it does.")
     items = KeyReader(source).items(sampler.event_source.events(sampler.tail))
     wanted = np.flatnonzero(~is_left_out(items.keys.problems))
     problems = items.keys.problems[wanted]
-    values = [values[index] for index in items.message_of[wanted]]
+    latest = [sampler.tail[index] for index in items.message_of[wanted]]
     if not problems.any():
-        return ok("format", f"the latest {len(values):,} {table} are {source.format}, with an id and a time")
+        return ok("format", f"the latest {len(latest):,} {table} are {source.format}, with an id and a time")
     events = items.examples.take(wanted).whole_events()
     # If both id and time are wrong, report the time: only once that is right can a matching id be found.
     time_problems = sampler.items(sampler.tail).keys.problems[wanted]
@@ -52,10 +53,10 @@ def check_decoding(sampler: Sampler, table: str) -> Finding:
         problems = time_problems
     refused = np.flatnonzero(problems)
     problem = Problem(Counter(problems[refused].tolist()).most_common(1)[0][0])
-    message = f"{len(refused):,} of the latest {len(values):,} {table} would be rejected: {problem.detail}"
+    message = f"{len(refused):,} of the latest {len(latest):,} {table} would be rejected: {problem.detail}"
     see_rejects = "`streamer rejects` shows such events."
     # In a small topic, one or two bad events are over the share but prove nothing.
-    if len(refused) <= max(_MAX_REFUSED_SHARE * len(values), min(2, len(values) / 2)):
+    if len(refused) <= max(_MAX_REFUSED_SHARE * len(latest), min(2, len(latest) / 2)):
         return warning("format", message, see_rejects)
     readable = events.take(np.flatnonzero(is_readable(problems)))
     if problem in (Problem.NO_ID, Problem.BAD_ID):
@@ -63,7 +64,7 @@ def check_decoding(sampler: Sampler, table: str) -> Finding:
     if problem in (Problem.NO_TIME, Problem.BAD_TIME):
         return _wrong_time(message, source, table, readable)
     if problem in (Problem.MALFORMED, Problem.NOT_A_MAP):
-        return _wrong_format(message, source, table, [values[index] for index in refused])
+        return _wrong_format(message, source, table, [latest[index] for index in refused])
     return fault("format", message, see_rejects)
 
 
@@ -82,9 +83,11 @@ def _wrong_time(message: str, source: Source, table: str, events: Batch) -> Find
     return fault("time", f"{message} ({table}.time is {as_toml(source.time)})", unread + fix)
 
 
-def _wrong_format(message: str, source: Source, table: str, refused: list[bytes]) -> Finding:
-    actual = detect_format(refused, source)
-    if source.descriptor and actual in (None, "protobuf"):
+def _wrong_format(message: str, source: Source, table: str, refused: list[Message]) -> Finding:
+    actual = detect_format(list(map(value_of, refused)), source)
+    if actual not in ("msgpack", "json") and (cause := explain_ids_in_headers(refused, source)):
+        fix = cause
+    elif source.descriptor and actual in (None, "protobuf"):
         fix = f"They do not fit {source.message}. Check {table}.message and {table}.descriptor."
     elif actual is None:
         fix = "They are not maps in msgpack, JSON or Confluent's Avro. Check the topic's name and producer."

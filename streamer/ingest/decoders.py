@@ -4,9 +4,10 @@ A message that cannot be decoded gives an event that will be refused. A decoder 
 and only while a schema registry is away.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from confluent_kafka import Message
 
 from streamer.config import Config, Source
 from streamer.events.batch import Batch
@@ -14,6 +15,10 @@ from streamer.events.json_events import json_to_events
 from streamer.ingest.framing import HEADER_BYTES
 
 Decode = Callable[[Batch], Batch]
+
+_SCHEMA_ID_HEADER = "__value_schema_id"
+#: By its first byte, the size of that header's id: a number or a GUID. Only Protobuf adds indexes after it.
+_SCHEMA_ID_BYTES = {b"\0": HEADER_BYTES, b"\1": 17}
 
 
 def decoder(config: Config, source: Source) -> Decode:
@@ -27,6 +32,23 @@ def decoder(config: Config, source: Source) -> Decode:
 
         return protobuf_decoder(config, source)
     return decode_json if source.format == "json" else lambda values: values
+
+
+def explain_ids_in_headers(messages: Sequence[Message], source: Source) -> str | None:
+    """Why these cannot be read, if most of them have their schema's id in a Kafka header."""
+    headers = [dict(message.headers() or ()).get(_SCHEMA_ID_HEADER) for message in messages]
+    ids = [header for header in headers if isinstance(header, bytes)]
+    if len(ids) <= len(messages) / 2:
+        return None
+    is_protobuf = len(ids[-1]) > _SCHEMA_ID_BYTES.get(ids[-1][:1], len(ids[-1]))
+    if is_protobuf and source.descriptor:
+        return None
+    return (
+        f"They are {'Protobuf' if is_protobuf else 'Avro'} with the schema's id in the header "
+        f"{_SCHEMA_ID_HEADER}, which Streamer does not read. "
+        "Have the producer put the id before the payload, as Confluent's serializers do by default"
+        f"{', or give a descriptor set' if is_protobuf else ''}."
+    )
 
 
 def decode_json(messages: Batch) -> Batch:

@@ -126,10 +126,17 @@ def _registry_decoder(config: Config, source: Source) -> FramedDecoder:
                 raise UnreadableSchemaError("the registry did not give it in serialized form") from None
             # Imports name a file as its reference does. The registry keeps no name of the file itself.
             protos[-1].name = name or f"{schema_id}.proto"
-        return _reader(_build(protos)[-1])
+        return _reader(_unwrapped(_build(protos)[-1]))
 
     warm_up_protobuf()
     return FramedDecoder(source.topic, fetch_reader, has_indexes=True)
+
+
+def _unwrapped(file: FileDescriptor) -> FileDescriptor:
+    """A schema that is only an `import public` stands for that file, and indexes count the types there."""
+    while not file.message_types_by_name and len(file.public_dependencies) == 1:
+        file = file.public_dependencies[0]
+    return file
 
 
 def _reader(file: FileDescriptor) -> SchemaReader:
@@ -164,15 +171,23 @@ def _reader(file: FileDescriptor) -> SchemaReader:
 
 
 def _build(protos: Sequence[FileDescriptorProto]) -> list[FileDescriptor]:
-    """The files, in a pool of their own, so that two versions of one schema do not clash."""
+    """The files, in a pool of their own, so that two versions of one schema do not clash.
+
+    A missing import counts as empty. Many only define options, as go_features.proto does, which a registry
+    knows and Python's packages lack. One that defines a field's type is still an error.
+    """
     pool = DescriptorPool()
     by_name = {proto.name: proto for proto in protos}
     begun = set()
+    missing = []
 
     def add(name: str) -> None:
         if name not in begun:
             begun.add(name)
             proto = by_name.get(name) or _built_in(name)
+            if proto is None:
+                missing.append(name)
+                proto = FileDescriptorProto(name=name)
             for imported in proto.dependency:
                 add(imported)
             pool.Add(proto)
@@ -182,17 +197,18 @@ def _build(protos: Sequence[FileDescriptorProto]) -> list[FileDescriptor]:
             add(name)
         return [pool.FindFileByName(name) for name in by_name]
     except (TypeError, KeyError, RecursionError) as error:
-        raise UnreadableSchemaError(str(error)) from None
+        lacks = "".join(f"it imports {name!r}, which is missing; " for name in missing)
+        raise UnreadableSchemaError(f"{lacks}{error}") from None
 
 
-def _built_in(name: str) -> FileDescriptorProto:
+def _built_in(name: str) -> FileDescriptorProto | None:
     for folder, package in _BUILT_IN.items():
         parts = name.removeprefix(folder).removesuffix(".proto").split("/")
         if name.startswith(folder) and all(map(str.isidentifier, parts)):
             with suppress(ImportError):
                 module = importlib.import_module(".".join([package, *parts]) + "_pb2")
                 return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
-    raise UnreadableSchemaError(f"it imports {name!r}, which is missing")
+    return None
 
 
 def _nested(descriptors: Iterable[Descriptor]) -> Iterator[Descriptor]:

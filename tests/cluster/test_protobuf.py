@@ -1,5 +1,6 @@
 """Protobuf gives the same events from a descriptor set, through a registry and in a scorer."""
 
+import base64
 import random
 
 import msgpack
@@ -8,6 +9,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
+from google.protobuf.descriptor_pb2 import EDITION_2023, FeatureSet, FileDescriptorProto
 
 from streamer.config import parse_config
 from streamer.errors import ConfigError
@@ -16,7 +18,7 @@ from streamer.events.encoding import MALFORMED_EVENT, from_python
 from streamer.ingest.decoders import decoder
 from streamer.ingest.protobuf import detect_message
 from tests.cluster.registry import Registry
-from tests.protos import DESCRIPTOR_SET, BidRequest, Click
+from tests.protos import DESCRIPTOR_SET, FILES, BidRequest, Click
 
 REQUEST = BidRequest(
     id="r1",
@@ -82,6 +84,42 @@ def test_the_registry_gives_each_message_its_own_type_with_its_imports(registry,
         {"id": "", "tagid": 3, "bidfloor": 0},
     ]
     assert msgpack.unpackb(described(framed[:1])[0]) == EVENT
+
+
+def register(registry, file, imported=None):
+    """The header of its messages. `imported` is the name of a file that was registered before."""
+    references = [{"name": imported, "subject": imported, "version": 1}] if imported else []
+    schema = base64.b64encode(file.SerializeToString()).decode()
+    entry = {"schema": schema, "schemaType": "PROTOBUF", "references": references}
+    return registry.add(entry, file.name).to_bytes(5)
+
+
+def test_a_schema_that_is_only_a_public_import_stands_for_that_file(registry, tmp_path):
+    register(registry, FILES[0])
+    register(registry, FILES[1], "device.proto")
+    for name, imported in [("inner.proto", "request.proto"), ("outer.proto", "inner.proto")]:
+        wrapper = FileDescriptorProto(name=name, dependency=[imported], public_dependency=[0])
+        header = register(registry, wrapper, imported)
+    click = Click(request_id="r1")
+    framed = [header + b"\0" + REQUEST.SerializeToString(), header + b"\2\2" + click.SerializeToString()]
+    assert decoder_of(tmp_path, registry)(framed) == [from_python(REQUEST), from_python(click)]
+
+
+def test_an_import_may_be_missing_unless_a_field_needs_it(registry, tmp_path, caplog):
+    # option features.(pb.go).api_level = API_OPAQUE;
+    features = FeatureSet.FromString(b"\xd2\x3e\x02\x10\x03")
+    for_go = FileDescriptorProto(
+        name="go.proto",
+        syntax="editions",
+        edition=EDITION_2023,
+        dependency=["google/protobuf/go_features.proto"],
+        options={"features": features},
+        message_type=[FILES[1].message_type[1]],
+    )
+    click = Click(request_id="r1").SerializeToString()
+    framed = [register(registry, file) + b"\0" + click for file in (for_go, FILES[1])]
+    assert decoder_of(tmp_path, registry)(framed) == [from_python({"request_id": "r1"}), MALFORMED_EVENT]
+    assert "'device.proto', which is missing" in caplog.text
 
 
 def test_a_registry_that_is_away_rejects_nothing_and_another_kind_of_schema_is_rejected(registry, tmp_path):

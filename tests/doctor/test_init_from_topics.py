@@ -56,6 +56,19 @@ def test_without_clicks_the_ids_are_called_a_guess_and_without_impressions_nothi
     assert "A guess" in (pipeline.folder / "new.toml").read_text()
 
 
+@pytest.mark.parametrize(
+    ("kind", "indexes", "payload"), [("Avro", b"", b"\0\x08abcd\2"), ("Protobuf", b"\0", b"\n\4abcd")]
+)
+def test_schema_ids_in_headers_are_named_by_init_and_doctor(pipeline, kind, indexes, payload):
+    """This Avro starts with a zero byte, as if its id came before it."""
+    fill(pipeline, [], [])
+    pipeline.send("impressions", [payload] * 20, headers={"__value_schema_id": b"\1" + bytes(16) + indexes})
+    cause = f"They are {kind} with the schema's id in the header __value_schema_id"
+    with pytest.raises(StreamerError, match=cause):
+        proposed(pipeline)
+    assert any(cause in str(finding.fix) for finding in examine(pipeline.config))
+
+
 def test_the_command_needs_neither_duckdb_nor_pyarrow(pipeline):
     fill(pipeline, *traffic(count=500))
     given = pipeline.config
