@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +26,8 @@ log = get_logger(__name__)
 class LocalCluster:
     """Keeps its data in `folder`. With a `port`, the nodes listen on it and on the ones that follow.
 
+    So do their controllers with a `controller_port`. Without either, they take free ports.
+
     `settings` are further broker properties, `scram` are users to add, and `plugins` extend the class path.
     """
 
@@ -36,16 +39,19 @@ class LocalCluster:
         settings: Mapping[str, object] = {},
         scram: Sequence[str] = (),
         plugins: Sequence[Path] = (),
+        controller_port: int | None = None,
     ) -> None:
         self.folder = folder.absolute()
         self._scram = scram
         self._plugins = plugins
-        ports = list(range(port, port + nodes)) if port else [free_port() for _ in range(nodes)]
-        controllers = [f"{HOST}:{free_port()}" for _ in range(nodes)]
-        shared = _shared_settings(controllers) | dict(settings)
+        ports = _ports(port, nodes)
+        controller_ports = _ports(controller_port, nodes, taken=ports)
+        if set(ports) & set(controller_ports):
+            raise StreamerError(f"--port and --controller-port must be at least {nodes} apart.")
+        shared = _shared_settings(controller_ports) | dict(settings)
         self.nodes = [
-            Node(self._node_folder(number, nodes), number, ports[number - 1], controller, shared)
-            for number, controller in enumerate(controllers, 1)
+            Node(self._node_folder(number, nodes), number, own_port, controller_ports[number - 1], shared)
+            for number, own_port in enumerate(ports, 1)
         ]
         #: For `bootstrap.servers`.
         self.address = ",".join(node.address for node in self.nodes)
@@ -112,10 +118,17 @@ class LocalCluster:
         cluster.ask(lambda *_: KafkaWriter(cluster.properties, "streamer-broker"))
 
 
-def _shared_settings(controllers: Sequence[str]) -> dict[str, object]:
+def _ports(first: int | None, count: int, taken: Sequence[int] = ()) -> list[int]:
+    """From `first` on, or else free ones that are not `taken`."""
+    if first:
+        return list(range(first, first + count))
+    return list(islice((port for port in iter(free_port, None) if port not in taken), count))
+
+
+def _shared_settings(controllers: Sequence[int]) -> dict[str, object]:
     replicas = min(len(controllers), _MOST_REPLICAS)
     in_sync = max(replicas - 1, 1)
-    voters = [f"{number}@{address}" for number, address in enumerate(controllers, 1)]
+    voters = [f"{number}@{HOST}:{port}" for number, port in enumerate(controllers, 1)]
     return {
         "process.roles": "broker,controller",
         "controller.quorum.voters": ",".join(voters),

@@ -40,17 +40,27 @@ def free_port() -> int:
             return port
 
 
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise StreamerError(f"cannot listen on {HOST}:{port}: {cause}. Choose another port.") from None
+
+
 class Node:
     """In `settings`, "{address}" and "{controller}" under "listeners" stand for this node's own."""
 
     def __init__(
-        self, folder: Path, node_id: int, port: int, controller: str, settings: Mapping[str, object]
+        self, folder: Path, node_id: int, port: int, controller_port: int, settings: Mapping[str, object]
     ) -> None:
         self.folder = folder
         self.id = node_id
         self.port = port
         self.address = f"{HOST}:{port}"
+        self._controller_port = controller_port
         self.process: subprocess.Popen[bytes] | None = None
+        controller = f"{HOST}:{controller_port}"
         listeners = str(settings["listeners"]).format(address=self.address, controller=controller)
         self._settings = {**settings, "node.id": node_id, "listeners": listeners, "log.dir": folder / "data"}
         self._properties = folder / "broker.properties"
@@ -69,11 +79,8 @@ class Node:
 
     def prepare(self, java: Sequence[str], cluster_id: str, scram: Sequence[str]) -> None:
         """Write the node's settings, and format its folder if that is new."""
-        try:
-            socket.create_server((HOST, self.port)).close()
-        except (OSError, OverflowError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise StreamerError(f"cannot listen on {self.address}: {cause}. Choose another port.") from None
+        _check_port(self.port)
+        _check_port(self._controller_port)
         self._java = [*java, *_JAVA_OPTIONS]
         self.folder.mkdir(parents=True, exist_ok=True)
         # Java reads this file as Latin-1 with \u escapes.

@@ -16,13 +16,18 @@ def broker(
     nodes: Annotated[
         int, typer.Option(min=1, max=9, help="With 3, topics have 3 replicas, and one node may fail.")
     ] = 1,
+    controller_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="The first controller's port. By default, a free one."),
+    ] = None,
 ) -> None:
     """Run Apache Kafka on loopback, until interrupted."""
     from streamer.broker.cluster import LocalCluster
 
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), LocalCluster(folder, port, nodes) as cluster:
+    cluster = LocalCluster(folder, port, nodes, controller_port=controller_port)
+    with suppress(KeyboardInterrupt), cluster:
         print(f"Kafka is ready at {cluster.address}", flush=True)
         for node in cluster.nodes if nodes > 1 else ():
             print(

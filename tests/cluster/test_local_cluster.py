@@ -6,7 +6,9 @@ import socket
 import pytest
 
 from benchmarks.rig import until
+from streamer.broker.cluster import LocalCluster
 from streamer.broker.node import free_port
+from streamer.errors import StreamerError
 from streamer.kafka import topics
 from tests.chaos.brokers import PATIENCE_S
 from tests.pipeline import Pipeline
@@ -17,19 +19,30 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def test_a_controller_port_that_cannot_be_had_is_named(tmp_path):
+    with pytest.raises(StreamerError, match="at least 3 apart"):
+        LocalCluster(tmp_path, 9092, nodes=3, controller_port=9094)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        (node,) = LocalCluster(tmp_path, controller_port=port).nodes
+        with pytest.raises(StreamerError, match=f"cannot listen on 127.0.0.1:{port}"):
+            node.prepare([], "any", [])
+
+
 @pytest.mark.slow
 def test_three_nodes_outlive_the_loss_of_one_and_keep_their_data_over_a_restart(pipeline, tmp_path):
-    ports = [free_port() for _ in range(3)]
-    while ports[2] != ports[0] + 2:
+    ports = [free_port() for _ in range(6)]
+    while ports[5] != ports[0] + 5:
         ports = [*ports[1:], free_port()]
 
-    def start():
-        command = pipeline.start("broker", "--nodes", 3, "--port", ports[0])
+    def start(*options):
+        command = pipeline.start("broker", "--nodes", 3, "--port", ports[0], *options)
         until(lambda: "Node 3" in command.log.read_text() or command.poll() is not None, PATIENCE_S)
         assert command.poll() is None, command.log.read_text()
         return command
 
-    command = start()
+    command = start("--controller-port", ports[3])
+    assert all(map(is_listening, ports))
     address = re.search(r"ready at (\S+)", command.log.read_text())[1]
     user = Pipeline(address, tmp_path, "user")
     name = user.config.clicks.topic
