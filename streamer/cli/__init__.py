@@ -17,7 +17,7 @@ from streamer.cli.init import init
 from streamer.cli.local import broker, demo
 from streamer.cli.models import models
 from streamer.cli.replay import generate, replay
-from streamer.cli.scoring import score, serve
+from streamer.cli.scoring import follow, library, score, serve
 from streamer.cli.service import compile_, examples, run, status
 from streamer.cli.train import train
 from streamer.errors import StreamerError
@@ -28,7 +28,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, broker, run, status, examples, score, serve, train, init, doctor, rejects, evaluate):
+for command in (demo, broker, run, status, examples, score, serve, follow, library):
+    app.command()(command)
+for command in (train, init, doctor, rejects, evaluate):
     app.command()(command)
 app.command("compile")(compile_)
 app.add_typer(models, name="models")

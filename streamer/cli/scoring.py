@@ -1,8 +1,11 @@
+import copy
 import os
+import signal
 import sys
 from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
+from threading import Event
 from typing import Annotated, cast
 
 import typer
@@ -11,7 +14,8 @@ from streamer.cli.options import DEFAULT_CONFIG, ConfigFile, ModelName, chosen_m
 from streamer.errors import StreamerError
 
 ModelFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Use a file from `streamer models export`, and not Kafka.")
+    Path | None,
+    typer.Option(metavar="FILE", help="Use a file from `streamer models export` or `follow`, and not Kafka."),
 ]
 
 
@@ -62,8 +66,42 @@ def serve(
 
     if model_file:
         # Workers share the memory of a model that is loaded before they are forked.
-        open_scorer = partial(Scorer, Scorer.load(model_file).model)
+        open_scorer = partial(copy.copy, Scorer.load(model_file))
     else:
         config = load_config(config_file)
         open_scorer = partial(Scorer.follow, config.topic("snapshots"), config.kafka, cache=cache, name=name)
     serve_http(open_scorer, host, port, os.environ.get("STREAMER_SERVE_TOKEN"), workers)
+
+
+def follow(
+    file: Annotated[Path, typer.Argument(help="The file to keep.")],
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    model_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write this model from `streamer models export` once, and exit."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Follow this model, and not the live one.")
+    ] = None,
+) -> None:
+    """Keep the live model in a file, which any number of scorers on this host map."""
+    from streamer.serving.keeper import keep_file, write_file
+    from streamer.serving.scorer import Scorer
+
+    if model_file:
+        write_file(file, Scorer.load(model_file).model)
+        return
+    config = load_config(config_file)
+    stopping = Event()
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: stopping.set())
+    with Scorer.follow(config.topic("snapshots"), config.kafka, name=name) as scorer:
+        keep_file(file, scorer, stopping)
+
+
+def library(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the files.")]) -> None:
+    """Write libstreamer.so and streamer.h, the scorer for C, C++, Go and other languages."""
+    from streamer.library.build import write_library
+
+    write_library(folder)
+    print(f"Wrote libstreamer.so and streamer.h to {folder}.")

@@ -30,7 +30,7 @@ def recording() -> Iterator[dict[str, Any]]:
         results[prebuilt.symbol_of(kernel.py_func, arguments)] = result
         return returned
 
-    with patch.object(Kernel, "__call__", record), patch.object(Entry, "__call__", Kernel.__call__):
+    with patch.object(Entry, "__call__", Kernel.__call__), patch.object(Kernel, "__call__", record):
         yield results
 
 

@@ -44,6 +44,15 @@ def call_function(code: "Emitter", function: int, first: int, second: int) -> in
     return cast(int, _call(code, code.word, function, first, second))
 
 
+@intrinsic
+def strtod(code: "Emitter", text: U8, at: int) -> float:
+    """The C library's reading of the number that starts here, in a text that ends with a zero byte."""
+    pointer = code.utils.voidptr_t
+    kind = code.ir.FunctionType(code.ir.DoubleType(), [pointer, pointer])
+    function = code.utils.get_or_insert_function(code.builder.module, kind, "strtod")
+    return cast(float, code.builder.call(function, [code.address(text, at), pointer(None)]))
+
+
 def _call(code: "Emitter", result: Any, function: int, *addresses: int) -> Any:
     kind = code.ir.FunctionType(result, [code.utils.voidptr_t] * len(addresses))
     pointers = [code.builder.inttoptr(address, code.utils.voidptr_t) for address in addresses]

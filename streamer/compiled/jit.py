@@ -21,7 +21,7 @@ Function = Callable[..., Any]
 
 #: Division by zero gives inf or NaN and needs no check; no reference counts; no wrapper for C callers.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_NUMBA_TYPES = {int: types.int64, np.uint64: types.uint64, None: types.none}
+_NUMBA_TYPES = {int: types.int64, float: types.float64, np.uint64: types.uint64, None: types.none}
 
 # A thread holds Numba's lock while it loads a kernel. After a fork at that moment, no thread of the child
 # would ever release it. So a fork waits for the lock, and both processes release it afterwards.

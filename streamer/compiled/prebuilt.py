@@ -110,7 +110,7 @@ def _type_name(leaf: Any) -> str:
     return str(_scalar_type(type(leaf)).__name__)
 
 
-def _scalar_type(kind: type) -> Any:
+def _scalar_type(kind: Any) -> Any:
     """The members of an IntEnum are plain integers here."""
     if issubclass(kind, int) and kind is not bool:
         return ctypes.c_int64

@@ -111,8 +111,11 @@ def hash_bytes(data: U8, at: int, size: int) -> np.uint64:
 
 def hash_text(text: str) -> int:
     """`hash_bytes` of a text's UTF-8, for callers in Python."""
-    data = np.frombuffer(text.encode(), np.uint8)
-    return int(_hash_all(data))
+    return hash_data(text.encode())
+
+
+def hash_data(data: bytes) -> int:
+    return int(_hash_all(np.frombuffer(data, np.uint8)))
 
 
 @kernel

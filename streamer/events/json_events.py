@@ -13,6 +13,7 @@ from streamer.compiled.kernels import I64, U8, U64, inline, kernel
 from streamer.events import writing
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_json
+from streamer.events.json_rare import write_rare_number
 from streamer.events.json_tokens import (
     GIVE_UP,
     QUOTE,
@@ -26,9 +27,12 @@ from streamer.events.limits import MAX_DEPTH, MAX_EVENT_BYTES, MAX_ITEMS
 from streamer.events.wire import little_endian
 
 #: msgpack is mostly the shorter, but a float of 3 characters takes 9 bytes. Nothing grows by more.
-_MOST_GROWTH = 3
+MOST_GROWTH = 3
 #: The columns of the stack, for each list or map around the present one.
 _HEADER_AT, _ITEMS, _CLOSER, _KEY_BITS = range(4)
+STACK_WIDTH = 4
+#: The most that a header of 16 bits counts.
+_MOST_REQUEST_ITEMS = 0xFFFF
 #: In place of a closing bracket: the walk is in no list or map.
 _OUTSIDE = -1
 _OPEN_LIST = ord("[")
@@ -65,10 +69,10 @@ def scan(messages: Batch) -> Batch:
     size = len(messages.used)
     largest = min(int(messages.sizes.max(initial=0)), MAX_EVENT_BYTES)
     bounds = np.zeros(len(messages) + 1, np.int64)
-    stack = np.empty((MAX_DEPTH, 4), np.int64)
+    stack = np.empty((MAX_DEPTH, STACK_WIDTH), np.int64)
     key_hashes = np.empty((MAX_DEPTH + 1, MAX_ITEMS), np.uint64)
     # Events may wait for a long time, so their buffer is made large only if they need that.
-    for room in (size + _MOST_GROWTH * largest, _MOST_GROWTH * size):
+    for room in (size + MOST_GROWTH * largest, MOST_GROWTH * size):
         out = np.empty(room + writing.SPARE_BYTES + 1, np.uint8)
         if _scan(messages.data, messages.bounds, stack, key_hashes, out, bounds):
             break
@@ -82,9 +86,9 @@ def _scan(data: U8, bounds: I64, stack: I64, key_hashes: U64, out: U8, out_bound
         size = bounds[i + 1] - bounds[i]
         to = out_bounds[i]
         if size <= MAX_EVENT_BYTES:
-            if to + _MOST_GROWTH * size + writing.SPARE_BYTES >= len(out):
+            if to + MOST_GROWTH * size + writing.SPARE_BYTES >= len(out):
                 return False
-            to = max(to, _write_event(data, bounds[i], bounds[i + 1], stack, key_hashes, out, to))
+            to = max(to, write_document(data, bounds[i], bounds[i + 1], stack, key_hashes, out, to))
         out_bounds[i + 1] = to
     return True
 
@@ -137,15 +141,19 @@ def _close(out: U8, header_at: int, to: int, items: int, is_map: bool) -> int:
 
 
 @inline
-def _write_event(data: U8, at: int, end: int, stack: I64, key_hashes: U64, out: U8, to: int) -> int:
-    """Returns where the event ends in `out`, or GIVE_UP. Each round reads one item, and what follows it."""
+def write_document(data: U8, at: int, end: int, stack: I64, key_hashes: U64 | None, out: U8, to: int) -> int:
+    """Returns where it ends in `out`, or GIVE_UP. Each round reads one item, and what follows it.
+
+    Without `key_hashes` it is a request from C, which has no `from_json` to fall back on. Then rare numbers
+    and long lists are taken, and a repeated key is kept, as it would be in msgpack.
+    """
     depth = 0
     header_at = 0
     items = 0
     closer = _OUTSIDE
     # Each of the present map's keys sets one bit, so most keys are seen to be new without a search.
     key_bits = 0
-    while items < MAX_ITEMS:
+    while items < (_MOST_REQUEST_ITEMS if key_hashes is None else MAX_ITEMS):
         at, byte = _next_token(data, at, end)
         if closer == _CLOSE_MAP:
             if byte != QUOTE:
@@ -154,24 +162,26 @@ def _write_event(data: U8, at: int, end: int, stack: I64, key_hashes: U64, out: 
             at, to = write_string(data, at + 1, end, out, to)
             if at == GIVE_UP:
                 return GIVE_UP
-            key_hash = _hash_key(out, key_at + 1, to)
-            bit = 1 << np.int64(key_hash >> np.uint64(58)).item()
-            if key_bits & bit and _is_among(key_hashes, depth, items, key_hash):
-                return GIVE_UP
-            key_bits |= bit
-            key_hashes[np.uint64(depth), np.uint64(items)] = key_hash
+            if key_hashes is not None:
+                key_hash = _hash_key(out, key_at + 1, to)
+                bit = 1 << np.int64(key_hash >> np.uint64(58)).item()
+                if key_bits & bit and _is_among(key_hashes, depth, items, key_hash):
+                    return GIVE_UP
+                key_bits |= bit
+                key_hashes[np.uint64(depth), np.uint64(items)] = key_hash
             at, byte = _next_token(data, at, end)
             if byte != _COLON:
                 return GIVE_UP
             at, byte = _next_token(data, at + 1, end)
         items += 1
 
+        value_at, value_to = at, to
         if byte == QUOTE:
             at, to = write_string(data, at + 1, end, out, to)
         elif byte < _COLON:  # Digits and the minus sign come before it in ASCII.
             at, to = write_number(data, at, end, out, to)
         elif (byte == _OPEN_MAP) | (byte == _OPEN_LIST):
-            if depth == MAX_DEPTH:
+            if depth == len(stack):
                 return GIVE_UP
             stack[depth, _HEADER_AT] = header_at
             stack[depth, _ITEMS] = items
@@ -188,6 +198,8 @@ def _write_event(data: U8, at: int, end: int, stack: I64, key_hashes: U64, out: 
                 continue
         else:
             at, to = _write_literal(data, at, end, out, to)
+        if key_hashes is None and at == GIVE_UP:
+            at, to = write_rare_number(data, value_at, end, out, value_to)
         if at == GIVE_UP:
             return GIVE_UP
 

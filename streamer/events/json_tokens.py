@@ -146,9 +146,10 @@ def _write_escape(data: U8, at: int, end: int, out: U8, to: int) -> tuple[int, i
     at += 6
     if FIRST_SURROGATE <= character <= LAST_SURROGATE:
         low = _code_unit(data, at, end)
-        at += 6
         if not character < _FIRST_LOW_SURROGATE <= low <= LAST_SURROGATE:
-            return GIVE_UP, to
+            out[to] = ord("?")  # As `from_python` writes half of a pair.
+            return at, to + 1
+        at += 6
         character = 0x10000 + ((character - FIRST_SURROGATE) << 10) + low - _FIRST_LOW_SURROGATE
     if character < 0:
         return GIVE_UP, to

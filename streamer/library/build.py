@@ -65,7 +65,9 @@ def _c_compiler() -> list[str]:
 
 
 def _constants() -> str:
-    lines = [f"#define {name} ({getattr(module, name)})" for module, names in _CONSTANTS.items() for name in names]
+    lines = [
+        f"#define {name} ({getattr(module, name)})" for module, names in _CONSTANTS.items() for name in names
+    ]
     cases = " ".join(f"case {code}: return {json.dumps(text)};" for code, text in failures.DETAILS.items())
     return "\n".join([*lines, f"#define ERROR_CASES {cases}", ""])
 

@@ -1,4 +1,4 @@
-"""The kernels that library.c calls. They do for C what `Scorer` and the HTTP server do before they `respond`."""
+"""The kernels that library.c calls. They do for C what `Scorer` and the HTTP server do for Python."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def _from_json(text: U8, work: I64) -> tuple[int, U8]:
     out = take(work, np.uint8, (MOST_GROWTH * len(text) + RARE_SPARE_BYTES,))
     if not has_room(work):
         return failures.NEEDS_WORKSPACE, NO_BYTES
-    size = write_document(text, 0, len(text), stack, take(work, np.uint64, (0, 0)), out, 0)
+    size = write_document(text, 0, len(text), stack, None, out, 0)
     return (failures.BAD_REQUEST, NO_BYTES) if size < 0 else (0, read_only(out[:size]))
 
 

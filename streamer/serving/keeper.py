@@ -22,7 +22,7 @@ log = get_logger(__name__)
 def keep_file(path: Path, scorer: Scorer, stopping: Event) -> None:
     """Until it is stopped. Any file from before stays until the scorer has a model."""
     file: MappedFile | None = None
-    written: list[int] = []
+    written: list[ServedModel] = []
     with _alone(path):
         while not stopping.wait(_POLL_S):
             if not scorer.ready:
@@ -30,18 +30,19 @@ def keep_file(path: Path, scorer: Scorer, stopping: Event) -> None:
             models = scorer.models
             if file and not file.is_in_place:
                 file = None
-            if file and written == list(map(id, models)):
+            if file and list(map(id, models)) == list(map(id, written)):
                 continue
             try:
                 if not (file and file.add(models)):
                     file = None
                     file = MappedFile(path, models)
-                    log.info("wrote the file", path=str(path), model=models[0].name, version=models[0].version)
+                    log.info(
+                        "wrote the file", path=str(path), model=models[0].name, version=models[0].version
+                    )
             except OSError as error:
                 log.warning("cannot write the file, so its readers keep their model", cause=str(error))
                 stopping.wait(_RETRY_S)
-            written = list(map(id, models))
-            _kept_alive = models
+            written = models
 
 
 def write_file(path: Path, model: ServedModel) -> None:
@@ -52,10 +53,12 @@ def write_file(path: Path, model: ServedModel) -> None:
 @contextmanager
 def _alone(path: Path) -> Iterator[None]:
     """The lock is on another file, since this one is replaced."""
-    if path.exists() and path.stat().st_size and not is_mapped_file(path):
-        raise StreamerError(f"{path} is some other file, or is damaged. Delete it, or give another name.")
+    lock_path = path.with_name(f".{path.name}.lock")
+    # With a lock beside it the file was ours, however damaged it is now.
+    if path.exists() and not lock_path.exists() and not is_mapped_file(path):
+        raise StreamerError(f"{path} is some other file, which would be replaced. Give another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_name(f".{path.name}.lock").open("a") as lock:
+    with lock_path.open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

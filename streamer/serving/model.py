@@ -1,6 +1,6 @@
 """The model that a scorer hands out."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 from streamer.serving.loaded import LoadedModel
 from streamer.serving.scoring import Scoring
@@ -15,3 +15,9 @@ class ServedModel(LoadedModel, Scoring):
 
     def __repr__(self) -> str:
         return f"<model {self.name!r} version {self.version}>"
+
+
+class ServedModels(NamedTuple):
+    main: ServedModel
+    #: Those of the split that have come.
+    challengers: dict[str, ServedModel]

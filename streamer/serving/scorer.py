@@ -6,6 +6,8 @@ assignment. A request reads that attribute once and takes no lock.
 A fork copies no threads, so a child must start followers of its own. A hook tells it to. Servers that fork
 from C may run none, so once a second a request also checks that this process is following.
 
+A mapped file needs no thread: now and then a request looks whether it has a new version.
+
 Invariant: once a scorer has a model it always has one, whatever happens to Kafka.
 """
 
@@ -19,20 +21,26 @@ from pathlib import Path
 from time import monotonic
 from typing import Self
 
-from streamer.errors import StreamerError
+from streamer.errors import FormatError, StreamerError
 from streamer.formats.model_files import read_model_file
 from streamer.kafka.clients import Properties
+from streamer.logs import get_logger
 from streamer.serving import uwsgi_host
-from streamer.serving.model import ServedModel
+from streamer.serving.mapped.reading import Mapping, is_mapped_file, read_newest
+from streamer.serving.model import ServedModel, ServedModels
 from streamer.serving.scoring import Scoring
 from streamer.serving.split import Key, challenger_for
-from streamer.serving.subscription import STOP_PATIENCE_S, Feed, ServedModels, Subscription
+from streamer.serving.subscription import STOP_PATIENCE_S, Feed, Subscription
 from streamer.system_threads import SystemThread
 
 #: A scorer with a cached or inherited model waits only this long for a newer one before it starts with that.
 _NEWER_PATIENCE_S = 2.0
 _CHECK_EVERY_S = 1.0
+_FILE_CHECK_EVERY_S = 0.05
+_COMPLAIN_S = 30.0
 _POLL_S = 0.01
+
+log = get_logger(__name__)
 
 
 class NoModelError(StreamerError, TimeoutError):
@@ -45,14 +53,26 @@ class Scorer(Scoring):
     def __init__(self, model: ServedModel | None = None) -> None:
         self._models = None if model is None else ServedModels(model, {})
         self._subscription: Subscription | None = None
+        self._mapping: Mapping | None = None
+        self._complain_s = 0.0
         #: When a request is next to call `_check`, by `monotonic`.
         self._due_s = 0.0
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """A scorer with the fixed model in a file from `save` or `streamer models export`."""
-        _, snapshots = read_model_file(Path(path))
-        return cls(ServedModel.of_chain(snapshots).warmed_up())
+        """A scorer with the fixed model in a file from `save` or `streamer models export`.
+
+        It follows a file that `streamer follow` keeps, with no thread and no copy of its rows.
+        """
+        file = Path(path).absolute()
+        if not is_mapped_file(file):
+            _, snapshots = read_model_file(Path(path))
+            return cls(ServedModel.of_chain(snapshots).warmed_up())
+        scorer = cls()
+        scorer._mapping = read_newest(file)
+        scorer._swap(scorer._mapping.models)
+        scorer.model.warmed_up()
+        return scorer
 
     @classmethod
     def subscribe(
@@ -133,6 +153,7 @@ class Scorer(Scoring):
     def close(self) -> None:
         """Stop following. The last model still scores."""
         _following.discard(self)
+        self._mapping = None
         if subscription := self._subscription:
             self._subscription = None
             subscription.close()
@@ -185,6 +206,8 @@ class Scorer(Scoring):
 
     def _check(self) -> None:
         self._due_s = monotonic() + _CHECK_EVERY_S
+        if mapping := self._mapping:
+            self._check_file(mapping)
         subscription = self._subscription
         if subscription is None:
             return
@@ -193,6 +216,20 @@ class Scorer(Scoring):
         elif self._models is None:
             # Here the topic is followed only during a wait, so a loop on `ready` would never end.
             self._catch_up()
+
+    def _check_file(self, last: Mapping) -> None:
+        try:
+            newest = read_newest(last.path, last)
+        except (OSError, FormatError) as error:
+            if monotonic() >= self._complain_s:
+                self._complain_s = monotonic() + _COMPLAIN_S
+                log.warning("cannot follow the file for now, so the model stays", cause=str(error))
+            return
+        # Meanwhile another thread may have taken a later version, or closed the scorer.
+        if self._mapping is last:
+            self._mapping = newest
+            self._swap(newest.models)
+        self._due_s = monotonic() + _FILE_CHECK_EVERY_S
 
     def _catch_up(self) -> None:
         """uWSGI forks even a worker that replaces another from the model that it had at its own start."""

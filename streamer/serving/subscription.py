@@ -17,7 +17,7 @@ from streamer.formats.model_files import read_model_file
 from streamer.kafka.clients import Properties
 from streamer.logs import get_logger
 from streamer.serving.follower import Follower
-from streamer.serving.model import ServedModel
+from streamer.serving.model import ServedModel, ServedModels
 from streamer.system_threads import reentrant_lock
 
 #: How long to wait for a follower to end, which may be stuck in a call to a dead broker.
@@ -34,12 +34,6 @@ class Feed(NamedTuple):
     kafka: Properties
     cache: Path | None
     name: str | None
-
-
-class ServedModels(NamedTuple):
-    main: ServedModel
-    #: Those of the split that have come.
-    challengers: dict[str, ServedModel]
 
 
 class Subscription:

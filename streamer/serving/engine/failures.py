@@ -4,7 +4,7 @@ From -1 down come the `Problem`s of an event, negated.
 """
 
 from streamer.events.limits import Problem
-from streamer.serving.limits import MAX_EVENTS, MAX_FIELD_NAME_CHARS, MAX_POSITION_BYTES, MAX_BODY_BYTES
+from streamer.serving.limits import MAX_BODY_BYTES, MAX_EVENTS, MAX_FIELD_NAME_CHARS, MAX_POSITION_BYTES
 
 BAD_REQUEST = -20
 UNKNOWN_KEY = -21

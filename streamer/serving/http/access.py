@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping
 
-#: A body is read whole into memory, so this bounds what one connection can take.
+from streamer.serving.limits import MAX_BODY_BYTES
 
 #: Health checks need no token, since an orchestrator's probes have none.
 OPEN_PATHS = ("/healthz", "/readyz")

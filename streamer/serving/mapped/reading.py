@@ -60,7 +60,9 @@ def read_newest(path: Path, last: Mapping | None = None) -> Mapping:
         return last
     earlier = [last.models.main, *last.models.challengers.values()] if last else []
     main, *challengers = _read_models(memory, record_at, {model.name: model for model in earlier})
-    return Mapping(path, status, memory, record_at, ServedModels(main, {each.name: each for each in challengers}))
+    return Mapping(
+        path, status, memory, record_at, ServedModels(main, {each.name: each for each in challengers})
+    )
 
 
 def _read_models(memory: U8, record_at: int, earlier: dict[str, ServedModel]) -> list[ServedModel]:

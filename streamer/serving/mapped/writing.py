@@ -12,9 +12,10 @@ import numpy as np
 
 from streamer.compiled.kernels import Array
 from streamer.compiled.layout import ALIGNMENT, table_of
-from streamer.events.hashing import hash_all
+from streamer.events.hashing import hash_data
 from streamer.serving.engine.arrays import EXAMPLE_MODEL, text_array
 from streamer.serving.mapped.format import (
+    CHECKSUM,
     EXAMPLE_SERVED,
     FORMAT,
     HEADER_BYTES,
@@ -130,7 +131,7 @@ class MappedFile:
             self._view(array)[...] = array
         words = self._words(at)
         words[RECORD_BYTES : SERVED_AT + 1] = self._end - at, self._newest, len(self._memory), served_at
-        words.view(np.uint64)[0] = hash_all(np.frombuffer(self._memory[at + 8 : self._end].tobytes(), np.uint8))
+        words.view(np.uint64)[CHECKSUM] = hash_data(self._memory[at + 8 : self._end].tobytes())
         # One aligned store, so a reader sees this record or the last.
         self._words(0)[NEWEST] = self._newest = at
 
