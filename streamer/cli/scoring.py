@@ -1,6 +1,5 @@
 import os
 import sys
-from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Annotated, cast
@@ -61,9 +60,9 @@ def serve(
     from streamer.serving.scorer import Scorer
 
     if model_file:
-        # Workers share the memory of a model that is loaded before they are forked.
-        open_scorer = partial(Scorer, Scorer.load(model_file).model)
+        scorer = Scorer.load(model_file)
     else:
         config = load_config(config_file)
-        open_scorer = partial(Scorer.follow, config.topic("snapshots"), config.kafka, cache=cache, name=name)
-    serve_http(open_scorer, host, port, os.environ.get("STREAMER_SERVE_TOKEN"), workers)
+        scorer = Scorer.follow(config.topic("snapshots"), config.kafka, cache=cache, name=name)
+    with scorer:
+        serve_http(scorer, host, port, os.environ.get("STREAMER_SERVE_TOKEN"), workers)

@@ -163,7 +163,7 @@ def test_a_stalled_request_is_cut_off_and_an_idle_connection_is_not(client, monk
 
 
 def test_an_idle_connection_outlives_those_of_clients_but_not_for_ever(client, monkeypatch):
-    assert Server(None).config.timeout_keep_alive == protocol.IDLE_S > 90
+    assert Server(None, None).config.timeout_keep_alive == protocol.IDLE_S > 90
     monkeypatch.setattr(protocol, "IDLE_S", 0.1)
     assert rest_of(connect(client)) == b""
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from benchmarks.rig import until
@@ -199,6 +200,35 @@ def test_serve_becomes_ready_with_the_first_model_and_stops_on_sigterm(pipeline)
     assert answer["scores"][0]["blend"] == ServedModel.of(topic.snapshots[0]).score(EVENT)
     server.terminate()
     assert server.wait(30) == 0
+
+
+def test_no_worker_of_serve_answers_without_a_model_even_if_kafka_has_none_to_give(pipeline):
+    def versions():
+        """Each request has a new connection, so they reach both workers."""
+        with httpx.Client(headers={"connection": "close"}, timeout=60) as client:
+            answers = [client.post(f"{url}/score", json={"events": [EVENT]}) for _ in range(20)]
+        return {answer.raise_for_status().json()["version"] for answer in answers}
+
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    server = psutil.Process(pipeline.start("serve", "--port", port, "--workers", 2).pid)
+    assert until(lambda: get(f"{url}/readyz")).status_code == 503
+    assert get(f"{url}/healthz").status_code == 200
+    (topic := Topic(pipeline)).send()
+    until(lambda: get(f"{url}/readyz", timeout=60).status_code == 200)
+    assert versions() == {1}
+    topic.send()
+    until(lambda: versions() == {2})
+
+    pipeline.cluster.admin.delete_topics([topic.name])[topic.name].result()
+    until(lambda: topic.name not in pipeline.cluster.admin.list_topics(timeout=5).topics)
+    workers = server.children()
+    for worker in workers:
+        worker.kill()
+    until(lambda: not any(worker.is_running() for worker in workers))
+    assert versions() == {2}
+
+    server.kill()
+    until(lambda: get(f"{url}/healthz") is None)
 
 
 def test_the_examples_run(pipeline, kafka, topic):

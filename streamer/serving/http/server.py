@@ -1,8 +1,15 @@
-"""Runs the HTTP application under Uvicorn, in this process or in several."""
+"""Runs the HTTP application under Uvicorn, in this process or in several.
+
+With several, this process waits for a model before it forks the workers, and goes on following the topic.
+Each worker starts with the model of that moment, and then follows for itself.
+
+Invariant: no worker is ever without a model, even one that replaces another while Kafka is away.
+"""
 
 import asyncio
 import gc
 import ipaddress
+import os
 import signal
 import socket
 import time
@@ -22,6 +29,7 @@ from streamer.serving.http.metrics import Counters
 from streamer.serving.http.protocol import IDLE_S, Protocol
 from streamer.serving.http.workers import supervise
 from streamer.serving.scorer import Scorer
+from streamer.system_threads import Latch
 
 #: At a stop, all workers have closed their listeners by then. A client that was sent away sooner could
 #: connect to one that is about to close, and be reset.
@@ -36,7 +44,10 @@ log = get_logger(__name__)
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: App) -> None:
+    """It stops at SIGTERM or SIGINT, or once `until` returns True."""
+
+    def __init__(self, app: App, until: Callable[[], bool]) -> None:
+        self._until = until
         config = uvicorn.Config(
             partial(exchange, app),
             interface="asgi3",
@@ -54,6 +65,12 @@ class Server(uvicorn.Server):
             log_level="error",
         )
         super().__init__(config)
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        uvloop.run(self.serve(sockets))
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._until()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Uvicorn closes each connection that is between two requests, and so loses one that is on its way.
@@ -75,10 +92,8 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve_http(
-    open_scorer: Callable[[], Scorer], host: str, port: int, token: str | None, workers: int = 1
-) -> None:
-    """Block until SIGTERM or SIGINT. Each worker opens a scorer of its own."""
+def serve_http(scorer: Scorer, host: str, port: int, token: str | None, workers: int = 1) -> None:
+    """Block until SIGTERM or SIGINT."""
     if token is not None and not token.strip():
         raise StreamerError("the bearer token is empty. Give it a value, or leave it unset to require none.")
     descriptors.raise_limit()
@@ -88,6 +103,35 @@ def serve_http(
         log.warning("anyone who can reach this address can query the model; set STREAMER_SERVE_TOKEN")
     log.info("serving", host=host, port=port, workers=workers)
     counters = Counters(workers)
+    # The Host header is checked only without a token. A token already shuts web pages out, and the
+    # check would refuse a local proxy that passes on its own host name.
+    app = App(scorer, token and token.strip(), loopback and not token, counters)
+
+    stopping = Latch()
+    # Uvicorn takes these signals while it runs, and raises them again once it has stopped.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: stopping.set())
+    gc.freeze()  # Spares each collection a walk over all that was imported.
+    if workers == 1:
+        Server(app, until=lambda: stopping.is_set).run(listeners)
+        return
+    if not scorer.ready:
+        _answer_until(lambda: stopping.is_set or scorer.ready, app, listeners)
+    if not stopping.is_set:
+        _answer_in_workers(app, counters, listeners, stopping)
+
+
+def _answer_until(condition: Callable[[], bool], app: App, listeners: list[socket.socket]) -> None:
+    """Answer probes in this process, and leave the listeners open for the workers."""
+    server = Server(app, until=condition)
+    # Each answer ends its connection, since one that was kept open would hold up the workers' start.
+    server.config.limit_connection_max_age = 0
+    server.run([listener.dup() for listener in listeners])
+
+
+def _answer_in_workers(app: App, counters: Counters, listeners: list[socket.socket], stopping: Latch) -> None:
+    """This process keeps the listeners open, so a dead worker's new connections wait for its successor."""
+    parent = os.getpid()
 
     def close_listeners(keep: socket.socket | None = None) -> None:
         """A socket listens until every process has closed it."""
@@ -98,23 +142,7 @@ def serve_http(
     def work(number: int) -> None:
         close_listeners(keep=listeners[number])
         counters.worker = number
-        with open_scorer() as scorer:
-            # The Host header is checked only without a token. A token already shuts web pages out, and the
-            # check would refuse a local proxy that passes on its own host name.
-            app = App(scorer, token and token.strip(), loopback and not token, counters)
-            _answer_until_signalled(app, listeners[number])
+        Server(app, until=lambda: stopping.is_set or os.getppid() != parent).run([listeners[number]])
 
-    if workers == 1:
-        work(0)
-    else:
-        # This process keeps the listeners open, so a dead worker's new connections wait for its successor.
-        supervise([partial(work, number) for number in range(workers)], before_stop=close_listeners)
-
-
-def _answer_until_signalled(app: App, listener: socket.socket) -> None:
-    server = Server(app)
-    # Once it has stopped, Uvicorn raises the signal again for the earlier handler.
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, server.handle_exit)
-    gc.freeze()  # Spares each collection a walk over all that was imported.
-    uvloop.run(server.serve([listener]))
+    jobs = [partial(work, number) for number in range(len(listeners))]
+    supervise(jobs, stopping, before_stop=close_listeners)
