@@ -200,7 +200,7 @@ _WORDS = {
         'Set join.window = "{span}", if such clicks should count.',
     ),
     Cause.CLICK_RATE_FELL: (
-        "the click rate of {part} fell abruptly to {ratio:.0%} of its level, and the earlier one is served",
+        "the click rate of {part} fell abruptly to {ratio:.0%} of its level, and the earlier rate is served",
         f"Look for a click producer that has stopped or loses clicks. {_IF_REAL}",
     ),
     Cause.CLICK_RATE_ROSE: (
@@ -212,7 +212,7 @@ _WORDS = {
         f"Block the source of the clicks. {_IF_REAL}",
     ),
     Cause.USER_SCRIPTED: (
-        "{part} clicks far more often than people do, and is not learned",
+        "the visitor with {part} clicks far more often than people do, and is not learned",
         f"Block the source of the clicks. {_IF_REAL}",
     ),
     Cause.FIELD_VANISHED: (
@@ -223,5 +223,5 @@ _WORDS = {
         "the field {subject}, which carried {weight} weight, has vanished or is no longer a number",
         f"Learning goes on without it. Repair the producer of the impressions. {_IF_REAL}",
     ),
-    Cause.LET_GO: ("an earlier release held a change back that this one follows", "Nothing needs doing."),
+    Cause.LET_GO: ("a change that an earlier release held back is now learned", "Nothing needs doing."),
 }

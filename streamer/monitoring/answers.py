@@ -67,12 +67,12 @@ def _commonest(reasons: dict[str, int]) -> str:
 
 
 def _alarming(alarms: Sequence[Alarm]) -> Answer | None:
-    """The gravest alarm that lasts."""
+    """The gravest alarm that lasts. Its start and its fix are in the list under the answers."""
     alarm = max((alarm for alarm in alarms if alarm.lasts), key=lambda alarm: alarm.pages, default=None)
     if alarm is None:
         return None
     headline = alarm.cause.replace("_", " ").capitalize()
-    detail = f"{alarm.verdict[0].upper()}{alarm.verdict[1:]}. {alarm.fix}"
+    detail = f"{alarm.message[0].upper()}{alarm.message[1:]}."
     return Answer("bad" if alarm.pages else "warn", headline, detail)
 
 
@@ -196,7 +196,7 @@ def _fresh(reading: Reading) -> Answer:
     if reading.learn is None or (status := reading.status) is None:
         return _STARTING
     if reading.learn.pinned:
-        return Answer("warn", "Rolled back", "Scorers keep an older model until streamer models resume.")
+        return Answer("warn", "Rolled back", "Scorers keep an older model until `streamer models resume`.")
     if not reading.learn.active:
         return Answer("none", "Standing by", "This learner keeps up, and the active one publishes.")
     if status.gate:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamer.distribution import how_to_install
 from streamer.durations import spell_duration
-from streamer.formats.alarms import Alarm
+from streamer.formats.alarms import Alarm, AlarmJson, as_json
 from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
 from streamer.formats.control import Status
 from streamer.formats.delays import DELAY_EDGES_MS
@@ -53,6 +53,7 @@ class Overview(TypedDict):
     roles: Sequence[str]
     #: Each is an `Answer` with its "question".
     answers: list[dict[str, str]]
+    alarms: list[AlarmJson]
     charts: list[Chart]
     #: The command that brings the library which draws them.
     to_install_charts: str | None
@@ -70,11 +71,16 @@ def overview(reading: Reading, history: Sequence[HistoryPoint]) -> Overview:
         "answers": [
             {"question": asked, **said._asdict()} for asked, said in answers(reading, points).items()
         ],
+        "alarms": [as_json(alarm) for alarm in sorted(reading.raised, key=_urgency, reverse=True)],
         "charts": list(_charts(reading, shown)),
         "to_install_charts": None if find_spec("chartkick") else how_to_install("chartkick"),
         "moments": list(_moments(points)),
         "tables": list(_tables(reading)),
     }
+
+
+def _urgency(alarm: Alarm) -> tuple[bool, bool, int]:
+    return alarm.lasts, alarm.lasts and alarm.pages, alarm.since_ms
 
 
 def _moments(points: Sequence[HistoryPoint]) -> Iterator[Moment]:
@@ -160,8 +166,6 @@ def _delays(reading: Reading, report: JoinReport) -> Chart:
 
 
 def _tables(reading: Reading) -> Iterator[TextTable]:
-    if reading.raised:
-        yield _alarms(reading.raised)
     if reading.join:
         yield _ledger(reading.join)
     if status := reading.status:
@@ -170,12 +174,6 @@ def _tables(reading: Reading) -> Iterator[TextTable]:
             yield TextTable("Arms", arms_note(status.arms), ARM_HEADER, arm_rows(status.arms))
         for field in dict.fromkeys(reading.config.monitoring.slices):
             yield _slices(field, [part for part in status.slices if part["field"] == field])
-
-
-def _alarms(alarms: Sequence[Alarm]) -> TextTable:
-    rows = [[alarm.verdict, alarm.severity] for alarm in alarms]
-    lasting = [i for i, alarm in enumerate(alarms) if alarm.lasts]
-    return TextTable("Alarms and notes", "those that last, and recent ones", ["", "severity"], rows, lasting)
 
 
 def _ledger(report: JoinReport) -> TextTable:

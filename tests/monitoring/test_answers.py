@@ -63,7 +63,7 @@ def test_clicks_after_the_window_are_shown_with_a_window_that_would_hold_them(se
 def test_an_outage_and_a_failure_to_publish_are_named(service):
     service.join.report.alarms = [alarm := Alarm(Cause.CLICKS_STOPPED, service.now_ms)]
     service.learn.report.status.gate = "a weight is not finite"
-    assert alarm.verdict[1:] in service.answers()["missed"]["detail"]
+    assert alarm.message[1:] in service.answers()["missed"]["detail"]
     assert service.metric("alarm", cause="clicks_stopped") == 1
     labels = {"cause": "clicks_stopped", "severity": "critical", "model": "", "part": ""}
     assert service.metric("alarm_start_timestamp_seconds", **labels) == service.now_ms / 1000
@@ -89,6 +89,7 @@ def test_a_script_is_a_warning_and_a_rise_changes_no_answer(service):
     assert service.answers() == before
     status.alarms = [Alarm(Cause.USER_SCRIPTED, service.now_ms, subject='user = "u-17"')]
     assert verdict(service, "learning") == ("warn", "User scripted")
+    assert 'user = "u-17"' in service.answers()["learning"]["detail"]
     assert "u-17" not in service.text("/metrics")
 
 

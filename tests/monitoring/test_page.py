@@ -1,5 +1,7 @@
 """The live page in headless Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -8,7 +10,7 @@ from streamer.formats.alarms import Alarm, Cause
 from streamer.formats.control import Live
 from streamer.formats.positions import Wait
 from streamer.monitoring import overview, server
-from tests.monitoring.stand_in import StandIn, part, program
+from tests.monitoring.stand_in import START_MS, StandIn, part, program
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PAINTED = """() => [...document.querySelectorAll("canvas")].map(
@@ -28,7 +30,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    page = browser.new_page()
+    page = browser.new_page(timezone_id="Asia/Tokyo")
     page.errors, page.asked = [], []
     page.on("console", lambda message: page.errors.append(message.text))
     page.on("pageerror", lambda error: page.errors.append(error.message))
@@ -43,6 +45,7 @@ def test_the_page_draws_from_its_own_address_and_follows_the_service(page):
     with service.monitor as monitor:
         page.goto(monitor.address)
         expect(page.locator("#answers .good")).to_have_count(5)
+        expect(page.get_by_text("Alarms and notes")).to_be_hidden()
         assert page.evaluate(PAINTED) == [True] * 7
         service.join.report.waiting_for = Wait.OUTAGE
         service.join.report.alarms = [Alarm(Cause.CLICKS_STOPPED, service.now_ms)]
@@ -82,6 +85,26 @@ def test_a_process_with_one_role_shows_what_it_knows_even_on_a_phone(page, role,
         expect(page.get_by_text("Not here")).to_have_count(elsewhere)
         assert page.evaluate(PAINTED) == [True] * charts
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_alarms_are_listed_by_urgency_with_their_local_time_and_their_fix_even_on_a_phone(page):
+    page.set_viewport_size({"width": 320, "height": 800})
+    service = StandIn().start().work()
+    service.join.report.alarms = [
+        Alarm(Cause.CLICKS_LAG, START_MS, service.now_ms),
+        Alarm(Cause.CLICK_CLOCK_AHEAD, service.now_ms),
+        Alarm(Cause.CLICKS_STOPPED, START_MS),
+    ]
+    service.learn.report.status.alarms = [Alarm(Cause.CLICK_RATE_ROSE, 0, 1, subject="<b>" + "x" * 200)]
+    with service.monitor as monitor:
+        page.goto(monitor.address)
+        expect(page.locator("#alarms b")).to_have_text(["critical", "warning", "ended", "note"])
+        expect(page.locator("#alarms .bad")).to_contain_text(re.compile("since 15 Jan 2027.* 17:00:00"))
+        expect(page.locator("#alarms code")).to_have_text(
+            ["streamer models resume", "streamer models restore"]
+        )
+        expect(page.locator("#alarms")).not_to_contain_text(Alarm(Cause.CLICKS_LAG, 0).fix)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
 def test_promotions_rollbacks_and_holds_are_marked(page):

@@ -4,9 +4,12 @@
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 10000;
 const NARROW_COLUMNS = 5;
+const LEVELS = { critical: "bad", warning: "warn", note: "none" };
 const charts = new Map();
 let moments = [];
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+// In the reader's time zone, as the charts are.
+const dayAndTime = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" });
 const byId = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -21,9 +24,25 @@ function panel({ title, note }, body) {
   return element("section", "", element("h2", "", title), element("p", "note", note), body);
 }
 
+// Messages put commands between backticks.
+function prose(text) {
+  const parts = text.split(/`(streamer [a-z ]+)`/);
+  return element("p", "", ...parts.map((part, i) => (i % 2 ? element("code", "", part) : part)));
+}
+
 function answer({ question, level, headline, detail }) {
-  const parts = [element("h2", "", question), element("strong", "", headline), element("p", "", detail)];
+  const parts = [element("h2", "", question), element("strong", "", headline), prose(detail)];
   return element("section", level, ...parts);
+}
+
+function alarm({ severity, since, until, message, fix }) {
+  const [start, end] = [new Date(since), new Date(until)];
+  const when = until ? dayAndTime.formatRange(start, end) : `since ${dayAndTime.format(start)}`;
+  const isOver = until && severity !== "note";
+  const label = element("b", "", isOver ? "ended" : severity);
+  const parts = [label, element("p", "message", `${message}.`), element("p", "note", when)];
+  if (isOver) return element("li", "none", ...parts);
+  return element("li", LEVELS[severity], ...parts, prose(fix));
 }
 
 function table(spec) {
@@ -109,6 +128,7 @@ function draw(live) {
   document.title = `${live.name} · Streamer`;
   byId("identity").textContent = `${live.name}: ${roles.join(" and ")}`;
   byId("answers").replaceChildren(...live.answers.map(answer));
+  byId("alarms").replaceChildren(...live.alarms.map(alarm));
   byId("tables").replaceChildren(...live.tables.map(table));
   moments = live.moments;
   if (window.Chart) live.charts.forEach(drawChart);
