@@ -1,8 +1,6 @@
-import copy
 import os
 import signal
 import sys
-from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from threading import Event
@@ -65,12 +63,12 @@ def serve(
     from streamer.serving.scorer import Scorer
 
     if model_file:
-        # Workers share the memory of a model that is loaded before they are forked.
-        open_scorer = partial(copy.copy, Scorer.load(model_file))
+        scorer = Scorer.load(model_file)
     else:
         config = load_config(config_file)
-        open_scorer = partial(Scorer.follow, config.topic("snapshots"), config.kafka, cache=cache, name=name)
-    serve_http(open_scorer, host, port, os.environ.get("STREAMER_SERVE_TOKEN"), workers)
+        scorer = Scorer.follow(config.topic("snapshots"), config.kafka, cache=cache, name=name)
+    with scorer:
+        serve_http(scorer, host, port, os.environ.get("STREAMER_SERVE_TOKEN"), workers)
 
 
 def follow(
