@@ -38,9 +38,10 @@ class Latch:
             self.is_set = True
             self._gate.release()
 
-    def wait(self, timeout_s: float = _thread.TIMEOUT_MAX) -> None:
+    def wait(self, timeout_s: float = _thread.TIMEOUT_MAX) -> bool:
         if self._gate.acquire(timeout=max(timeout_s, 0)):
             self._gate.release()
+        return self.is_set
 
 
 class SystemThread:

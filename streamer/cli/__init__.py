@@ -28,9 +28,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, broker, run, status, examples, score, serve, follow, library):
-    app.command()(command)
-for command in (train, init, doctor, rejects, evaluate):
+_SERVICE = (demo, broker, run, status, examples)
+_SCORING = (score, serve, follow, library)
+for command in (*_SERVICE, *_SCORING, train, init, doctor, rejects, evaluate):
     app.command()(command)
 app.command("compile")(compile_)
 app.add_typer(models, name="models")

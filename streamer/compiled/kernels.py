@@ -32,6 +32,9 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 #: The helpers that Numba has not yet been told of, each with its options.
 _new_helpers: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+#: Not `cached_property`. Before Python 3.12 that holds a lock, and a compiling thread holds Numba's, so two
+#: threads could each wait for the other's.
+_once = functools.cache
 
 
 class Kernel:
@@ -46,7 +49,8 @@ class Kernel:
     def __call__(self, *arguments: Any) -> Any:
         return self._run(*arguments)
 
-    @functools.cached_property
+    @property
+    @_once
     def dispatcher(self) -> Any:
         from streamer.compiled import jit
 
@@ -76,7 +80,8 @@ class Entry(Kernel):
     def __init__(self, function: Callable[..., int]) -> None:
         super().__init__(function, no_cpython_wrapper=True)
 
-    @functools.cached_property
+    @property
+    @_once
     def brief(self) -> Callable[..., int]:
         """It keeps the GIL, like a `brief_kernel`."""
         return prebuilt.entry_at(self._address, self.py_func.__code__.co_argcount, nogil=False)
@@ -85,7 +90,8 @@ class Entry(Kernel):
         self._run = prebuilt.entry_at(self._address, len(arguments), nogil=True)
         return self._run(*arguments)
 
-    @functools.cached_property
+    @property
+    @_once
     def _address(self) -> int:
         if address := prebuilt.entry_address(self.py_func):
             return address
@@ -105,7 +111,8 @@ class Intrinsic:
         assert self._in_python, "only a kernel can call this"
         return self._in_python(*arguments)
 
-    @functools.cached_property
+    @property
+    @_once
     def _numba_type_(self) -> Any:
         from streamer.compiled import jit
 

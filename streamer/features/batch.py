@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamer.compiled.kernels import F32, I64, U16, U64
+from streamer.compiled.kernels import F32, I64, U16, U64, inline
 
 
 class Features(NamedTuple):
@@ -44,3 +44,10 @@ class Features(NamedTuple):
         bounds = np.append(0, np.cumsum(sizes))
         picked = np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
         return type(self)(bounds, self.hashes[picked], self.groups[picked], self.magnitudes[picked])
+
+
+@inline
+def first_of(features: Features, events: int, size: int) -> Features:
+    """A view of the first events, which have `size` features."""
+    bounds, hashes, groups, magnitudes = features
+    return Features(bounds[: events + 1], hashes[:size], groups[:size], magnitudes[:size])

@@ -26,7 +26,7 @@ from streamer.events.examples import Examples
 from streamer.events.limits import MAX_FEATURES, Problem
 from streamer.events.paths import ABSENT, locate
 from streamer.events.wire import LIST, header
-from streamer.features.batch import Features
+from streamer.features.batch import Features, first_of
 from streamer.features.fields import finish_words, may_respell, read_scalar
 from streamer.features.groups import count_features, write_products, write_singles
 from streamer.features.inputs import NO_CLOCK, NOT_FOUND, append_input, is_in_list
@@ -91,7 +91,7 @@ class Extractor:
                 events.data, events.bounds, shared[:], self._arrays(), NO_CLOCK, out[:], problems
             )
             if needed <= size:
-                return Features(out.bounds, *(column[:needed] for column in out[1:])), problems
+                return first_of(out, len(events), needed), problems
             size = needed
             # A quarter more than this batch's average, so that the next batch seldom runs twice.
             self._features_per_event = min(needed * 5 // (4 * len(events)) + 1, _MAX_GUESS)

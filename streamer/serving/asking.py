@@ -12,7 +12,13 @@ from streamer.events.encoding import from_python, from_python_many
 from streamer.events.limits import Problem
 from streamer.serving.engine import failures
 from streamer.serving.engine.answering import answer
-from streamer.serving.engine.workspace import EVENT_AT_FAULT, MOST_KEPT_BYTES, NO_EVENT, Workspace
+from streamer.serving.engine.workspace import (
+    EVENT_AT_FAULT,
+    HAD_EMPTY_EVENT,
+    MOST_KEPT_BYTES,
+    NO_EVENT,
+    Workspace,
+)
 from streamer.serving.limits import most_features
 
 Event = Mapping[str, Any]
@@ -35,8 +41,11 @@ def ask(
     context: object,
     read: Callable[[Workspace], _Result],
     options: dict[str, object],
-) -> _Result:
-    """What `read` takes from the workspace, once the model in this table has answered there."""
+) -> tuple[_Result, bool]:
+    """What `read` takes from the workspace, once the model in this table has answered there.
+
+    And whether some event had none of the model's fields.
+    """
     if isinstance(events, Batch):
         options = {"events": events.used.data, "ends": (events.bounds[1:] - events.bounds[0]).tobytes()}
     else:
@@ -56,7 +65,7 @@ def ask(
         while True:
             code = run(table, workspace.pointer, workspace.size, task, request, len(request), time_ns())
             if code >= 0:
-                return read(workspace)
+                return read(workspace), workspace.words[HAD_EMPTY_EVENT] != 0
             if code != failures.NEEDS_WORKSPACE:
                 _refuse(code, workspace.words[EVENT_AT_FAULT], events, context)
             workspace = workspace.grown()

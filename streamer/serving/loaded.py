@@ -22,6 +22,7 @@ from streamer.errors import EventError, FormatError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
 from streamer.events.limits import Problem
+from streamer.features.absence import AbsenceCounter
 from streamer.features.batch import Features
 from streamer.features.plan import new_plan
 from streamer.features.rules import Rules
@@ -42,7 +43,6 @@ from streamer.serving.engine.workspace import (
     BOUNDS,
     DETAILS,
     GROUPS,
-    HAD_EMPTY_EVENT,
     HASHES,
     MAGNITUDES,
     Workspace,
@@ -70,8 +70,14 @@ class LoadedModel:
     metadata: SnapshotMetadata
     features: FeatureSpec
     rules: Rules
-    _head: Head
+    fields: tuple[str, ...]
+    #: The crosses that the model has found for itself.
+    found_crosses: tuple[Group, ...]
     rows: Rows
+    arrays: ModelArrays
+    #: A pointer to the table of those arrays.
+    _table: object
+    _head: Head
     #: For each group, the share of the examples that lacked it, if that is known.
     _absent_in_training: tuple[float, ...]
     _skew: SkewMonitor
@@ -104,7 +110,20 @@ class LoadedModel:
         """The snapshot's own rows are ignored. The counts of absent fields go on from an earlier version."""
         spec = snapshot.features
         skew = earlier._skew if earlier and earlier.features == spec else SkewMonitor(spec)
-        return cls(metadata, spec, snapshot.rules, snapshot.head, rows, snapshot.absent, skew)
+        arrays = _arrays_of(metadata, snapshot, rows, skew.counter)
+        return cls(
+            metadata=metadata,
+            features=spec,
+            rules=snapshot.rules,
+            fields=spec.fields,
+            found_crosses=tuple(found_group(spec, each.first, each.second) for each in snapshot.head.found),
+            rows=rows,
+            arrays=arrays,
+            _table=pointer_to(table_of(arrays, EXAMPLE_MODEL)),
+            _head=snapshot.head,
+            _absent_in_training=snapshot.absent,
+            _skew=skew,
+        )
 
     @classmethod
     def of_chain(cls, snapshots: Sequence[EncodedSnapshot]) -> Self:
@@ -140,42 +159,6 @@ class LoadedModel:
         """Of the events lately scored, the share that had none of the model's fields."""
         return self._skew.counter.empty_share
 
-    @functools.cached_property
-    def fields(self) -> tuple[str, ...]:
-        return self.features.fields
-
-    @functools.cached_property
-    def found_crosses(self) -> tuple[Group, ...]:
-        """The crosses that the model has found for itself."""
-        found = self._head.found
-        return tuple(found_group(self.features, cross.first, cross.second) for cross in found)
-
-    @functools.cached_property
-    def arrays(self) -> ModelArrays:
-        position_field, most_slots = default_position_field(self.features, self.fields)
-        wildcards = sum(WILDCARD in name for name in self.fields)
-        rereads = wildcards + DOT_SHARE * self._functions.count(Function.DOT)
-        facts = Facts(
-            version=self.metadata.version,
-            created_ms=self.metadata.created_ms,
-            rows=self.rows.count,
-            most_context_bytes=int(MAX_REREAD_BYTES / rereads) if rereads else sys.maxsize,
-            most_slots=most_slots,
-            has_wildcards=wildcards > 0,
-        )
-        return ModelArrays(
-            facts=records(Facts, [facts]),
-            name=text_array(self.metadata.model),
-            position_field=text_array(position_field),
-            plan=_plan_for(self.features, self.rules),
-            predictor=new_predictor(self._head),
-            values=self.rows.values,
-            latest=self.rows.latest,
-            earlier=self.rows.earlier,
-            missing=self._skew.counter.missing,
-            counts=self._skew.counter.counts,
-        )
-
     def answer(
         self,
         task: int,
@@ -185,13 +168,9 @@ class LoadedModel:
         **options: object,
     ) -> _Result:
         """`ask` this version."""
-
-        def check_and_read(workspace: Workspace) -> _Result:
-            self._skew.check(self._absent_in_training, workspace.words[HAD_EMPTY_EVENT] != 0)
-            return read(workspace)
-
-        table, _kept_alive = self._table
-        return ask(table, task, events, context, check_and_read, options)
+        result, had_empty_event = ask(self._table, task, events, context, read, options)
+        self._skew.check(self._absent_in_training, had_empty_event)
+        return result
 
     def predict(self, events: Events, context: object = None) -> F64:
         """A row for each event, with the probabilities of FTRL, adPredictor and the blend.
@@ -227,22 +206,47 @@ class LoadedModel:
     def check_explainable(self, events: list[Any], context: object = None) -> None:
         """Refuse decoded events whose values would take too long to show."""
         steps = steps_to_walk(events) + len(events) * steps_to_walk(context)
-        walks = len(self.features.groups) + len(self.found_crosses) + FUNCTION_STEPS * any(self._functions)
+        walks = len(self.features.groups) + len(self.found_crosses)
+        walks += FUNCTION_STEPS * any(_functions(self.fields))
         if steps * walks > MAX_EXPLAINING_STEPS:
             raise ValueError(
                 f"explain: this model explains {MAX_EXPLAINING_STEPS // walks:,} values at once at most. "
                 "Send fewer events, or shorter lists."
             )
 
-    @functools.cached_property
-    def _table(self) -> tuple[object, ModelArrays]:
-        """With the arrays that it lists, which must live as long. Two threads may each have made some."""
-        arrays = self.arrays
-        return pointer_to(table_of(arrays, EXAMPLE_MODEL)), arrays
 
-    @functools.cached_property
-    def _functions(self) -> list[Function]:
-        return [Expression.parse(name).function for name in self.fields]
+def _arrays_of(
+    metadata: SnapshotMetadata, snapshot: Snapshot, rows: Rows, counter: AbsenceCounter
+) -> ModelArrays:
+    spec = snapshot.features
+    position_field, most_slots = default_position_field(spec, spec.fields)
+    wildcards = sum(WILDCARD in name for name in spec.fields)
+    rereads = wildcards + DOT_SHARE * _functions(spec.fields).count(Function.DOT)
+    facts = Facts(
+        version=metadata.version,
+        created_ms=metadata.created_ms,
+        rows=rows.count,
+        most_context_bytes=int(MAX_REREAD_BYTES / rereads) if rereads else sys.maxsize,
+        most_slots=most_slots,
+        has_wildcards=wildcards > 0,
+    )
+    return ModelArrays(
+        facts=records(Facts, [facts]),
+        name=text_array(metadata.model),
+        position_field=text_array(position_field),
+        plan=_plan_for(spec, snapshot.rules),
+        predictor=new_predictor(snapshot.head),
+        values=rows.values,
+        latest=rows.latest,
+        earlier=rows.earlier,
+        missing=counter.missing,
+        counts=counter.counts,
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _functions(fields: tuple[str, ...]) -> list[Function]:
+    return [Expression.parse(name).function for name in fields]
 
 
 def _predictions(workspace: Workspace) -> F64:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.compiled.kernels import F32, F64, I32, I64, inline, kernel
-from streamer.features.batch import Features
+from streamer.features.batch import Features, first_of
 from streamer.models import NAMES
 from streamer.models.blend import COEFFICIENTS, INPUTS
 from streamer.models.coordinates import prefetch_row
@@ -92,13 +92,12 @@ def _serve(
         count = copy_with_crosses(features, i, scorer.predictor.crosses, view.scratch.group_values, event, 0)
         event.bounds[1] = count
         _write_rows(view, count, scorer.rounding, scorer.rows)
-        crossed = Features(event.bounds, event.hashes[:count], event.groups[:count], event.magnitudes[:count])
         predict_events(
             scorer.predictor,
             scorer.scratch,
             scorer.rows,
             scorer.row_of[:count],
-            crossed,
+            first_of(event, 1, count),
             NO_SEED,
             out[i : i + 1],
             scorer.details,

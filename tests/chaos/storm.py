@@ -47,7 +47,7 @@ def run_storm(brokers, feed, plan, seed=0, program=Program(), say=print):  # noq
             stack.callback(process.kill)
         probes = next(feed.traffic.stretches(200)).impressions(config.impressions)
         quiet = msgspec.structs.replace(config, kafka={**config.kafka, "error_cb": str})
-        watchers = [Watcher(quiet, list(probes)) for _ in range(2)]
+        watchers = [Watcher(quiet, probes) for _ in range(2)]
         for watcher in watchers:
             stack.callback(watcher.stopping.set)
 

@@ -85,7 +85,7 @@ def test_an_older_handle_keeps_its_scores_through_any_number_of_deltas():
     for model, before in zip(models, seen, strict=True):
         np.testing.assert_array_equal(scores(model), before)
     np.testing.assert_array_equal(scores(ServedModel.of_chain(source.snapshots)), seen[-1])
-    assert models[-1]._rows.values is not models[0]._rows.values, "the table was never rebuilt"
+    assert models[-1].rows.values is not models[0].rows.values, "the table was never rebuilt"
 
 
 def assemble(messages):

@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 from streamer.config.models import AdPredictor, Ftrl
-from streamer.formats.head import Head
-from streamer.models.crosses import with_crosses
-from streamer.models.predictor import Predictor
+from tests.models.served import serve
 from tests.models.streams import (
     HOUR,
     SETUPS,
@@ -97,9 +95,7 @@ def test_no_stream_gives_a_number_that_is_not_finite(name):
     predictions = [model.learn(*stream)]
     for exact in (True, False):
         rows = model.serving_rows(np.arange(len(model.table)), exact)
-        predictor = Predictor(Head.decode(msgspec.msgpack.encode(model.head())))
-        features = with_crosses(stream.features, predictor.crosses, len(predictor.head.priors))
-        predictions.append(predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features))
+        predictions.append(serve(model.head(), rows, stream.features))
     assert all(((p > 0) & (p < 1)).all() for p in predictions)
     assert all(np.isfinite(array).all() for array in (model.table, *model.dense.values()))
 

@@ -1,7 +1,5 @@
 """A scorer gets the learner's predictions from the head and the rows."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import msgspec
 import numpy as np
 import pytest
@@ -9,9 +7,8 @@ import pytest
 from streamer.config.models import Blend, Ftrl
 from streamer.errors import FormatError
 from streamer.formats.head import Head
-from streamer.models.crosses import with_crosses
-from streamer.models.predictor import Predictor
 from tests.models import reference
+from tests.models.served import predict_from, serve
 from tests.models.streams import SETUPS, measure, new_model, of_columns, of_events, varied
 
 STREAM = varied(3000)
@@ -26,12 +23,6 @@ def trained(bits=12, **setup):
 
 def all_rows(model, exact=True):
     return model.serving_rows(np.arange(len(model.table)), exact)
-
-
-def serve(head, rows, features):
-    predictor = Predictor(Head.decode(msgspec.msgpack.encode(head)))
-    features = with_crosses(features, predictor.crosses, len(predictor.head.priors))
-    return predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features)
 
 
 @pytest.mark.parametrize("bits", [4, 14])
@@ -64,7 +55,7 @@ def test_old_rows_with_only_the_changed_ones_replaced_score_as_the_learner(name)
 def test_unseen_features_that_share_the_zero_row_stay_apart():
     model = trained(16, discover=0, blend=Blend(network=False))
     features = of_events([[(1, 0, np.nan), (2, 1, np.nan), (2, 2, np.nan)]], [0]).features
-    served = Predictor(model.head()).predict(np.zeros((1, 4), np.float32), np.zeros(3, np.int32), features)
+    served = predict_from(model.head(), np.zeros((1, 4), np.float32), np.zeros(3, np.int32), features)
     np.testing.assert_allclose(served, model.predict(features), rtol=1e-12)
 
 
@@ -94,16 +85,6 @@ def test_a_weight_that_l1_returns_to_zero_is_served_as_zero():
         model.learn(*of_events([[(5, 0, np.nan)]], [label]))
         weights.append(all_rows(model)[5, 0])
     assert weights[0] == weights[2] == 0 < weights[1]
-
-
-def test_threads_share_a_predictor():
-    model = trained(4, discover=0)
-    predictor = Predictor(model.head())
-    rows = all_rows(model)
-    row_of = (LATER.features.hashes % 16).astype(np.int32)
-    with ThreadPoolExecutor(4) as pool:
-        results = pool.map(lambda _: predictor.predict(rows, row_of, LATER.features).tobytes(), range(100))
-        assert len(set(results)) == 1
 
 
 @pytest.mark.parametrize(
@@ -143,16 +124,14 @@ def test_a_damaged_head_is_refused(damage):
 )
 def test_rows_that_do_not_fit_are_refused(rows, row_of, group):
     features = of_events([[(1, group, np.nan)]], [0]).features
-    with pytest.raises(FormatError):
-        Predictor(new_model().head()).predict(
-            np.array(rows, np.float32), np.array(row_of, np.int32), features
-        )
+    assert (
+        predict_from(new_model().head(), np.array(rows, np.float32), np.array(row_of, np.int32), features)
+        is None
+    )
 
 
 def test_features_without_the_found_crosses_are_refused():
     model = trained()
     assert model.found_crosses()
-    with pytest.raises(FormatError):
-        Predictor(model.head()).predict(
-            all_rows(model), np.zeros(len(LATER.features.hashes), np.int32), LATER.features
-        )
+    row_of = np.zeros(len(LATER.features.hashes), np.int32)
+    assert predict_from(model.head(), all_rows(model), row_of, LATER.features) is None

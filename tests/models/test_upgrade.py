@@ -40,7 +40,7 @@ def test_without_the_new_parts_it_learns_what_the_release_did():
 
 def test_a_released_state_predicts_as_its_snapshot_did():
     features, _ = Extractor(CONFIG.features).extract(EXAMPLES.events)
-    published = Scorer.load(FOLDER / "model").model.predict(list(EXAMPLES.events))
+    published = Scorer.load(FOLDER / "model").model.predict(EXAMPLES.events)
     np.testing.assert_allclose(released().predict(features), published, rtol=0.01)
 
 

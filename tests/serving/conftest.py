@@ -6,4 +6,4 @@ from tests.learning import Publishing
 
 @pytest.fixture(scope="session")
 def model():
-    return ServedModel.of(Publishing(snapshots={"exact": True}).learn(30_000).publish())
+    return ServedModel.of(Publishing(snapshots={"exact": True}).learn(30_000).publish()).warmed_up()

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from streamer import Scorer
 from streamer.serving.http import protocol
-from streamer.serving.http.access import MAX_BODY_BYTES
 from streamer.serving.http.app import App
 from streamer.serving.http.server import Server
+from streamer.serving.limits import MAX_BODY_BYTES
 from tests.pipeline import wait_until
 from tests.serving.servers import client_of
 

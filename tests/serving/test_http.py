@@ -6,8 +6,8 @@ import msgpack
 import pytest
 
 from streamer import Scorer
-from streamer.serving.http.access import MAX_BODY_BYTES
 from streamer.serving.http.app import App
+from streamer.serving.limits import MAX_BODY_BYTES
 from tests.serving.servers import client_of
 
 

@@ -102,7 +102,7 @@ def test_the_standalone_scorer_agrees(paged, served):
 
 
 def test_a_request_without_a_time_is_scored_at_the_present(served, monkeypatch):
-    monkeypatch.setattr("streamer.serving.loaded.now_ms", lambda: page(4)["time"])
+    monkeypatch.setattr("streamer.serving.asking.time_ns", lambda: page(4)["time"] * 10**6)
     timeless = {key: value for key, value in page(4).items() if key != "time"}
     assert served.score_each(timeless) == served.score_each(page(4))
     assert served.score_each(timeless) != served.score_each(timeless | {"time": None})

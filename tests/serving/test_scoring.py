@@ -2,13 +2,14 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from statistics import NormalDist
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer import EventError
-from streamer.serving.auction import settle
+from streamer.serving.engine.settling import WINNER, settle
 from streamer.serving.model import ServedModel
 from tests.learning import FEATURES, Publishing, events
 
@@ -53,7 +54,7 @@ def test_contributions_add_up_to_the_score_with_a_base_that_is_the_models_own(mo
     assert (best["ad × position"].value, best["query"].value) == ([9, 1], "red w3")
     assert abs(best["tags"].log_odds) < 0.2
     if name == "ftrl":
-        assert found[0].base == pytest.approx(found[1].base) == model._predictor.head.bias.w
+        assert found[0].base == pytest.approx(found[1].base) == model._head.bias.w
 
 
 @pytest.mark.parametrize("bits", [4, 12])
@@ -74,22 +75,45 @@ def test_an_unseen_ad_is_less_certain_than_a_known_one(model):
     assert known.blend == model.score({"ad": 5, "position": 1}, CONTEXT)
 
 
+def settled(bids, probabilities, slots, reserve):
+    offers = np.column_stack([bids, [reserve] * len(bids), probabilities])
+    winners = np.zeros(min(slots, len(bids)), WINNER)
+    settle(offers, np.arange(len(bids)), winners)
+    return winners
+
+
 def test_second_prices():
-    wins, _ = settle(bids=[2, 1, 4, 1], probabilities=[0.1, 0.3, 0.025, 0.01], slots=3, reserves=[0.5] * 4)
-    assert [win.entrant for win in wins] == [1, 0, 2]
-    assert [win.price for win in wins] == pytest.approx([0.2 / 0.3, 0.1 / 0.1, 0.5])
+    winners = settled(bids=[2, 1, 4, 1], probabilities=[0.1, 0.3, 0.025, 0.01], slots=3, reserve=0.5)
+    assert winners["index"].tolist() == [1, 0, 2]
+    assert winners["price"] == pytest.approx([0.2 / 0.3, 0.1 / 0.1, 0.5])
 
 
 @given(st.lists(st.tuples(st.floats(0.1, 100), st.floats(0, 1)), max_size=8), st.integers(0, 9))
 def test_a_price_lies_between_the_reserve_and_the_bid(entrants, slots):
     bids = [bid for bid, _ in entrants]
     probabilities = [p for _, p in entrants]
-    wins, scores = settle(bids, probabilities, slots, [0.1] * len(bids))
-    assert len(wins) == min(slots, len(entrants))
-    assert all(0.1 <= win.price <= bids[win.entrant] for win in wins)
-    assert [scores[win.entrant] for win in wins] == sorted((bid * p for bid, p in entrants), reverse=True)[
-        :slots
-    ]
+    winners = settled(bids, probabilities, slots, 0.1)
+    assert all(0.1 <= won["price"] <= bids[won["index"]] for won in winners)
+    best_first = np.argsort(-np.multiply(bids, probabilities), kind="stable")
+    assert winners["index"].tolist() == best_first[:slots].tolist()
+
+
+@pytest.mark.parametrize("value", [object(), msgspec.msgpack.Ext(-5, b"reserved"), [0] * 5000])
+def test_a_bad_candidate_is_named_among_good_ones(model, value):
+    candidates = [{"ad": 1, "bid": 0}, {"ad": value, "bid": 1}, {"ad": 2, "bid": 1}]
+    with pytest.raises(EventError) as raised:
+        model.rank(candidates, reserve=0.5)
+    assert raised.value.index == 1
+    with pytest.raises(EventError) as raised:
+        model.rank(ADS, {"tags": value})
+    assert raised.value.index is None
+
+
+def test_a_request_that_outgrows_its_workspace_is_scored_as_its_events_are_alone(model):
+    many = [{"ad": i % 10, "tags": list(range(i % 40))} for i in range(20_000)]
+    alone = [model.estimate(event, CONTEXT) for event in many[:40]]
+    assert model.estimate_many(many, CONTEXT) == alone * 500
+    assert model.score_many(many, CONTEXT) == [each.blend for each in alone] * 500
 
 
 def test_ads_are_ranked_at_one_position_and_then_scored_at_their_own(model):

@@ -24,7 +24,7 @@ from streamer.training.trainer import Trainer
 from tests.simulation.cluster import Group, GroupMember
 
 MODELS = {"default": 8, "next": 6}
-PROBES = [from_python({"ad": ad}) for ad in range(9)]
+PROBES = Batch.of([from_python({"ad": ad}) for ad in range(9)])
 
 
 class LearnerProcess:
@@ -143,7 +143,7 @@ class Learners:
             assert fingerprint(trainer) == fingerprint(clean)
             if process.config.model == self.live.model:
                 assert self.served[-1].metadata.examples == clean.examples
-                expected = clean.model.predict(clean.extractor.extract(Batch.of(PROBES))[0])
+                expected = clean.model.predict(clean.extractor.extract(PROBES)[0])
                 np.testing.assert_allclose(self.served[-1].predict(PROBES), expected, rtol=0, atol=1e-6)
         assert self.processes[0].loop.trainer.journal.struck == self.processes[1].loop.trainer.journal.struck
 

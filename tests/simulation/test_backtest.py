@@ -72,7 +72,7 @@ def served_and_predicted(folder, first_look, **snapshots):
     for start in range(0, len(log), PER_SNAPSHOT):
         shown = slice(start, start + PER_SNAPSHOT)
         if site.scorer:
-            served[shown] = site.scorer.predict(list(map(from_python, events[shown])))
+            served[shown] = site.scorer.predict(events[shown])
         catch_up(site)
     site.crash_learner()
     assert site.scorer.found_crosses

@@ -8,13 +8,12 @@ import pytest
 from streamer.config import Config, FeatureSpec
 from streamer.events.examples import NO_DELAY
 from streamer.faults.guard import Guard
-from streamer.models.crosses import with_crosses
 from streamer.models.model import Model
-from streamer.models.predictor import Predictor
 from streamer.models.provisional import Look, log_likelihood_slopes
 from streamer.training.looks import pending
 from streamer.training.looks.provisional import ProvisionalLabels
 from streamer.training.looks.schedule import new_schedule, set_shares
+from tests.models.served import serve
 from tests.models.streams import START_MS, clicks, of_columns, state_bytes
 
 CONFIG = Config(features=FeatureSpec(categorical=("ad", "site"), bits=14))
@@ -57,10 +56,7 @@ def score_of_new_ad(source, model):
 
 
 def mean_score(source, model, events):
-    head, rows = published(source, model)
-    predictor = Predictor(head)
-    features = with_crosses(events, predictor.crosses, len(predictor.head.priors))
-    return predictor.predict(rows, (features.hashes % len(rows)).astype(np.int32), features).mean(axis=0)
+    return serve(*published(source, model), events).mean(axis=0)
 
 
 @pytest.mark.parametrize("clicked", [True, False])

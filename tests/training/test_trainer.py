@@ -6,7 +6,6 @@ import pytest
 from benchmarks.guard.market import FEATURES, Market, Script
 from benchmarks.guard.scenarios import SMALL_AD, Scenario, scripted
 from streamer.config import parse_config
-from streamer.events.encoding import from_python
 from streamer.events.examples import NO_DELAY
 from streamer.service import offline
 from streamer.serving.model import ServedModel
@@ -17,7 +16,7 @@ def test_a_delta_takes_back_what_stopped_looks_had_taught():
     publishing = Publishing(snapshots={"exact": True}).learn(3000)
     trainer = publishing.trainer
     later = block(500, 3000, 3000).examples
-    events = [from_python(later.to_python(i)) for i in range(len(later))]
+    events = later.events
 
     def served():
         publishing.publish()

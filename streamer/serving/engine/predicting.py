@@ -11,7 +11,7 @@ from streamer.compiled.kernels import F64, I32, I64, U8, helper, inline
 from streamer.compiled.layout import ALIGNMENT, END, NEXT, has_room, take
 from streamer.events.wire import EMPTY_MAP
 from streamer.features.absence import count_absent
-from streamer.features.batch import Features
+from streamer.features.batch import Features, first_of
 from streamer.features.extractor import extract_events
 from streamer.features.workspace import new_workspace
 from streamer.models.crosses import add_crosses
@@ -63,12 +63,6 @@ def _new_features(work: I64, events: int, size: int) -> Features:
     )
 
 
-@inline
-def _first_of(features: Features, events: int, size: int) -> Features:
-    bounds, hashes, groups, magnitudes = features
-    return Features(bounds[: events + 1], hashes[:size], groups[:size], magnitudes[:size])
-
-
 @helper
 def predict(model: ModelArrays, job: Job, work: I64, marks: I32, out: F64) -> int:
     """Fill `out` with a row for each event, with the columns `NAMES`. Returns a failure or 0."""
@@ -102,13 +96,14 @@ def predict(model: ModelArrays, job: Job, work: I64, marks: I32, out: F64) -> in
     empty_bounds[1] = len(_EMPTY_EVENT)
     context_of[:] = 0
     contexts = job.context, context_bounds, context_of
+    unnamed = all_extracted[:]
 
     features_left = job.most_features
     # A request without events takes one turn too, so that its details are reported.
     for start in range(0, max(len(out), 1), chunk):
         events = min(chunk, len(out) - start)
         bounds = job.bounds[start : start + events + 1]
-        size = extract_events(job.data, bounds, contexts, extractor, job.now_ms, all_extracted[:], problems)
+        size = extract_events(job.data, bounds, contexts, extractor, job.now_ms, unnamed, problems)
         features_left -= size
         if features_left < 0:
             return failures.TOO_MANY_FEATURES
@@ -119,17 +114,17 @@ def predict(model: ModelArrays, job: Job, work: I64, marks: I32, out: F64) -> in
             problem = np.int64(problems[i])
             if problem:
                 # The fault is the context's if an empty event has it too.
-                extract_events(_EMPTY_EVENT, empty_bounds, contexts, extractor, 0, all_extracted[:], problems)
+                extract_events(_EMPTY_EVENT, empty_bounds, contexts, extractor, job.now_ms, unnamed, problems)
                 if problems[0] != problem:
                     work[EVENT_AT_FAULT] = start + i
                 return -int(problem)
 
-        features = _first_of(all_extracted, events, size)
+        features = first_of(all_extracted, events, size)
         if job.is_counted and len(model.counts) and count_absent(features, model.missing, model.counts):
             work[HAD_EMPTY_EVENT] = 1
         if len(crosses):
             size += events * len(crosses)
-            crossed = _first_of(all_crossed, events, size)
+            crossed = first_of(all_crossed, events, size)
             add_crosses(features, crosses, group_values, crossed)
             features = crossed
         rows = all_rows[:size]

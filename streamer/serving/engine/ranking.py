@@ -45,7 +45,9 @@ def _slots(request: Request) -> tuple[int, int]:
         return size, content
     if kind == UNSIGNED:
         # There are fewer candidates than bytes.
-        return np.int64(min(big_endian(request.data, content, size), np.uint64(len(request.data)))), ABSENT
+        return np.int64(
+            min(big_endian(request.data, content, size), np.uint64(len(request.data)))
+        ).item(), ABSENT
     return 1 if kind == NIL else -1, ABSENT
 
 

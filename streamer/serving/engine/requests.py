@@ -18,10 +18,10 @@ from streamer.models import NAMES
 from streamer.serving.engine import failures
 from streamer.serving.engine.workspace import EVENT_AT_FAULT
 
-_KEYS = ("events", "candidates", "context", "model", "key", "bids", "reserve", "cap", "seen", "slots")
-_KEYS += ("position_field", "reference_position", "explore", "seed", "ends")
+_KEYS = ["events", "candidates", "context", "model", "key", "bids", "reserve", "cap", "seen", "slots"]
+_KEYS += ["position_field", "reference_position", "explore", "seed", "ends"]
 #: POST /score takes these too, and they change no score.
-_KEYS += ("uncertainty", "level", "explain")
+_KEYS += ["uncertainty", "level", "explain"]
 EVENTS, _CANDIDATES, CONTEXT, MODEL, KEY, BIDS, RESERVE, CAP, SEEN, SLOTS = range(10)
 POSITION_FIELD, REFERENCE_POSITION, EXPLORE, SEED, ENDS = range(10, 15)
 #: The columns of `Request.parts`.

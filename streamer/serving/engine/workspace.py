@@ -55,7 +55,8 @@ class Workspace:
         self._memory = np.zeros(size // 8, np.int64)
         self.pointer = pointer_to(self._memory)
         self.words = self._memory.data
-        self._floats = self._memory.view(np.float64).data
+        self._bytes = self.words.cast("B")
+        self._floats = self._bytes.cast("d")
 
     def grown(self) -> "Workspace":
         needed = self.words[NEXT] - address_of(self._memory)
@@ -64,10 +65,9 @@ class Workspace:
     def result(self, word: int, dtype: Any) -> Array:
         """A copy of an array that the kernels have reported."""
         start = self.words[word]
-        return self._memory.view(np.uint8)[start : start + self.words[word + 1]].view(dtype).copy()
+        return np.frombuffer(self._bytes[start : start + self.words[word + 1]], dtype).copy()
 
     def floats(self, first: int, step: int) -> list[float]:
         """`result(ANSWER, np.float64)[first::step]`, in a fraction of the time that NumPy takes for a few."""
         start = self.words[ANSWER] >> 3
-        floats: Any = self._floats[start + first : start + (self.words[ANSWER + 1] >> 3) : step].tolist()
-        return floats  # type: ignore[no-any-return]
+        return self._floats[start + first : start + (self.words[ANSWER + 1] >> 3) : step].tolist()

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from streamer.serving.http.access import MAX_BODY_BYTES, TOO_LARGE, Denied
+from streamer.serving.http.access import TOO_LARGE, Denied
 from streamer.serving.http.app import App, Response
+from streamer.serving.limits import MAX_BODY_BYTES
 
 _Message = dict[str, Any]
 _Receive = Callable[[], Awaitable[_Message]]

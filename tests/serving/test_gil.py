@@ -1,4 +1,4 @@
-"""One kernel serves batches and requests, and lets other threads run only for a batch."""
+"""Kernels let other threads run during long work, and keep the GIL for a brief request."""
 
 import sys
 import threading
@@ -34,3 +34,9 @@ def lets_another_thread_run(work, tries):
 def test_a_batch_releases_the_gil():
     extractor = Extractor(FeatureSpec(categorical=("ad",)))
     assert lets_another_thread_run(lambda: extractor.extract(EVENTS), tries=10_000)
+
+
+def test_a_long_request_releases_the_gil_and_a_brief_one_keeps_it(model):
+    events = [{"ad": 1}] * 5000
+    assert lets_another_thread_run(lambda: model.score_many(events), tries=10_000)
+    assert not lets_another_thread_run(lambda: model.score_many(events[:100]), tries=50)
