@@ -138,12 +138,15 @@ class ReleasePolicy:
         window_end_ms = head.next_ms + self._join.window
         behind = self._clicks.behind(window_end_ms)
         if any(clock.state is PartitionState.READING for clock in behind.values()):
+            # Unread clicks are our own backlog, and not a producer's lag.
             self._wait(Wait.CLICKS, now_ms, self.alarm)
             return
+        # The arrival watermark is when the partition's end was last confirmed, less the grace.
         overdue_ms = watermark.arrival_ms - head.next_arrival_ms - self._join.window
         active = [number for number, clock in behind.items() if clock.state is PartitionState.ACTIVE]
         alarm = self.alarm if overdue_ms > 0 else None
         if active and overdue_ms > 2 * self._join.grace:
+            # A partition has been read to its end, but still receives records with old times.
             slowest = min(active, key=lambda number: behind[number].newest_recent_ms)
             since_ms = alarm.since_ms if alarm else window_end_ms
             alarm = Alarm(Cause.CLICKS_LAG, since_ms, partitions=(slowest,), span_ms=overdue_ms)

@@ -36,12 +36,14 @@ def free_outlier(
 
     `base_move` is how far the looks have moved the base rate, which FTRL's scores already follow.
     """
-    if not provisional[TAU] > 0 or row[OWNER] > setup.groups or setup.fixed_ftrl or setup.fixed_adpredictor:
+    is_found_cross = row[OWNER] > setup.groups  # OWNER is the term plus 1.
+    if not provisional[TAU] > 0 or is_found_cross or setup.fixed_ftrl or setup.fixed_adpredictor:
         return False
     priors = all_priors[np.uint64(row[OWNER] - 1)]
     settled_mu = settled[NU] / (priors[PRECISION] + settled[TAU])
     residual = provisional[NU] - settled_mu * provisional[TAU]
-    share = min(residual * residual / (provisional[TAU] + 1) / _SURPRISE - 1, 1.0)
+    squared_deviations = residual * residual / (provisional[TAU] + 1)  # The 1 damps scant evidence.
+    share = min(squared_deviations / _SURPRISE - 1, 1.0)
     if share <= 0:
         return False
     move = residual / (min(_WIDE_PRECISION, priors[PRECISION]) + row[TAU])

@@ -1,5 +1,7 @@
 """Brings a learner's state of an earlier format into today's, as it is opened. Its rows need no change.
 
+Release 0.1.0 wrote format 1, and 0.2.0 wrote format 2.
+
 Format 1 had no found crosses, no network and no stale predictions. They start as in a new model, where they
 have no say, so the model predicts exactly as it did until it learns on.
 
