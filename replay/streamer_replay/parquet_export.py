@@ -14,6 +14,7 @@ from streamer.config import Config
 from streamer.errors import StreamerError
 from streamer.events.encoding import to_json_lines
 from streamer.events.examples import NO_DELAY, Examples
+from streamer.whole_files import check_target, draft_of
 from streamer_replay.database import TemporaryDatabase, as_pattern, first_line, literal
 
 #: The columns beside the events' own fields. Those could have any plain name.
@@ -27,9 +28,8 @@ _PARQUET_MAGIC = b"PAR1"
 
 def write_parquet(config: Config, path: Path, from_ms: int | None, to_ms: int | None) -> int:
     """Returns the number of examples. The file takes the place of `path` only once it is whole."""
-    _check_target(path)
-    unfinished = path.absolute().with_name(f".{path.name}.unfinished")
-    with TemporaryDatabase() as database:
+    check_target(path, _PARQUET_MAGIC, "Parquet file")
+    with TemporaryDatabase() as database, draft_of(path) as draft:
         lines = database.folder / "examples.jsonl"
         with lines.open("wb") as file:
             for examples in examples_between(config, from_ms, to_ms):
@@ -46,13 +46,9 @@ def write_parquet(config: Config, path: Path, from_ms: int | None, to_ms: int | 
         )
         try:
             query = f"SELECT * REPLACE ({times}) FROM read_json({literal(as_pattern(lines))}, {options})"
-            count = database.write_parquet(query, unfinished)
-            unfinished.replace(path)
+            return database.write_parquet(query, draft)
         except duckdb.Error as error:
             raise StreamerError(f"cannot write {path}: {first_line(error)}.") from None
-        finally:
-            unfinished.unlink(missing_ok=True)
-    return count
 
 
 def _rows(examples: Examples) -> list[dict[str, Any]]:
@@ -66,12 +62,3 @@ def _rows(examples: Examples) -> list[dict[str, Any]]:
         row[CLICK_TIME] = None if delay_ms == NO_DELAY else time_ms + delay_ms
         row[WEIGHT] = 1.0 if label else 1 / examples.negatives
     return rows
-
-
-def _check_target(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise StreamerError(f"cannot write {path}: {path.parent} is not a folder.")
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(len(_PARQUET_MAGIC)) not in (b"", _PARQUET_MAGIC):
-                raise StreamerError(f"{path} exists and is not Parquet. Choose another name.")

@@ -98,11 +98,11 @@ def evaluate(
     if report:
         from streamer_replay.evaluation.report import write_report
 
-        outputs.check_target(report, outputs.REPORT)
+        outputs.check_output(report, outputs.REPORT)
     if submission:
         if not (source and is_avito_folder(source)):
             raise StreamerError("--submission needs an Avito folder.")
-        outputs.check_target(submission, outputs.SUBMISSION)
+        outputs.check_output(submission, outputs.SUBMISSION)
 
     result = evaluation.evaluate(source, config, options, plan)
     if as_json:

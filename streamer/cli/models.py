@@ -17,6 +17,7 @@ from streamer.cli.options import (
 )
 from streamer.clock import now_ms
 from streamer.errors import StreamerError
+from streamer.whole_files import check_target
 
 if TYPE_CHECKING:
     from streamer.admin.models import ModelAdmin
@@ -135,15 +136,12 @@ def export(
     name: ModelName = None,
 ) -> None:
     """Write a model to a file, for `Scorer.load`."""
-    from streamer.formats.model_files import is_model_file, write_model_file
+    from streamer.formats.model_files import MODEL_FILE_BEGINNING, write_model_file
     from streamer.service import offline
 
-    if file.is_file() and file.stat().st_size and not is_model_file(file):
-        raise StreamerError(f"{file} exists and is no model file. Choose another name.")
+    check_target(file, MODEL_FILE_BEGINNING, "model file")
     if at and version is not None:
         raise StreamerError("give --at or --version, and not both")
-    if not file.parent.is_dir():
-        raise StreamerError(f"cannot write {file}: {file.parent} is not a folder.")
     config = load_config(config_file)
     wants_newest = at is None and version is None and name in (None, config.model)
     if wants_newest and (trained := offline.load_warm_start(config)):

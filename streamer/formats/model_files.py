@@ -1,7 +1,5 @@
 """A model file: the chunks of a full model and its deltas, one after the other."""
 
-import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import msgspec
 
 from streamer.errors import FormatError
 from streamer.formats.chunks import Assembler, EncodedSnapshot
+from streamer.whole_files import draft_of
 
 
 class _File(msgspec.Struct):
@@ -16,23 +15,14 @@ class _File(msgspec.Struct):
     chunks: list[bytes]
 
 
+#: How each begins: as a map of two entries, with the first one's key.
+MODEL_FILE_BEGINNING = b"\x82" + msgspec.msgpack.encode("topic")
+
+
 def write_model_file(path: Path, topic: str, snapshots: Iterable[EncodedSnapshot]) -> None:
-    """The file is written beside its place and then renamed, so a reader never sees a part of it."""
     content = _File(topic, [chunk for encoded in snapshots for chunk in encoded.chunks()])
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        draft = Path(folder, "draft")
-        with draft.open("wb") as file:
-            file.write(msgspec.msgpack.encode(content))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-
-
-def is_model_file(path: Path) -> bool:
-    """By its first bytes."""
-    start = msgspec.msgpack.encode(_File("", []))[: 1 + len(msgspec.msgpack.encode("topic"))]
-    with path.open("rb") as file:
-        return file.read(len(start)) == start
+    with draft_of(path) as draft:
+        draft.write_bytes(msgspec.msgpack.encode(content))
 
 
 def read_model_file(path: Path) -> tuple[str, list[EncodedSnapshot]]:

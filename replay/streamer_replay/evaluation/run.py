@@ -14,7 +14,7 @@ from streamer.errors import StreamerError
 from streamer.models import NAMES
 from streamer_replay.avito.files import is_avito_folder
 from streamer_replay.evaluation.main_pass import MainPass
-from streamer_replay.evaluation.outputs import PREDICTIONS, check_target
+from streamer_replay.evaluation.outputs import PREDICTIONS, check_output
 from streamer_replay.evaluation.plan import EvaluationPlan, reading_config, variants
 from streamer_replay.evaluation.protocol import Protocol
 from streamer_replay.evaluation.results import Compared, Result, VariantResult
@@ -34,7 +34,7 @@ def evaluate(
     if plan.contest and not (path and is_avito_folder(path)):
         raise StreamerError("--contest needs an Avito folder. For other data, see --warm-up.")
     if plan.predictions:
-        check_target(plan.predictions, PREDICTIONS)
+        check_output(plan.predictions, PREDICTIONS)
     reading = reading_config(config, plan)
     if path is None and reading.join != config.join:
         raise StreamerError(
