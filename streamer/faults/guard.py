@@ -223,13 +223,9 @@ class Guard:
             case Signal.ROSE:
                 self._take_rise(subject, name)
             case Signal.SCRIPT_FOUND:
-                self._hold_script(
-                    subject, State.SCRIPTED, Alarm(Cause.CLICKS_SCRIPTED, self.now_ms, subject=name(subject))
-                )
+                self._hold_script(subject, State.SCRIPTED, Cause.CLICKS_SCRIPTED, name(subject))
             case Signal.ROBOT_FOUND:
-                self._hold_script(
-                    subject, State.ROBOT, Alarm(Cause.USER_SCRIPTED, self.now_ms, subject=name(subject))
-                )
+                self._hold_script(subject, State.ROBOT, Cause.USER_SCRIPTED, name(subject))
             case Signal.RECOVERED:
                 self._release(subject)
             case Signal.FIELD_VANISHED:
@@ -289,7 +285,7 @@ class Guard:
         values.records[slot]["stepped_row"] = self._detectors.progress[0]["rows"]
         values.tests["evidence"][slot, [FALL, RISE]] = 0
 
-    def _hold_script(self, slot: int, state: State, alarm: Alarm) -> None:
+    def _hold_script(self, slot: int, state: State, cause: Cause, name: str) -> None:
         values = self._detectors.values
         record = values.records[slot]
         record["state"] = state
@@ -297,7 +293,7 @@ class Guard:
         record["to_undo"] = values.tests[slot, TOO_KEEN if state == State.ROBOT else ONE_DELAY]["hits"]
         # The values that came with it have had the same clicks.
         values.tests["evidence"][values.records["state"] != State.SCRIPTED, ONE_DELAY] = 0
-        self.holds.values[slot] = alarm
+        self.holds.values[slot] = Alarm(cause, self.now_ms, subject=name)
 
     def _take_vanished_field(self, column: int) -> None:
         change = ChangePoint(self._detectors, int(self._detectors.field_tests[column]["since"]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamer.compiled.kernels import F64
 from streamer.formats.quality import TableFill
-from streamer.models.blend import ADPREDICTOR_INPUT, COEFFICIENTS, FTRL_INPUT, NETWORK_INPUT
+from streamer.models.blend import COEFFICIENTS, FTRL_INPUT, MEMBERS
 from streamer.models.crosses import FOUND_KIND
 from streamer.models.model import Model
 from streamer.models.state import OWNER, PRECISION, N, W
@@ -43,19 +43,12 @@ class GroupSummary(TypedDict):
     prior_variance: float
 
 
-class BlendSummary(TypedDict):
-    """The blend's coefficient for each member."""
-
-    ftrl: float
-    adpredictor: float
-    network: float
-
-
 class ModelSummary(TableFill):
     #: Sums over the groups.
     nonzero: int
     served: int
-    blend: BlendSummary
+    #: The blend's coefficient for each of its members.
+    blend: dict[str, float]
     #: In falling order of `spread`.
     groups: list[GroupSummary]
 
@@ -84,11 +77,7 @@ def summarise(model: Model) -> ModelSummary:
         **model.fill(),
         "nonzero": int(nonzero.sum()),
         "served": int(served.sum()),
-        "blend": BlendSummary(
-            ftrl=coefficients[FTRL_INPUT],
-            adpredictor=coefficients[ADPREDICTOR_INPUT],
-            network=coefficients[NETWORK_INPUT],
-        ),
+        "blend": dict(zip(MEMBERS, coefficients[FTRL_INPUT:], strict=False)),
         "groups": [
             GroupSummary(
                 name=groups[group].name,

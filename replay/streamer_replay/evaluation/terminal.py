@@ -11,18 +11,16 @@ from streamer_replay.evaluation import tables
 from streamer_replay.evaluation.results import Result
 
 
-def print_result(result: Result, slices: bool = True) -> None:
-    _print(Console(highlight=False), result, slices)
-
-
 def as_text(result: Result) -> str:
     text = StringIO()
-    _print(Console(file=text, highlight=False, force_jupyter=False, width=100), result, slices=False)
+    console = Console(file=text, highlight=False, force_jupyter=False, width=100)
+    print_result(result, slices=False, console=console)
     return text.getvalue()
 
 
-def _print(console: Console, result: Result, slices: bool) -> None:
+def print_result(result: Result, slices: bool = True, console: Console | None = None) -> None:
     """Everything is printed as `Text`, which Rich does not read as markup."""
+    console = console or Console(highlight=False)
     prose_width = min(console.width, 100)
     # Rich would cut digits off to fit a narrow terminal. It is better that the terminal wraps the line.
     console.width = 240
