@@ -41,7 +41,7 @@ def _from_record(logger: object, level: str, entry: EventDict) -> EventDict:
     return {**entry, **getattr(entry["_record"], "entry", {})}
 
 
-def configure_logging(level: int = logging.INFO) -> None:
+def configure_logging() -> None:
     """Set up logging for a process that Streamer owns."""
     processors = structlog.processors
     rendering: list[Any] = (
@@ -58,4 +58,4 @@ def configure_logging(level: int = logging.INFO) -> None:
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for package in ("streamer", "streamer_replay"):
-        logging.getLogger(package).setLevel(level)
+        logging.getLogger(package).setLevel(logging.INFO)

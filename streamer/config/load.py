@@ -12,7 +12,7 @@ import msgspec
 
 from streamer.config.schema import Config
 from streamer.config.sources import Source
-from streamer.config.values import Duration, Section
+from streamer.config.values import Duration, Section, dotted_items
 from streamer.errors import ConfigError
 
 _Source = TypeVar("_Source", bound=Source)
@@ -84,7 +84,10 @@ def _within(folder: Path, source: _Source) -> _Source:
 
 def _with_environment(table: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """The table with its overrides: the variable PREFIX_SASL_PASSWORD sets the key `sasl.password`."""
-    return dict(_flatten(table)) | {
+    given = {
+        key: ",".join(map(str, each)) if isinstance(each, list) else each for key, each in dotted_items(table)
+    }
+    return given | {
         name.removeprefix(prefix).lower().replace("_", "."): value
         for name, value in os.environ.items()
         if name.startswith(prefix) and not _KUBERNETES_LINK.fullmatch(name.removeprefix(prefix))
@@ -98,15 +101,6 @@ def _convert(kind: type, value: object) -> object:
     if not isinstance(value, str | Path):
         raise ValueError(f"expected a path, got {value!r}")
     return Path(value)
-
-
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `bootstrap.servers` as a table in a table; librdkafka wants the dots."""
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, ",".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _known_keys(section: type[Section], prefix: str = "") -> Iterator[str]:

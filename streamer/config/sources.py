@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from streamer.config.values import Name, Section
+from streamer.config.values import Name, Section, dotted_items
 
 TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Scalar = str | int | float | bool
@@ -94,17 +94,9 @@ def check_record_field(path: str) -> None:
         raise ValueError(f"{path!r} is not part of a record. Those are {KEY}, {TIMESTAMP} and {HEADERS}.NAME")
 
 
-def _conditions(
-    table: Mapping[str, Any], key: str, prefix: str = ""
-) -> Iterator[tuple[str, tuple[Scalar, ...]]]:
-    """TOML reads an unquoted `user.kind` as a table in a table."""
-    for name, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _conditions(value, key, f"{prefix}{name}.")
-            continue
+def _conditions(table: Mapping[str, Any], key: str) -> Iterator[tuple[str, tuple[Scalar, ...]]]:
+    for name, value in dotted_items(table):
         values = tuple(value) if isinstance(value, list | tuple) else (value,)
         if not values or not all(isinstance(each, Scalar) for each in values):
-            raise ValueError(
-                f"{key}: {prefix + name!r} needs a text, a number, true or false, or a list of those"
-            )
-        yield prefix + name, values
+            raise ValueError(f"{key}: {name!r} needs a text, a number, true or false, or a list of those")
+        yield name, values

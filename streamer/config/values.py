@@ -1,7 +1,8 @@
 """Building blocks of the configuration's sections."""
 
 import re
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 import msgspec
 
@@ -34,3 +35,12 @@ class Duration(int):
         """In the largest unit that gives a whole number."""
         unit = next((u for u in ("d", "h", "m", "s") if self and self % _UNIT_MS[u] == 0), "ms")
         return f"{self // _UNIT_MS[unit]}{unit}"
+
+
+def dotted_items(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `bootstrap.servers` as a table in a table. This puts the dots back."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from dotted_items(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
