@@ -85,6 +85,11 @@ def entry_at(address: int, arguments: int, nogil: bool) -> Callable[..., int]:
     return _caller(address, (ctypes.c_void_p,) * arguments, ctypes.c_int64, nogil)
 
 
+def pointer_to(array: np.ndarray[Any, Any]) -> object:
+    """For an entry. Unlike an address, it keeps the array alive, and it cannot be pickled."""
+    return array.ctypes.data_as(ctypes.c_void_p)
+
+
 @functools.cache
 def _caller(address: int, kinds: tuple[Any, ...], result_type: Any, nogil: bool) -> Function:
     prototype = ctypes.CFUNCTYPE if nogil else ctypes.PYFUNCTYPE
@@ -105,7 +110,7 @@ def _type_name(leaf: Any) -> str:
     return str(_scalar_type(type(leaf)).__name__)
 
 
-def _scalar_type(kind: type) -> Any:
+def _scalar_type(kind: Any) -> Any:
     """The members of an IntEnum are plain integers here."""
     if issubclass(kind, int) and kind is not bool:
         return ctypes.c_int64
