@@ -31,6 +31,7 @@ from streamer.training.trainer import Trainer
 #: In format 2's array `state`, the click rate of the last few hundred clicks is the twelfth number.
 _RECENT_RATE = 11
 _RECENT_CLICKS = 200.0
+_HIGHEST_RATE = 0.99
 
 
 class _Level(msgspec.Struct):
@@ -119,14 +120,14 @@ def _carry_holds_over(stored: _GuardOfFormat2, trainer: Trainer) -> None:
         Fall(ALL_TRAFFIC, _RECENT_CLICKS / negatives / level.factor, _RECENT_CLICKS, negatives), alarm
     )
     # Format 2 kept its model at the fallen level, and raised each snapshot.
-    _move_level(trainer.model, rate, 1 / level.factor)
+    _move_level(trainer.model, rate, min(rate / level.factor, _HIGHEST_RATE))
 
 
-def _move_level(model: Model, rate: float, odds_ratio: float) -> None:
+def _move_level(model: Model, rate: float, new_rate: float) -> None:
     """Move each learner's bias. If only the blend were moved, it would overshoot as they caught up."""
     weights = model.dense_weights()[0]
     bias = model.learned.rows[0]
-    new_rate = rate * odds_ratio / (1 - rate + rate * odds_ratio)
+    odds_ratio = new_rate / (1 - new_rate) * (1 - rate) / rate
     bias[Z] -= math.log(odds_ratio) / weights[RATE]
     probit = NormalDist().inv_cdf
     bias[NU] += (probit(new_rate) - probit(rate)) * math.sqrt(model.setup.noise) / weights[S2]

@@ -69,6 +69,40 @@ def requests():
         yield {"event": {"ad": 2, "price": None, "user": {"age": 1}, "style": [1, 0, -1]}, "context": context}
 
 
+def auctions():
+    """Bodies of POST /rank."""
+    events, _ = traffic(12, seed=11)
+    ads = [{"ad": 1 + i % 6, "bid": 1 + i % 3 / 4, "seen": i % 4, "deal": {"floor": i / 8}} for i in range(8)]
+    options = [
+        {"slots": 3},
+        {},
+        {"slots": 10, "reserve": 1.1},
+        {"slots": 2, "reserve": "deal.floor", "model": "ftrl"},
+        {"slots": [2, "3"], "reserve": [0, 0, 2, 0, 1, 1, 0, 0]},
+        {"slots": 3, "reference_position": 2, "model": "adpredictor"},
+        {"slots": 3, "cap": 2},
+        {"slots": 2, "position_field": ""},
+        {"slots": 2, "position_field": "user.age"},
+        {"slots": 0},
+        {"reserve": 5},
+        {"slots": 2, "candidates": [ad | {"position": 3} for ad in ads]},
+    ]
+    for context, own in zip(events, options, strict=True):
+        yield {"candidates": ads, "context": context} | own
+
+
+def winners(scorer, request):
+    unlisted = ("candidate", "model", "version")
+    return [
+        {key: value for key, value in vars(won).items() if key not in unlisted}
+        for won in scorer.rank(**request)
+    ]
+
+
+def cases(name):
+    return list(map(json.loads, (KIT / name).read_text(encoding="utf-8").splitlines()))
+
+
 def write(name, rows):
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     (KIT / name).write_text("".join(lines), encoding="utf-8")
@@ -85,6 +119,7 @@ def main():
         "scores.jsonl",
         (each | {name: scorer.score(**each, model=name) for name in NAMES} for each in requests()),
     )
+    write("auctions.jsonl", ({"request": each, "winners": winners(scorer, each)} for each in auctions()))
     keys = [*map(str, range(30)), "", "Łódź"]
     write(
         "splits.jsonl", ({"split": s, "key": k, "model": challenger_for(k, s)} for s in SPLITS for k in keys)

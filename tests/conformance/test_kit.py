@@ -1,7 +1,5 @@
 """Streamer and the standalone scorer both pass the conformance kit."""
 
-import json
-
 import msgpack
 import pytest
 
@@ -9,11 +7,7 @@ from examples import standalone_scorer
 from streamer import Scorer
 from streamer.models import NAMES
 from streamer.serving.split import challenger_for
-from tests.conformance.make import KIT
-
-
-def cases(name):
-    return list(map(json.loads, (KIT / name).read_text(encoding="utf-8").splitlines()))
+from tests.conformance.make import KIT, cases, winners
 
 
 def test_both_give_the_kits_scores():
@@ -31,3 +25,9 @@ def test_both_split_as_the_kit_does():
     for case in cases("splits.jsonl"):
         for choose in (challenger_for, standalone_scorer.challenger):
             assert choose(case["key"], case["split"]) == case["model"]
+
+
+def test_streamer_runs_the_kits_auctions():
+    scorer = Scorer.load(KIT / "model")
+    for case in cases("auctions.jsonl"):
+        assert winners(scorer, case["request"]) == [pytest.approx(won, rel=1e-6) for won in case["winners"]]

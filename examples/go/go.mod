@@ -1,0 +1,3 @@
+module streamer-examples
+
+go 1.21
