@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 from streamer.compiled import prebuilt
-from streamer.compiled.kernels import Entry, Kernel
+from streamer.compiled.kernels import Export, Kernel
 
 #: Numba reads these when it is imported. Every x86 server since 2011 has x86-64-v2.
 PORTABLE_ENVIRONMENT = {
@@ -20,7 +20,7 @@ PORTABLE_ENVIRONMENT = {
 
 @contextmanager
 def recording() -> Iterator[dict[str, Any]]:
-    """Numba's result for each kernel that Python calls meanwhile, by its symbol. Entries are left out."""
+    """Numba's result for each kernel that Python calls meanwhile, by its symbol."""
     results: dict[str, Any] = {}
 
     def record(kernel: Kernel, *arguments: Any) -> Any:
@@ -30,18 +30,19 @@ def recording() -> Iterator[dict[str, Any]]:
         results[prebuilt.symbol_of(kernel.py_func, arguments)] = result
         return returned
 
-    with patch.object(Entry, "__call__", Kernel.__call__), patch.object(Kernel, "__call__", record):
+    with patch.object(Kernel, "__call__", record):
         yield results
 
 
-def object_code(results: dict[str, Any], entries: Iterable[Entry]) -> bytes:
+def object_code(results: dict[str, Any], exports: Iterable[Export]) -> bytes:
     """Position-independent code that needs only the C library."""
     import llvmlite.binding as llvm
 
     from streamer.compiled import jit
 
     results = results | {
-        prebuilt.entry_symbol(entry.py_func): jit.compile_for_integers(entry.dispatcher) for entry in entries
+        prebuilt.export_symbol(each.kernel.py_func): jit.compile_for(each.kernel.dispatcher, each.examples)
+        for each in exports
     }
     module = llvm.parse_assembly("")
     for symbol, result in results.items():

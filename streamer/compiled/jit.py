@@ -48,9 +48,9 @@ def dispatcher(function: Function, options: dict[str, Any]) -> Any:
     return compiled
 
 
-def compile_for_integers(compiled: Any) -> Any:
-    """Numba's result for a kernel whose arguments are all 64-bit integers."""
-    arguments = (types.int64,) * compiled.py_func.__code__.co_argcount
+def compile_for(compiled: Any, examples: tuple[Any, ...]) -> Any:
+    """Numba's result for arguments of the types of these."""
+    arguments = tuple(map(numba.typeof, examples))
     compiled.compile(arguments)
     return compiled.overloads[arguments]
 
@@ -168,3 +168,21 @@ def reader_type(example: tuple[Any, ...]) -> Any:
         return read(whole)
 
     return type_of_intrinsic(lambda _, table, base: (whole(types.int64, types.int64), generate))
+
+
+def call_at_type(examples: tuple[Any, ...]) -> Any:
+    """For `Export.call`."""
+    kinds = tuple(map(numba.typeof, examples))
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        address, arguments = values
+        convention = context.call_conv
+        function = builder.inttoptr(address, convention.get_function_type(types.int64, kinds).as_pointer())
+        unpacked = cgutils.unpack_tuple(builder, arguments)
+        status, result = convention.call_function(builder, function, types.int64, kinds, unpacked)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    signature = types.int64(types.int64, types.Tuple(kinds))
+    return type_of_intrinsic(lambda _, address, arguments: (signature, generate))

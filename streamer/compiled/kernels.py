@@ -71,33 +71,45 @@ class Kernel:
         return call() if call else self.dispatcher(*arguments)
 
 
-class Entry(Kernel):
+class Export:
+    """A kernel at one address, for arguments of the types of these examples. The library has it by its name.
+
+    Another kernel can `call` it there. Calling it by name would compile it into that kernel again.
+    """
+
+    def __init__(self, function: Callable[..., int], examples: tuple[Any, ...]) -> None:
+        self.kernel = cast(Kernel, function)
+        self.examples = examples
+        #: It takes the address, and a tuple of the arguments.
+        self.call = cast(Callable[..., int], Intrinsic(lambda jit: jit.call_at_type(examples)))
+
+    @property
+    @_once
+    def address(self) -> int:
+        if address := prebuilt.export_address(self.kernel.py_func):
+            return address
+        from streamer.compiled import jit
+
+        return jit.address_of(jit.compile_for(self.kernel.dispatcher, self.examples))
+
+
+class Entry(Export):
     """A kernel of integers alone, which is called as C calls it. So Python has no arrays to unpack.
 
-    Python may give bytes for their address.
+    Python may give bytes for their address. A call releases the GIL.
     """
 
     def __init__(self, function: Callable[..., int]) -> None:
-        super().__init__(function, no_cpython_wrapper=True)
+        super().__init__(Kernel(function, no_cpython_wrapper=True), (0,) * function.__code__.co_argcount)
+
+    def __call__(self, *arguments: Any) -> int:
+        return prebuilt.entry_at(self.address, len(self.examples), nogil=True)(*arguments)
 
     @property
     @_once
     def brief(self) -> Callable[..., int]:
         """It keeps the GIL, like a `brief_kernel`."""
-        return prebuilt.entry_at(self._address, self.py_func.__code__.co_argcount, nogil=False)
-
-    def _choose_and_run(self, *arguments: Any) -> Any:
-        self._run = prebuilt.entry_at(self._address, len(arguments), nogil=True)
-        return self._run(*arguments)
-
-    @property
-    @_once
-    def _address(self) -> int:
-        if address := prebuilt.entry_address(self.py_func):
-            return address
-        from streamer.compiled import jit
-
-        return jit.address_of(jit.compile_for_integers(self.dispatcher))
+        return prebuilt.entry_at(self.address, len(self.examples), nogil=False)
 
 
 class Intrinsic:

@@ -39,8 +39,8 @@ def symbol_of(function: Function, arguments: tuple[Any, ...]) -> str:
     return _symbol(function, tuple(map(_type_name, leaves(arguments))))
 
 
-def entry_symbol(function: Function) -> str:
-    """The glue in C calls an entry by this name."""
+def export_symbol(function: Function) -> str:
+    """The glue in C knows an `Export` by this name."""
     return f"streamer_kernel_{function.__name__}"
 
 
@@ -57,8 +57,8 @@ def has(function: Function, arguments: tuple[Any, ...]) -> bool:
     return _library() is not None and _address(symbol_of(function, arguments)) is not None
 
 
-def entry_address(function: Function) -> int | None:
-    return _address(entry_symbol(function))
+def export_address(function: Function) -> int | None:
+    return _address(export_symbol(function))
 
 
 def bind(function: Function, arguments: tuple[Any, ...], nogil: bool) -> Callable[[], Any] | None:

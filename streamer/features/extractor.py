@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamer.compiled.kernels import I32, I64, U8, inline, kernel, spliced
+from streamer.compiled.kernels import I32, I64, U8, Export, inline, kernel, spliced
 from streamer.config import Config, FeatureSpec
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
@@ -30,7 +30,7 @@ from streamer.features.batch import Features, first_of
 from streamer.features.fields import finish_words, may_respell, read_scalar
 from streamer.features.groups import count_features, write_products, write_singles
 from streamer.features.inputs import NO_CLOCK, NOT_FOUND, append_input, is_in_list
-from streamer.features.plan import DOTTED, LITERAL, WORDS, Input, Plan, new_plan
+from streamer.features.plan import DOTTED, EXAMPLE_PLAN, LITERAL, WORDS, Input, Plan, new_plan
 from streamer.features.respelling import respell
 from streamer.features.rules import Rules, utc_offsets
 from streamer.features.workspace import CONTEXT, EVENT, Located, Parsed, Scratch, Words, new_workspace
@@ -87,7 +87,7 @@ class Extractor:
         size = len(events) * self._features_per_event
         while True:
             out = Features.empty(len(events), size)
-            needed = extract_events(
+            needed = _extract(
                 events.data, events.bounds, shared[:], self._arrays(), NO_CLOCK, out[:], problems
             )
             if needed <= size:
@@ -109,7 +109,7 @@ class Extractor:
 
 
 @kernel
-def extract_events(
+def _extract(
     data: U8,
     bounds: I64,
     context_arrays: _Unnamed,
@@ -170,6 +170,18 @@ def extract_events(
         out.bounds[i + 1] = total
         i += 1
     return total
+
+
+def _example_arguments() -> tuple[Any, ...]:
+    parsed, scratch = new_workspace(None, 0, 0)
+    data, bounds, _ = _NO_CONTEXTS
+    own = EXAMPLE_PLAN[:], parsed[:], scratch[:]
+    return data, bounds, _NO_CONTEXTS[:], own, NO_CLOCK, Features.empty(0, 0)[:], np.zeros(0, np.uint8)
+
+
+#: For the scorer's kernels.
+EXTRACT = Export(_extract, _example_arguments())
+extract_at = EXTRACT.call
 
 
 @spliced

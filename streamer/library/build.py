@@ -12,18 +12,28 @@ from pathlib import Path
 
 from streamer.compiled import ahead, prebuilt
 from streamer.errors import StreamerError
+from streamer.features.extractor import EXTRACT
 from streamer.library import entries
 from streamer.library.exercise import exercise_scorer
 from streamer.serving.engine import answering, failures, workspace
 from streamer.serving.mapped.format import check_file
 
 _HERE = Path(__file__).parent
-_ENTRIES = (answering.answer, check_file, entries.serve, entries.live_fact)
+_EXPORTS = (EXTRACT, answering.answer, check_file, entries.serve, entries.live_fact)
 #: The names that library.c takes from each module.
 _CONSTANTS = {
     answering: ("PREDICT", "RANK"),
     failures: ("NEEDS_WORKSPACE", "OTHER_FORMAT"),
-    workspace: ("NEXT", "EVENT_AT_FAULT", "VERSION", "NAME_AT", "NAME_SIZE", "ANSWER", "FIRST_BYTES"),
+    workspace: (
+        "NEXT",
+        "EVENT_AT_FAULT",
+        "VERSION",
+        "NAME_AT",
+        "NAME_SIZE",
+        "ANSWER",
+        "EXTRACTOR",
+        "FIRST_BYTES",
+    ),
 }
 
 
@@ -81,4 +91,4 @@ def _run(command: list[str | Path], environment: dict[str, str]) -> None:
 if __name__ == "__main__":
     with ahead.recording() as called:
         exercise_scorer()
-    Path(sys.argv[1]).write_bytes(ahead.object_code(called, _ENTRIES))
+    Path(sys.argv[1]).write_bytes(ahead.object_code(called, _EXPORTS))

@@ -26,6 +26,8 @@ int32_t streamer_kernel_live_fact(int64_t *, void **, const void *base, int64_t 
 int32_t streamer_kernel_serve(int64_t *, void **, const void *base, int64_t record, void *workspace,
                               int64_t workspace_bytes, int64_t task, const void *body, int64_t size,
                               int64_t now_ns);
+/* Only the other kernels call it. */
+void streamer_kernel__extract(void);
 
 typedef struct {
     void *base;
@@ -152,7 +154,9 @@ static workspace *grown(workspace *old) {
     size_t bytes = old ? 2 * (size_t)(old->words[NEXT] - (intptr_t)old->words) : FIRST_BYTES;
     free(old);
     workspace *work = calloc(1, sizeof *work + bytes);
-    if (work) work->bytes = bytes;
+    if (!work) return NULL;
+    work->bytes = bytes;
+    work->words[EXTRACTOR] = (intptr_t)streamer_kernel__extract;
     return work;
 }
 

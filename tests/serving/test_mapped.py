@@ -1,5 +1,6 @@
 """The file that `streamer follow` keeps, as Python reads it. tests/library has C's side."""
 
+import hashlib
 import os
 import threading
 from contextlib import contextmanager
@@ -105,12 +106,10 @@ def test_a_damaged_file_is_refused(tmp_path, model, at, message):
 
 
 def test_the_format_rises_when_the_arrays_change():
-    def names(example):
+    def shape(example):
         if isinstance(example, tuple):
-            return " ".join(f"{name}{names(part)}" for name, part in example._asdict().items()).join("()")
-        return f":{'/'.join(example.dtype.names or [example.dtype.str[1:]])}*{example.ndim}"
+            return [(name, shape(part)) for name, part in example._asdict().items()]
+        return example.dtype.descr, example.ndim
 
-    assert (MAPPED_FORMAT, names(EXAMPLE_SERVED) + names(EXAMPLE_MODEL)) == (
-        1,
-        "@@",
-    )
+    digest = hashlib.sha256(repr([shape(EXAMPLE_SERVED), shape(EXAMPLE_MODEL)]).encode()).hexdigest()
+    assert (MAPPED_FORMAT, digest[:16]) == (1, "69f928a3b8ddc98e")

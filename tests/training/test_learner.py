@@ -79,8 +79,6 @@ def test_a_fall_that_format_2_held_stays_held_at_its_level_and_a_rise_is_let_go(
     alarms = [Alarm(Cause.CLICK_RATE_FELL, 5, ratio=0.5)] if factor < 1 else []
     for trainer in (held, again):
         assert trainer.guard.lasting == alarms
-        odds = [p / (1 - p) for p in (predict(each, [{}])[0] for each in (trainer, free))]
-        ftrl, *_, blend = odds[0] / odds[1]
-        assert ftrl == pytest.approx(max(1 / factor, 1))
-        # The blend weighs the learners' log-odds, and its weights need not add up to one.
-        assert blend == pytest.approx(max(1 / factor, 1), rel=0.15)
+        # Format 2's factor is a ratio of click rates, which is exact only for an event of the average rate.
+        raised = predict(trainer, [{}])[0] / predict(free, [{}])[0]
+        assert raised == pytest.approx([1 / factor] * 3, rel=0.1) if factor < 1 else (raised == 1).all()

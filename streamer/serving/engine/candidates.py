@@ -9,8 +9,20 @@ from streamer.compiled.kernels import F64, I64, U8, helper, inline
 from streamer.events import writing
 from streamer.events.limits import MAX_DEPTH
 from streamer.events.paths import ABSENT
-from streamer.events.values import read_number
-from streamer.events.wire import FLOAT, LIST, MAP, NIL, TEXT, UNSIGNED, header, skip
+from streamer.events.wire import (
+    FLOAT,
+    LIST,
+    MAP,
+    NIL,
+    SIGNED,
+    TEXT,
+    UNSIGNED,
+    big_endian,
+    header,
+    read_float,
+    read_signed,
+    skip,
+)
 from streamer.serving.engine import failures
 from streamer.serving.engine.requests import START, Request, option
 from streamer.serving.engine.workspace import EVENT_AT_FAULT
@@ -64,7 +76,13 @@ def amount_at(data: U8, at: int) -> float:
     if at == ABSENT:
         return -1.0
     kind, content, size = header(data, at, len(data))
-    number = read_number(data, kind, content, size) if UNSIGNED <= kind <= FLOAT else -1.0
+    number = -1.0
+    if kind == UNSIGNED:
+        number = np.float64(big_endian(data, content, size))
+    elif kind == SIGNED:
+        number = np.float64(read_signed(data, content, size))
+    elif kind == FLOAT:
+        number = read_float(data, content, size)
     return number if 0 <= number < math.inf else -1.0
 
 
@@ -81,16 +99,17 @@ def read_amounts(request: Request, key: int, field: U8, work: I64, out: F64) -> 
         field = data[content : content + size]
     elif kind == LIST and size != len(out):
         return failures.BAD_AMOUNT
+    elif kind == NIL and not len(field):
+        out[:] = 0.0
+        return 0
     for i in range(len(out)):
+        at = request.parts[key, START]
         if kind == LIST:
-            out[i] = amount_at(data, content)
+            at = content
             content = skip(data, content, len(data))
-        elif kind == NIL and not len(field):
-            out[i] = 0.0
         elif kind in (NIL, TEXT):
-            out[i] = amount_at(data, _find_field(data, request.bounds[i], field))
-        else:
-            out[i] = amount_at(data, request.parts[key, START])
+            at = _find_field(data, request.bounds[i], field)
+        out[i] = amount_at(data, at)
         if out[i] < 0:
             work[EVENT_AT_FAULT] = i
             return failures.BAD_AMOUNT

@@ -12,7 +12,7 @@ from streamer.compiled.layout import ALIGNMENT, END, NEXT, has_room, take
 from streamer.events.wire import EMPTY_MAP
 from streamer.features.absence import count_absent
 from streamer.features.batch import Features, first_of
-from streamer.features.extractor import extract_events
+from streamer.features.extractor import extract_at
 from streamer.features.workspace import new_workspace
 from streamer.models.crosses import add_crosses
 from streamer.models.predictor import DETAILS_WIDTH, new_scratch, predict_events
@@ -22,6 +22,7 @@ from streamer.serving.engine.workspace import (
     BOUNDS,
     DETAILS,
     EVENT_AT_FAULT,
+    EXTRACTOR,
     GROUPS,
     HAD_EMPTY_EVENT,
     HASHES,
@@ -96,14 +97,14 @@ def predict(model: ModelArrays, job: Job, work: I64, marks: I32, out: F64) -> in
     empty_bounds[1] = len(_EMPTY_EVENT)
     context_of[:] = 0
     contexts = job.context, context_bounds, context_of
-    unnamed = all_extracted[:]
+    shared = contexts, extractor, job.now_ms, all_extracted[:], problems
 
     features_left = job.most_features
     # A request without events takes one turn too, so that its details are reported.
     for start in range(0, max(len(out), 1), chunk):
         events = min(chunk, len(out) - start)
         bounds = job.bounds[start : start + events + 1]
-        size = extract_events(job.data, bounds, contexts, extractor, job.now_ms, unnamed, problems)
+        size = extract_at(work[EXTRACTOR], (job.data, bounds, *shared))
         features_left -= size
         if features_left < 0:
             return failures.TOO_MANY_FEATURES
@@ -114,7 +115,7 @@ def predict(model: ModelArrays, job: Job, work: I64, marks: I32, out: F64) -> in
             problem = np.int64(problems[i])
             if problem:
                 # The fault is the context's if an empty event has it too.
-                extract_events(_EMPTY_EVENT, empty_bounds, contexts, extractor, job.now_ms, unnamed, problems)
+                extract_at(work[EXTRACTOR], (_EMPTY_EVENT, empty_bounds, *shared))
                 if problems[0] != problem:
                     work[EVENT_AT_FAULT] = start + i
                 return -int(problem)

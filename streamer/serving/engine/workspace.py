@@ -3,7 +3,7 @@
 It begins with a few words, through which the kernels report to their caller. The first two make the rest an
 arena. When kernels return NEEDS_WORKSPACE, the arena's NEXT says how far they got.
 
-Invariant: a new workspace is all zeros, and its first array is always the marks, which are never cleared.
+Invariant: a new workspace's arena is all zeros. Its first array is always the marks, which are never cleared.
 """
 
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from streamer.compiled.kernels import I32, I64, Array, inline
 from streamer.compiled.layout import END, NEXT, address_of, take, words_at
 from streamer.compiled.prebuilt import pointer_to
+from streamer.features.extractor import EXTRACT
 from streamer.models.slots import MARKS_SIZE
 
 #: The words after the arena's, as library.c has them too: the index of the event at fault, or NO_EVENT; and
@@ -22,7 +23,9 @@ EVENT_AT_FAULT, VERSION, NAME_AT, NAME_SIZE = range(2, 6)
 HAD_EMPTY_EVENT = 6
 #: Each of these words has where a resulting array starts in the workspace, and the next its size in bytes.
 ANSWER, BOUNDS, HASHES, GROUPS, MAGNITUDES, DETAILS = range(7, 19, 2)
-_WORDS = 19
+#: The address of `EXTRACT`, which the owner of a workspace puts there.
+EXTRACTOR = 19
+_WORDS = 20
 NO_EVENT = -1
 #: Enough for most requests, and memory that is never touched costs nothing.
 FIRST_BYTES = 3 << 20
@@ -55,6 +58,7 @@ class Workspace:
         self._memory = np.zeros(size // 8, np.int64)
         self.pointer = pointer_to(self._memory)
         self.words = self._memory.data
+        self.words[EXTRACTOR] = EXTRACT.address
         self._bytes = self.words.cast("B")
         self._floats = self._bytes.cast("d")
 
