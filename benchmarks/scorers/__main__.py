@@ -2,7 +2,8 @@
 
     python -m benchmarks.scorers [--release DIR]
 
-Exits 1 if a figure is over a tenth higher than the release's.
+Exits 1 if a figure is over a tenth higher than the release's, or if one event is not scored twice as fast
+from Python, five times from C and Go, and three times from their JSON.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import pyarrow.parquet
 
 from benchmarks.release.__main__ import export_release
 from benchmarks.rig import STREAMER, Checks, Rig, measure, open_rig, report, until
+from benchmarks.scorers.library import library_us
 from benchmarks.serving import AD_FIELDS
 from benchmarks.traffic import Traffic, load
 from streamer.broker.node import free_port
@@ -116,7 +118,16 @@ def checks(rig: Rig, release: Path) -> Checks:
         ("bytes", "a full model, bytes"),
     ):
         ratio = new[key] / old[key]
-        yield f"{what}: {new[key]:,.1f} against {old[key]:,.1f}, or {ratio:.2f} times", ratio <= 1.1
+        most = 0.5 if key == "score" else 1.1
+        yield f"{what}: {new[key]:,.1f} against {old[key]:,.1f}, or {ratio:.2f} times", ratio <= most
+    events = pyarrow.parquet.read_table(rig.folder / "events.parquet")[:2000].to_pylist()
+    for language, encoding, own_us in library_us(rig.folder, model, events):
+        gain = old["score"] / own_us
+        least = 3 if encoding == "JSON" else 5
+        yield (
+            f"{language}, {encoding}: {own_us:.2f} µs, or {gain:.1f} times as fast as `score` was",
+            gain >= least,
+        )
 
 
 def main() -> int:

@@ -4,6 +4,7 @@ package streamer
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -96,12 +97,16 @@ func TestErrors(t *testing.T) {
 	}
 }
 
-// STREAMER_REQUESTS names a file of a JSON list of request bodies, each in Base64.
+// STREAMER_REQUESTS names a file of request bodies, each after its size as 32 bits.
 func BenchmarkScore(b *testing.B) {
-	var requests [][]byte
 	content, err := os.ReadFile(os.Getenv("STREAMER_REQUESTS"))
-	if err = errors.Join(err, json.Unmarshal(content, &requests)); err != nil {
+	if err != nil {
 		b.Fatal(err)
+	}
+	var requests [][]byte
+	for len(content) > 0 {
+		end := 4 + binary.LittleEndian.Uint32(content)
+		requests, content = append(requests, content[4:end]), content[end:]
 	}
 	model := open(b)
 	room := make([]float64, 100)
