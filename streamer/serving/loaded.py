@@ -228,7 +228,7 @@ def _arrays_of(
         rows=rows.count,
         most_context_bytes=int(MAX_REREAD_BYTES / rereads) if rereads else sys.maxsize,
         most_slots=most_slots,
-        has_wildcards=wildcards > 0,
+        has_open_keys=any(WILDCARD in name.partition(".")[0] for name in spec.fields),
     )
     return ModelArrays(
         facts=records(Facts, [facts]),

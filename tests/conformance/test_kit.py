@@ -30,4 +30,11 @@ def test_both_split_as_the_kit_does():
 def test_streamer_runs_the_kits_auctions():
     scorer = Scorer.load(KIT / "model")
     for case in cases("auctions.jsonl"):
-        assert winners(scorer, case["request"]) == [pytest.approx(won, rel=1e-6) for won in case["winners"]]
+        expected = [
+            {
+                key: pytest.approx(value, rel=1e-6) if type(value) is float else value
+                for key, value in won.items()
+            }
+            for won in case["winners"]
+        ]
+        assert winners(scorer, case["request"]) == expected

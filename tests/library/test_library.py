@@ -36,9 +36,13 @@ from tests.serving.versions import split_between, versions
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 ROOT = Path(__file__).parents[2]
-NOBODY = 65534
 USE_EVERY_CALL = """
-import sys, streamer
+import os, sys
+def refuse_writes(event, arguments):
+    if event == "os.mkdir" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        os._exit(1)
+sys.addaudithook(refuse_writes)
+import streamer
 scorer = streamer.Scorer.load(sys.argv[1])
 event = {"ad": 1, "time": 1, "style": [1], "taste": [2], "bid": 1}
 print(scorer.score(event))
@@ -56,10 +60,9 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def installed():
-    """A folder that any user can read, with a new environment, the library and the kit's model as a file."""
+    """A folder with a new environment, the library and the kit's model as a file."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        folder.chmod(0o755)
         # The files as they are now, committed or not.
         git = [
             "git",
@@ -93,11 +96,9 @@ def kit(installed, library):
 
 
 @pytest.mark.parametrize("file", ["kit", "model"])
-def test_a_user_who_can_write_nowhere_scores_without_numba(installed, file):
+def test_a_scorer_needs_no_numba_no_home_and_no_place_to_write(installed, file):
     shutil.copy(KIT / "model", installed)
-    # Only root can become another user. That comes after the start, since Python may be in root's home.
-    become = f"import os, streamer.serving.scorer; os.geteuid() or os.setuid({NOBODY})"
-    command = installed / "env/bin/python", "-c", become + USE_EVERY_CALL, installed / file
+    command = installed / "env/bin/python", "-B", "-c", USE_EVERY_CALL, installed / file
     score = float(run(*command, env={}, cwd="/"))
     event = {"ad": 1, "time": 1, "style": [1], "taste": [2]}
     assert score == pytest.approx(Scorer.load(KIT / "model").score(event), rel=1e-9)

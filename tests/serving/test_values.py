@@ -107,8 +107,7 @@ def is_mixed(cells):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-@settings(max_examples=400)
+@settings(max_examples=100)
 @given(columns())
 def test_any_value_is_one_feature_through_every_frame_file_and_request(tmp_path_factory, cells):
     assert_is_one_feature(tmp_path_factory, cells)

@@ -19,8 +19,8 @@ class Facts(NamedTuple):
     most_context_bytes: int
     #: The most slots that an auction may have, unless it names the field of the position.
     most_slots: int
-    #: 1 if the model reads fields that it does not name.
-    has_wildcards: int
+    #: 1 if the model reads keys of an event that it does not name, as with `user_*`.
+    has_open_keys: int
 
 
 class ModelArrays(NamedTuple):

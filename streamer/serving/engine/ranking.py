@@ -66,7 +66,7 @@ def _position_field(model: ModelArrays, request: Request, slots: int) -> tuple[i
     while first < size and field[first] != ord("."):
         first += 1
     is_named = follow_edge(model.plan.edges, model.plan.keys, ROOT, field, 0, first) != NOWHERE
-    return 0 if is_named or facts.has_wildcards or not size else failures.UNKNOWN_POSITION_FIELD, field
+    return 0 if is_named or facts.has_open_keys or not size else failures.UNKNOWN_POSITION_FIELD, field
 
 
 @inline
