@@ -1,21 +1,23 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t streamer .
-FROM python:3.11-slim-bookworm AS base
-# Numba files each kernel under the processor that it was compiled for. Left alone, that is the build
-# machine's, and every other kind would compile again at each start.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+FROM $BASE AS base
+# Left alone, Numba compiles for the build machine's processor, whose instructions others may lack.
 ARG CPU=generic
 ENV NUMBA_CPU_NAME=$CPU \
     NUMBA_CPU_FEATURES="" \
-    NUMBA_CACHE_DIR=/tmp/kernels \
     PATH=/opt/streamer/bin:$PATH
 
 FROM base AS build
+# The wheel's build links the scorer's library.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 ARG EXTRAS=serve
+ARG PACKAGES=""
 COPY . /src
-RUN python -m venv /opt/streamer \
- && pip install --no-cache-dir --constraint /src/constraints.txt "/src[$EXTRAS]"
-RUN NUMBA_CACHE_DIR=/opt/streamer/kernels streamer compile \
- && install -m 755 /src/deploy/entrypoint.sh /opt/streamer/bin/entrypoint \
- && chmod -R a+rX /opt/streamer
+# As a variable, the constraints also hold for what builds the wheel.
+RUN python3 -m venv /opt/streamer \
+ && PIP_CONSTRAINT=/src/constraints.txt pip install --no-cache-dir "/src[$EXTRAS]" $PACKAGES
+# The kernels go into the installation, where any user can read them.
+RUN streamer compile && chmod -R a+rX /opt/streamer
 
 FROM base
 # The link takes the default state_dir to where this user may write.
@@ -26,5 +28,5 @@ USER 10001:10001
 # Mount streamer.toml here, and every command finds it.
 WORKDIR /etc/streamer
 EXPOSE 8080 9464
-ENTRYPOINT ["/opt/streamer/bin/entrypoint"]
+ENTRYPOINT ["streamer"]
 CMD ["run"]

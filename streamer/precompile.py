@@ -5,6 +5,7 @@ time: whoever misses a kernel compiles it.
 """
 
 import gc
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Collection
@@ -19,20 +20,22 @@ from streamer.monitoring.reports import Role
 
 Step = Callable[[], None]
 
-#: Each process's steps, which take about equally long. The extractor is a third of all the work. The
-#: learner and the scorer call it, so they come after it, or so late in the other process that it is cached.
-LANES: tuple[tuple[Step, ...], ...] = (
-    (warm_up.compile_extractor, warm_up.compile_learner, warm_up.compile_protobuf),
-    (
-        warm_up.compile_joiner,
-        warm_up.compile_looks,
-        warm_up.compile_json,
-        warm_up.compile_avro,
-        warm_up.compile_reports,
-        warm_up.compile_frames,
-        warm_up.compile_scorer,
-    ),
+#: A free process takes the next step, so long ones come first. The learner's begins with the extractor, which
+#: is a quarter of all the work. The other steps that call it come so late that they find it in the cache.
+STEPS: tuple[Step, ...] = (
+    warm_up.compile_learner,
+    warm_up.compile_joiner,
+    warm_up.compile_looks,
+    warm_up.compile_reports,
+    warm_up.compile_scorer,
+    warm_up.compile_extractor,
+    warm_up.compile_protobuf,
+    warm_up.compile_json,
+    warm_up.compile_avro,
+    warm_up.compile_frames,
 )
+#: A third would gain little, since the first step is almost half of the work.
+_PROCESSES = 2
 _DECODERS = {"json": warm_up.compile_json, "avro": warm_up.compile_avro, "protobuf": warm_up.compile_protobuf}
 _POLL_S = 0.05
 
@@ -44,11 +47,15 @@ class Compilation:
         self._processes: list[subprocess.Popen[bytes]] = []
         if not steps or not folders.write_everywhere("writable", b""):
             return
-        for lane in LANES:
-            if names := [step.__name__ for step in lane if step in steps]:
-                # -P keeps the working folder off the path. In its own session, Ctrl-C reaches only us.
-                command = [sys.executable, "-P", "-m", __name__, *names]
-                self._processes.append(subprocess.Popen(command, start_new_session=True))
+        # The queue is a pipe with a byte for each step, since only one reader gets a byte.
+        queue, filling = os.pipe()
+        os.write(filling, bytes(sorted(map(STEPS.index, steps))))
+        os.close(filling)
+        # -P keeps the working folder off the path. In its own session, Ctrl-C reaches only us.
+        command = [sys.executable, "-P", "-m", __name__]
+        for _ in range(min(len(steps), _PROCESSES)):
+            self._processes.append(subprocess.Popen(command, stdin=queue, start_new_session=True))
+        os.close(queue)
 
     def wait(self, stopping: Event | None = None) -> bool:
         """Whether no step has failed."""
@@ -65,10 +72,8 @@ class Compilation:
 
 
 def service_steps(config: Config, roles: Collection[Role]) -> list[Step]:
-    steps = [warm_up.compile_extractor]
+    steps = [warm_up.compile_learner if "learn" in roles else warm_up.compile_extractor]
     has_looks = "learn" in roles and config.join.has_first_look
-    if "learn" in roles:
-        steps.append(warm_up.compile_learner)
     if has_looks:
         steps.append(warm_up.compile_looks)
     if has_looks or "join" in roles:
@@ -85,11 +90,10 @@ def not_yet_run(steps: Collection[Step]) -> list[Step]:
 
 def compile_kernels() -> None:
     """Marked steps run too, which replaces any kernel that is lost or damaged."""
-    steps = [step for lane in LANES for step in lane]
-    with closing(Compilation(steps)) as compilation:
+    with closing(Compilation(STEPS)) as compilation:
         if not compilation.wait():
             raise StreamerError("a process that compiled kernels failed, or was killed for lack of memory.")
-    if not_yet_run(steps):
+    if not_yet_run(STEPS):
         raise StreamerError(folders.advice())
     processor.note()
 
@@ -99,10 +103,16 @@ def _mark(step: Step) -> str:
     return cache.name_for(step, __file__)
 
 
-if __name__ == "__main__":
+def _work_off_queue() -> None:
     # The compiler makes many objects, and at the usual threshold an eighth of its time goes to the collector.
     gc.set_threshold(100_000)
-    for name in sys.argv[1:]:
-        chosen = getattr(warm_up, name)
-        chosen()
-        folders.write_everywhere(_mark(chosen), b"")
+    while taken := os.read(sys.stdin.fileno(), 1):
+        step = STEPS[taken[0]]
+        step()
+        folders.write_everywhere(_mark(step), b"")
+        # What the compiler has kept stays to the end, so neither later steps nor the exit need to search it.
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    _work_off_queue()

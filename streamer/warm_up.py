@@ -1,6 +1,8 @@
 """Compiles or loads the kernels before a process joins its group, where a long pause would hold others up."""
 
+import tempfile
 from importlib.util import find_spec
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -19,6 +21,7 @@ from streamer.features.rules import Rules
 from streamer.features.shown import shown_value
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
+from streamer.formats.model_files import write_model_file
 from streamer.formats.positions import Position
 from streamer.ingest.record_fields import RecordFields
 from streamer.join.feeds import EndOffsets
@@ -28,7 +31,7 @@ from streamer.kafka.columns import Columns
 from streamer.kafka.direct import load_kernels
 from streamer.prepare.keys import Items, KeyReader
 from streamer.prepare.records import Records
-from streamer.serving.model import ServedModel
+from streamer.serving.scorer import Scorer
 from streamer.training import state
 from streamer.training.blocks import learn_blocks
 from streamer.training.trainer import Trainer
@@ -108,14 +111,13 @@ def _toy_trainer(config: Config) -> Trainer:
 # uses every option stands for all. Modules that only some services need are imported by their step.
 
 
-def compile_extractor() -> None:
-    # First by itself, so that the joiner's kernels, which the rest needs, are cached by then.
-    Extractor.of(_ANY_CONFIG).extract(_EVENTS)
-    _warm_up_extractor(_ANY_CONFIG)
-
-
 def compile_learner() -> None:
     warm_up_learn(_ANY_CONFIG)
+    compile_extractor()
+
+
+def compile_extractor() -> None:
+    _warm_up_extractor(_ANY_CONFIG)
 
 
 def compile_joiner() -> None:
@@ -167,4 +169,9 @@ def compile_frames() -> None:
 def compile_scorer() -> None:
     snapshot = _toy_trainer(_ANY_CONFIG).snapshot(full=True).encode(exact=False)
     metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
-    ServedModel.of(EncodedSnapshot.wrap(metadata, snapshot)).warmed_up()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "toy.model")
+        write_model_file(path, "", [EncodedSnapshot.wrap(metadata, snapshot)])
+        scorer = Scorer.load(path)
+    scorer.score({"id": 1})
+    scorer.rank([{"id": 1, "bid": 1}], {"time": 1})

@@ -21,8 +21,8 @@ HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
 NOT_COMPILED = """
 import importlib, pkgutil, streamer
 from streamer.compiled.kernels import Kernel
-from streamer.precompile import LANES
-for step in sum(LANES, ()):
+from streamer.precompile import STEPS
+for step in STEPS:
     step()
 for module in pkgutil.walk_packages(streamer.__path__, "streamer."):
     if module.name != "streamer.__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numba
 
-#: Installers remove a package's `__pycache__` with it, and wheels leave it out.
+#: Wheels, and version control, leave out `__pycache__`.
 _INSTALLED = Path(__file__).parent / "__pycache__" / "kernels"
 #: Some twenty full sets of kernels. Beyond this, the files that were used longest ago are deleted.
 _MAX_BYTES = 128 << 20

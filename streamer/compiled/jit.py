@@ -14,7 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from streamer.compiled.cache import KernelCache
-from streamer.compiled.linking import HelperCompiler
+from streamer.compiled.linking import register_helper
 
 Function = Callable[..., Any]
 
@@ -36,9 +36,7 @@ def register(helpers: list[tuple[Function, dict[str, Any]]]) -> None:
     with global_compiler_lock:
         while helpers:
             function, options = helpers.pop()
-            # A vectorised helper is optimised by itself, so that its sums have one order in every kernel.
-            compiler = {} if "fastmath" in options else {"pipeline_class": HelperCompiler}
-            numba.extending.register_jitable(**options, **compiler, **_OPTIONS)(function)
+            register_helper(function, options | _OPTIONS)
 
 
 def dispatcher(function: Function, options: dict[str, Any]) -> Any:
