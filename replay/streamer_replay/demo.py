@@ -53,12 +53,12 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         threads = stack.enter_context(ThreadPoolExecutor())
         stopping = Event()
         stack.callback(stopping.set)
-        steps = not_yet_run(service_steps(ready_config(), ROLES))
+        config = _configuration(broker, folder)
+        steps = not_yet_run(service_steps(config, ROLES))
         for_service = stack.enter_context(closing(Compilation(steps)))
         console.print("Starting Apache Kafka and preparing traffic. The first run also compiles the kernels.")
         started = threads.submit(broker.start)
         log = _traffic(avito, folder)
-        config = _configuration(broker, folder)
         first = next(iter(log))
         # This compiles replay's own kernels, while Kafka starts.
         to_examples(first, config)
@@ -81,11 +81,11 @@ def run_demo(avito: Path | None = None, seconds: float = 20) -> None:
         service = Service(config)
         stack.callback(service.stop)
         running = threads.submit(service.run)
+        sent = threads.submit(send, _paced(log, len(log) / seconds, stopping), config, progress=False)
         while not (running.done() or (service.learn and service.learn.report.active)):
             time.sleep(0.1)
         if service.page:
             console.print(f"Watch it live at {service.page}")
-        sent = threads.submit(send, _paced(log, len(log) / seconds, stopping), config, progress=False)
         _show_learning(console, service, lambda: sent.done() or running.done())
         # Raises the error of whichever failed.
         (running if running.done() else sent).result()
@@ -103,8 +103,12 @@ def _traffic(avito: Path | None, folder: Path) -> AvitoLog:
 
 
 def _configuration(broker: LocalCluster, folder: Path) -> Config:
+    ready = ready_config()
     return msgspec.structs.replace(
-        ready_config(),
+        ready,
+        # Days are replayed in seconds, so a first look would come after the final label. Turning it off
+        # spares compiling its kernels.
+        join=msgspec.structs.replace(ready.join, first_look=Duration.parse("0s")),
         kafka={"bootstrap.servers": broker.address},
         state_dir=folder / "state",
         snapshots=Snapshots(every=Duration.parse("1s")),
