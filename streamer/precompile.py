@@ -104,14 +104,14 @@ def _mark(step: Step) -> str:
 
 
 def _work_off_queue() -> None:
-    # The compiler makes many objects, and at the usual threshold an eighth of its time goes to the collector.
-    gc.set_threshold(100_000)
+    # The compiler makes many objects and frees few, so the collector would take an eighth of its time.
+    gc.disable()
     while taken := os.read(sys.stdin.fileno(), 1):
         step = STEPS[taken[0]]
         step()
         folders.write_everywhere(_mark(step), b"")
-        # What the compiler has kept stays to the end, so neither later steps nor the exit need to search it.
-        gc.freeze()
+    # Otherwise the exit would collect them all.
+    gc.freeze()
 
 
 if __name__ == "__main__":

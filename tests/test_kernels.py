@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numba
 import pytest
+from numba.core import event
 
 from streamer import precompile, warm_up
 from streamer.compiled import cache, folders, processor
-from streamer.compiled.kernels import kernel
+from streamer.compiled.kernels import brief_kernel, helper, inline, kernel
 from streamer.errors import StreamerError
 
 HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
@@ -249,3 +250,21 @@ def test_the_caches_key_follows_either_form_of_import(line, tmp_path, monkeypatc
         cache._stamp.cache_clear()
         stamps.add(cache._stamp(tmp_path / "user.py"))
     assert len(stamps) == 2
+
+
+@helper
+def triple(number):
+    return 3 * number
+
+
+@inline
+def triple_inline(number):
+    return triple(number)
+
+
+def test_a_helper_is_compiled_once_for_callers_of_every_kind(installed):
+    with event.install_recorder("numba:compile") as recorder:
+        assert kernel(lambda number: triple(number) + triple_inline(number))(1) == 6
+        assert brief_kernel(lambda number: triple(number))(1) == 3
+    compiled = [each.data["dispatcher"].py_func for _, each in recorder.buffer if each.is_start]
+    assert compiled.count(triple) == 1
