@@ -5,8 +5,8 @@ import re
 import zlib
 from collections.abc import Mapping
 
-#: A body is read whole into memory, so this bounds what one connection can take.
-MAX_BODY_BYTES = 1 << 20
+from streamer.serving.limits import MAX_BODY_BYTES
+
 #: Health checks need no token, since an orchestrator's probes have none.
 OPEN_PATHS = ("/healthz", "/readyz")
 _LOOPBACK_HOST = re.compile(rb"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
