@@ -8,8 +8,6 @@ ENV NUMBA_CPU_NAME=$CPU \
     PATH=/opt/streamer/bin:$PATH
 
 FROM base AS build
-# The wheel's build links the scorer's library.
-RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 ARG EXTRAS=serve
 ARG PACKAGES=""
 COPY . /src

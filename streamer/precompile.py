@@ -8,7 +8,7 @@ import gc
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from threading import Event
 
@@ -20,36 +20,35 @@ from streamer.monitoring.reports import Role
 
 Step = Callable[[], None]
 
-#: A free process takes the next step, so long ones come first. The learner's begins with the extractor, which
-#: is a quarter of all the work. The other steps that call it come so late that they find it in the cache.
+#: A free process takes the next step, so long ones come first. The scorer's begins with the extractor, and
+#: the others that call it come so late that they find it in the cache.
 STEPS: tuple[Step, ...] = (
-    warm_up.compile_learner,
+    warm_up.compile_scorer,
     warm_up.compile_joiner,
     warm_up.compile_looks,
-    warm_up.compile_reports,
-    warm_up.compile_scorer,
-    warm_up.compile_extractor,
-    warm_up.compile_protobuf,
     warm_up.compile_json,
+    warm_up.compile_learner,
+    warm_up.compile_protobuf,
     warm_up.compile_avro,
-    warm_up.compile_frames,
+    warm_up.compile_extractor,
+    warm_up.compile_reports,
 )
-#: A third would gain little, since the first step is almost half of the work.
+#: A third would gain little, since the first step is about half of the work.
 _PROCESSES = 2
 _DECODERS = {"json": warm_up.compile_json, "avro": warm_up.compile_avro, "protobuf": warm_up.compile_protobuf}
 _POLL_S = 0.05
 
 
 class Compilation:
-    """Runs steps in the background, unless there is nowhere to keep what they compile."""
+    """Begins steps in their order, in the background, unless there is nowhere to keep what they compile."""
 
-    def __init__(self, steps: Collection[Step]) -> None:
+    def __init__(self, steps: Sequence[Step]) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
         if not steps or not folders.write_everywhere("writable", b""):
             return
         # The queue is a pipe with a byte for each step, since only one reader gets a byte.
         queue, filling = os.pipe()
-        os.write(filling, bytes(sorted(map(STEPS.index, steps))))
+        os.write(filling, bytes(map(STEPS.index, steps)))
         os.close(filling)
         # -P keeps the working folder off the path. In its own session, Ctrl-C reaches only us.
         command = [sys.executable, "-P", "-m", __name__]
@@ -74,15 +73,16 @@ class Compilation:
 def service_steps(config: Config, roles: Collection[Role]) -> list[Step]:
     steps = [warm_up.compile_learner if "learn" in roles else warm_up.compile_extractor]
     has_looks = "learn" in roles and config.join.has_first_look
-    if has_looks:
-        steps.append(warm_up.compile_looks)
     if has_looks or "join" in roles:
         formats = config.impressions.format, config.clicks.format
-        steps += [warm_up.compile_joiner, *(step for name, step in _DECODERS.items() if name in formats)]
+        steps.append(warm_up.compile_joiner)
+        steps += [step for name, step in _DECODERS.items() if name in formats]
+    if has_looks:
+        steps.append(warm_up.compile_looks)
     return steps
 
 
-def not_yet_run(steps: Collection[Step]) -> list[Step]:
+def not_yet_run(steps: Sequence[Step]) -> list[Step]:
     return [
         step for step in steps if all(folders.read(path, _mark(step)) is None for path in folders.paths())
     ]

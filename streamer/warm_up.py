@@ -1,9 +1,5 @@
 """Compiles or loads the kernels before a process joins its group, where a long pause would hold others up."""
 
-import tempfile
-from importlib.util import find_spec
-from pathlib import Path
-
 import msgspec
 import numpy as np
 
@@ -19,9 +15,7 @@ from streamer.faults.mix import Shown
 from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
 from streamer.features.shown import shown_value
-from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
-from streamer.formats.model_files import write_model_file
 from streamer.formats.positions import Position
 from streamer.ingest.record_fields import RecordFields
 from streamer.join.feeds import EndOffsets
@@ -31,7 +25,6 @@ from streamer.kafka.columns import Columns
 from streamer.kafka.direct import load_kernels
 from streamer.prepare.keys import Items, KeyReader
 from streamer.prepare.records import Records
-from streamer.serving.scorer import Scorer
 from streamer.training import state
 from streamer.training.blocks import learn_blocks
 from streamer.training.trainer import Trainer
@@ -157,21 +150,9 @@ def compile_reports() -> None:
         shown_value({"time": 1, "vector": [1]}, name, Rules.of(_ANY_CONFIG))
 
 
-def compile_frames() -> None:
-    if find_spec("pyarrow"):
-        import pyarrow as pa
-
-        from streamer.frames.packing import pack
-
-        pack(pa.array([{"integer": 1, "float": 0.5, "texts": ["text"]}]))
-
-
 def compile_scorer() -> None:
-    snapshot = _toy_trainer(_ANY_CONFIG).snapshot(full=True).encode(exact=False)
-    metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "toy.model")
-        write_model_file(path, "", [EncodedSnapshot.wrap(metadata, snapshot)])
-        scorer = Scorer.load(path)
-    scorer.score({"id": 1})
-    scorer.rank([{"id": 1, "bid": 1}], {"time": 1})
+    from streamer.library.exercise import exercise_scorer
+
+    # By itself first, so that the learner's step finds it in the cache.
+    Extractor.of(_ANY_CONFIG).extract(_EVENTS)
+    exercise_scorer()

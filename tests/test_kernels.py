@@ -18,7 +18,7 @@ from streamer.errors import StreamerError
 
 HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
 
-#: Prints the kernels that Python has not called after every step. Spliced ones are parts of their callers.
+#: Prints the kernels that no step has compiled or loaded. Spliced ones are parts of their callers.
 NOT_COMPILED = """
 import importlib, pkgutil, streamer
 from streamer.compiled.kernels import Kernel
@@ -29,7 +29,7 @@ for module in pkgutil.walk_packages(streamer.__path__, "streamer."):
     if module.name != "streamer.__main__":
         for each in vars(importlib.import_module(module.name)).values():
             if isinstance(each, Kernel) and "inline" not in each.targetoptions:
-                if each._run == each._choose_and_run:
+                if not each.dispatcher.signatures:
                     print(f"{each.py_func.__module__}.{each.py_func.__name__}")
 """
 
@@ -180,19 +180,20 @@ def test_compile_covers_every_kernel_of_the_service_and_the_scorer():
         "streamer.models.slots._renumber",
         "streamer.training.as_served._serve",
     }
-    within_other_kernels = {"streamer.models.forgetting._median"}
-    assert set(run_python("-c", NOT_COMPILED)) == for_train_and_evaluate | within_other_kernels
+    for_c = {"streamer.library.entries.live_fact", "streamer.library.entries.serve"}
+    cached_within_its_caller = {"streamer.models.forgetting._median"}
+    assert set(run_python("-c", NOT_COMPILED)) - cached_within_its_caller == for_train_and_evaluate | for_c
 
 
 @pytest.mark.slow
 def test_a_step_leaves_its_kernels_and_a_mark_for_the_next_start(installed, tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    steps = [warm_up.compile_frames, warm_up.compile_json]
+    steps = [warm_up.compile_avro, warm_up.compile_json]
     with closing(precompile.Compilation(steps[:1])) as compilation:
         assert compilation.wait()
     assert precompile.not_yet_run(steps) == steps[1:]
-    assert list(tmp_path.rglob("*._write_lists.*"))
+    assert list(tmp_path.rglob("*.avro_kernel._transcode.*"))
 
 
 def test_compile_says_so_if_it_has_nowhere_to_write(monkeypatch):
@@ -268,3 +269,9 @@ def test_a_helper_is_compiled_once_for_callers_of_every_kind(installed):
         assert brief_kernel(lambda number: triple(number))(1) == 3
     compiled = [each.data["dispatcher"].py_func for _, each in recorder.buffer if each.is_start]
     assert compiled.count(triple) == 1
+
+
+def test_a_kernel_is_not_compiled_again_for_a_constant_argument(installed):
+    inner = kernel(double)
+    assert kernel(lambda number: inner(number) + inner(1))(2) == 6
+    assert inner.dispatcher.signatures == [(numba.int64,)]

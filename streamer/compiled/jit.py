@@ -43,6 +43,9 @@ def register(helpers: list[tuple[Function, dict[str, Any]]]) -> None:
 def dispatcher(function: Function, options: dict[str, Any]) -> Any:
     compiled = numba.njit(**options, **_OPTIONS)(function)
     compiled._cache = KernelCache(function, options)
+    # When another kernel passes a constant, Numba would compile this one again for that very value.
+    typed_call = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: typed_call(tuple(map(types.unliteral, given)), named)
     return compiled
 
 
