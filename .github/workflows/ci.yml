@@ -36,4 +36,5 @@ jobs:
         with:
           persist-credentials: false
       - run: docker build -f deploy/Dockerfile -t streamer .
-      - run: docker run --rm --read-only --tmpfs /tmp streamer compile
+      # With nowhere to write, this passes only if the image's user finds the kernels.
+      - run: docker run --rm --read-only streamer compile

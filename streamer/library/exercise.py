@@ -27,7 +27,11 @@ _EVENT = {"ads": [{"id": "a"}], "time": 1, "style": [1.0], "price": 2}
 def exercise_scorer() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_file(Path(folder, "mapped"), _untrained_model())
-        scorer = Scorer.load(Path(folder, "mapped"))
+        # The scorer follows its file, and would warn if that were gone.
+        _exercise(Scorer.load(Path(folder, "mapped")))
+
+
+def _exercise(scorer: Scorer) -> None:
     scorer.explain(_EVENT)
     scorer.score_each(_EVENT)
     score_lines(scorer, io.BytesIO(b'{"price": 1}\n{"price": NaN}\n'), io.BytesIO())
