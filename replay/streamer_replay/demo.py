@@ -106,8 +106,7 @@ def _configuration(broker: LocalCluster, folder: Path) -> Config:
     ready = ready_config()
     return msgspec.structs.replace(
         ready,
-        # Days are replayed in seconds, so a first look would come after the final label. Turning it off
-        # spares compiling its kernels.
+        # Days pass in seconds, so only the last window would gain from compiling the first look.
         join=msgspec.structs.replace(ready.join, first_look=Duration.parse("0s")),
         kafka={"bootstrap.servers": broker.address},
         state_dir=folder / "state",
