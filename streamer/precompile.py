@@ -33,7 +33,7 @@ STEPS: tuple[Step, ...] = (
     warm_up.compile_extractor,
     warm_up.compile_reports,
 )
-#: A third would gain little, since the first step is about half of the work.
+#: The order above counts on two. A third would compile the extractor again, for the learner.
 _PROCESSES = 2
 _DECODERS = {"json": warm_up.compile_json, "avro": warm_up.compile_avro, "protobuf": warm_up.compile_protobuf}
 _POLL_S = 0.05

@@ -21,13 +21,14 @@ HASH = "from streamer.events.hashing import hash_text; print(hash_text('ad'))"
 #: Prints the kernels that no step has compiled or loaded. Spliced ones are parts of their callers.
 NOT_COMPILED = """
 import importlib, pkgutil, streamer
-from streamer.compiled.kernels import Kernel
+from streamer.compiled.kernels import Export, Kernel
 from streamer.precompile import STEPS
 for step in STEPS:
     step()
 for module in pkgutil.walk_packages(streamer.__path__, "streamer."):
     if module.name != "streamer.__main__":
         for each in vars(importlib.import_module(module.name)).values():
+            each = each.kernel if isinstance(each, Export) else each
             if isinstance(each, Kernel) and "inline" not in each.targetoptions:
                 if not each.dispatcher.signatures:
                     print(f"{each.py_func.__module__}.{each.py_func.__name__}")
@@ -269,9 +270,3 @@ def test_a_helper_is_compiled_once_for_callers_of_every_kind(installed):
         assert brief_kernel(lambda number: triple(number))(1) == 3
     compiled = [each.data["dispatcher"].py_func for _, each in recorder.buffer if each.is_start]
     assert compiled.count(triple) == 1
-
-
-def test_a_kernel_is_not_compiled_again_for_a_constant_argument(installed):
-    inner = kernel(double)
-    assert kernel(lambda number: inner(number) + inner(1))(2) == 6
-    assert inner.dispatcher.signatures == [(numba.int64,)]

@@ -32,6 +32,9 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 #: The helpers that Numba has not yet been told of, each with its options.
 _new_helpers: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+#: Not `cached_property`. Before Python 3.12 that holds a lock, and a compiling thread holds Numba's, so two
+#: threads could each wait for the other's.
+_once = functools.cache
 
 
 class Kernel:
@@ -46,7 +49,8 @@ class Kernel:
     def __call__(self, *arguments: Any) -> Any:
         return self._run(*arguments)
 
-    @functools.cached_property
+    @property
+    @_once
     def dispatcher(self) -> Any:
         from streamer.compiled import jit
 
@@ -67,31 +71,45 @@ class Kernel:
         return call() if call else self.dispatcher(*arguments)
 
 
-class Entry(Kernel):
-    """A kernel of integers alone, which is called as C calls it. So Python has no arrays to unpack.
+class Export:
+    """A kernel at one address, for arguments of the types of these examples. The library has it by its name.
 
-    Python may give bytes for their address.
+    Another kernel can `call` it there. Calling it by name would compile it into that kernel again.
     """
 
-    def __init__(self, function: Callable[..., int]) -> None:
-        super().__init__(function, no_cpython_wrapper=True)
+    def __init__(self, function: Callable[..., int], examples: tuple[Any, ...]) -> None:
+        self.kernel = cast(Kernel, function)
+        self.examples = examples
+        #: It takes the address, and a tuple of the arguments.
+        self.call = cast(Callable[..., int], Intrinsic(lambda jit: jit.call_at_type(examples)))
 
-    @functools.cached_property
-    def brief(self) -> Callable[..., int]:
-        """It keeps the GIL, like a `brief_kernel`."""
-        return prebuilt.entry_at(self._address, self.py_func.__code__.co_argcount, nogil=False)
-
-    def _choose_and_run(self, *arguments: Any) -> Any:
-        self._run = prebuilt.entry_at(self._address, len(arguments), nogil=True)
-        return self._run(*arguments)
-
-    @functools.cached_property
-    def _address(self) -> int:
-        if address := prebuilt.entry_address(self.py_func):
+    @property
+    @_once
+    def address(self) -> int:
+        if address := prebuilt.export_address(self.kernel.py_func):
             return address
         from streamer.compiled import jit
 
-        return jit.address_of(jit.compile_for_integers(self.dispatcher))
+        return jit.address_of(jit.compile_for(self.kernel.dispatcher, self.examples))
+
+
+class Entry(Export):
+    """A kernel of integers alone, which is called as C calls it. So Python has no arrays to unpack.
+
+    Python may give bytes for their address. A call releases the GIL.
+    """
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        super().__init__(Kernel(function, no_cpython_wrapper=True), (0,) * function.__code__.co_argcount)
+
+    def __call__(self, *arguments: Any) -> int:
+        return prebuilt.entry_at(self.address, len(self.examples), nogil=True)(*arguments)
+
+    @property
+    @_once
+    def brief(self) -> Callable[..., int]:
+        """It keeps the GIL, like a `brief_kernel`."""
+        return prebuilt.entry_at(self.address, len(self.examples), nogil=False)
 
 
 class Intrinsic:
@@ -105,7 +123,8 @@ class Intrinsic:
         assert self._in_python, "only a kernel can call this"
         return self._in_python(*arguments)
 
-    @functools.cached_property
+    @property
+    @_once
     def _numba_type_(self) -> Any:
         from streamer.compiled import jit
 
