@@ -5,9 +5,10 @@ time: whoever misses a kernel compiles it.
 """
 
 import gc
+import os
 import subprocess
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from threading import Event
 
@@ -19,36 +20,41 @@ from streamer.monitoring.reports import Role
 
 Step = Callable[[], None]
 
-#: Each process's steps, which take about equally long. The extractor is a third of all the work. The
-#: learner and the scorer call it, so they come after it, or so late in the other process that it is cached.
-LANES: tuple[tuple[Step, ...], ...] = (
-    (warm_up.compile_extractor, warm_up.compile_learner, warm_up.compile_protobuf),
-    (
-        warm_up.compile_joiner,
-        warm_up.compile_looks,
-        warm_up.compile_json,
-        warm_up.compile_avro,
-        warm_up.compile_reports,
-        warm_up.compile_frames,
-        warm_up.compile_scorer,
-    ),
+#: A free process takes the next step, so long ones come first. The scorer's begins with the extractor, and
+#: the others that call it come so late that they find it in the cache.
+STEPS: tuple[Step, ...] = (
+    warm_up.compile_scorer,
+    warm_up.compile_joiner,
+    warm_up.compile_looks,
+    warm_up.compile_json,
+    warm_up.compile_learner,
+    warm_up.compile_protobuf,
+    warm_up.compile_avro,
+    warm_up.compile_extractor,
+    warm_up.compile_reports,
 )
+#: The order above counts on two. A third would compile the extractor again, for the learner.
+_PROCESSES = 2
 _DECODERS = {"json": warm_up.compile_json, "avro": warm_up.compile_avro, "protobuf": warm_up.compile_protobuf}
 _POLL_S = 0.05
 
 
 class Compilation:
-    """Runs steps in the background, unless there is nowhere to keep what they compile."""
+    """Begins steps in their order, in the background, unless there is nowhere to keep what they compile."""
 
-    def __init__(self, steps: Collection[Step]) -> None:
+    def __init__(self, steps: Sequence[Step]) -> None:
         self._processes: list[subprocess.Popen[bytes]] = []
         if not steps or not folders.write_everywhere("writable", b""):
             return
-        for lane in LANES:
-            if names := [step.__name__ for step in lane if step in steps]:
-                # -P keeps the working folder off the path. In its own session, Ctrl-C reaches only us.
-                command = [sys.executable, "-P", "-m", __name__, *names]
-                self._processes.append(subprocess.Popen(command, start_new_session=True))
+        # The queue is a pipe with a byte for each step, since only one reader gets a byte.
+        queue, filling = os.pipe()
+        os.write(filling, bytes(map(STEPS.index, steps)))
+        os.close(filling)
+        # -P keeps the working folder off the path. In its own session, Ctrl-C reaches only us.
+        command = [sys.executable, "-P", "-m", __name__]
+        for _ in range(min(len(steps), _PROCESSES)):
+            self._processes.append(subprocess.Popen(command, stdin=queue, start_new_session=True))
+        os.close(queue)
 
     def wait(self, stopping: Event | None = None) -> bool:
         """Whether no step has failed."""
@@ -65,19 +71,18 @@ class Compilation:
 
 
 def service_steps(config: Config, roles: Collection[Role]) -> list[Step]:
-    steps = [warm_up.compile_extractor]
+    steps = [warm_up.compile_learner if "learn" in roles else warm_up.compile_extractor]
     has_looks = "learn" in roles and config.join.has_first_look
-    if "learn" in roles:
-        steps.append(warm_up.compile_learner)
-    if has_looks:
-        steps.append(warm_up.compile_looks)
     if has_looks or "join" in roles:
         formats = config.impressions.format, config.clicks.format
-        steps += [warm_up.compile_joiner, *(step for name, step in _DECODERS.items() if name in formats)]
+        steps.append(warm_up.compile_joiner)
+        steps += [step for name, step in _DECODERS.items() if name in formats]
+    if has_looks:
+        steps.append(warm_up.compile_looks)
     return steps
 
 
-def not_yet_run(steps: Collection[Step]) -> list[Step]:
+def not_yet_run(steps: Sequence[Step]) -> list[Step]:
     return [
         step for step in steps if all(folders.read(path, _mark(step)) is None for path in folders.paths())
     ]
@@ -85,11 +90,10 @@ def not_yet_run(steps: Collection[Step]) -> list[Step]:
 
 def compile_kernels() -> None:
     """Marked steps run too, which replaces any kernel that is lost or damaged."""
-    steps = [step for lane in LANES for step in lane]
-    with closing(Compilation(steps)) as compilation:
+    with closing(Compilation(STEPS)) as compilation:
         if not compilation.wait():
             raise StreamerError("a process that compiled kernels failed, or was killed for lack of memory.")
-    if not_yet_run(steps):
+    if not_yet_run(STEPS):
         raise StreamerError(folders.advice())
     processor.note()
 
@@ -99,10 +103,16 @@ def _mark(step: Step) -> str:
     return cache.name_for(step, __file__)
 
 
+def _work_off_queue() -> None:
+    # The compiler makes many objects and frees few, so the collector would take an eighth of its time.
+    gc.disable()
+    while taken := os.read(sys.stdin.fileno(), 1):
+        step = STEPS[taken[0]]
+        step()
+        folders.write_everywhere(_mark(step), b"")
+    # Otherwise the exit would collect them all.
+    gc.freeze()
+
+
 if __name__ == "__main__":
-    # The compiler makes many objects, and at the usual threshold an eighth of its time goes to the collector.
-    gc.set_threshold(100_000)
-    for name in sys.argv[1:]:
-        chosen = getattr(warm_up, name)
-        chosen()
-        folders.write_everywhere(_mark(chosen), b"")
+    _work_off_queue()

@@ -1,7 +1,5 @@
 """Compiles or loads the kernels before a process joins its group, where a long pause would hold others up."""
 
-from importlib.util import find_spec
-
 import msgspec
 import numpy as np
 
@@ -17,7 +15,6 @@ from streamer.faults.mix import Shown
 from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
 from streamer.features.shown import shown_value
-from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.examples import Block
 from streamer.formats.positions import Position
 from streamer.ingest.record_fields import RecordFields
@@ -28,7 +25,6 @@ from streamer.kafka.columns import Columns
 from streamer.kafka.direct import load_kernels
 from streamer.prepare.keys import Items, KeyReader
 from streamer.prepare.records import Records
-from streamer.serving.model import ServedModel
 from streamer.training import state
 from streamer.training.blocks import learn_blocks
 from streamer.training.trainer import Trainer
@@ -108,14 +104,13 @@ def _toy_trainer(config: Config) -> Trainer:
 # uses every option stands for all. Modules that only some services need are imported by their step.
 
 
-def compile_extractor() -> None:
-    # First by itself, so that the joiner's kernels, which the rest needs, are cached by then.
-    Extractor.of(_ANY_CONFIG).extract(_EVENTS)
-    _warm_up_extractor(_ANY_CONFIG)
-
-
 def compile_learner() -> None:
     warm_up_learn(_ANY_CONFIG)
+    compile_extractor()
+
+
+def compile_extractor() -> None:
+    _warm_up_extractor(_ANY_CONFIG)
 
 
 def compile_joiner() -> None:
@@ -155,16 +150,9 @@ def compile_reports() -> None:
         shown_value({"time": 1, "vector": [1]}, name, Rules.of(_ANY_CONFIG))
 
 
-def compile_frames() -> None:
-    if find_spec("pyarrow"):
-        import pyarrow as pa
-
-        from streamer.frames.packing import pack
-
-        pack(pa.array([{"integer": 1, "float": 0.5, "texts": ["text"]}]))
-
-
 def compile_scorer() -> None:
-    snapshot = _toy_trainer(_ANY_CONFIG).snapshot(full=True).encode(exact=False)
-    metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
-    ServedModel.of(EncodedSnapshot.wrap(metadata, snapshot)).warmed_up()
+    from streamer.library.exercise import exercise_scorer
+
+    # By itself first, so that the learner's step finds it in the cache.
+    Extractor.of(_ANY_CONFIG).extract(_EVENTS)
+    exercise_scorer()
