@@ -74,4 +74,5 @@ class Workspace:
     def floats(self, first: int, step: int) -> list[float]:
         """`result(ANSWER, np.float64)[first::step]`, in a fraction of the time that NumPy takes for a few."""
         start = self.words[ANSWER] >> 3
-        return self._floats[start + first : start + (self.words[ANSWER + 1] >> 3) : step].tolist()
+        stop = start + (self.words[ANSWER + 1] >> 3)
+        return self._floats[start + first : stop : step].tolist()  # type: ignore[return-value]
