@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import struct
 from decimal import Decimal
 
@@ -30,7 +31,12 @@ VALUES = st.recursive(
 
 
 def by_msgspec(message):
-    return msgspec.msgpack.encode(msgspec.json.decode(message))
+    try:
+        return msgspec.msgpack.encode(msgspec.json.decode(message))
+    except msgspec.DecodeError:
+        if not re.search(rb"(?i)\\ud[89a-f]", message):
+            raise
+        return from_json([message])[0]  # Half of a surrogate pair is a "?" there too.
 
 
 def count_taken(messages):
@@ -103,8 +109,6 @@ def test_floats_are_exact_and_few_are_given_up():
         *(b"01", b"-", b"1.", b".5", b"+1", b"1e", b"1e+", b"NaN", b"-Infinity", b"1e999", b"1e" + b"9" * 19),
         *(b"18446744073709551616", b"-9223372036854775809", b"0." + b"1" * 30, b"\xef\xbb\xbf{}"),
         *(
-            b'"\\ud800"',
-            b'"\\udc00\\ud800"',
             b'"\\u12g4"',
             b'"\\x"',
             b'"\n"',
@@ -123,6 +127,11 @@ def test_anything_odd_is_left_to_the_fallback_and_spares_its_neighbours(odd):
     messages = [b'{"a":1}', odd, b'"b"']
     assert scan(Batch.of(messages)).sizes.tolist() == [4, 0, 2]
     assert list(json_to_events(Batch.of(messages))) == from_json(messages)
+
+
+def test_half_of_a_surrogate_pair_is_a_question_mark():
+    scanned = scan(Batch.of([b'"\\ud800"', b'"\\udc00\\ud800a"']))
+    assert list(map(msgspec.msgpack.decode, scanned)) == ["?", "??a"]
 
 
 def test_damaged_json_gives_what_it_gave_through_python():

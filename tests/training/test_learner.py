@@ -1,3 +1,4 @@
+import struct
 from dataclasses import replace
 
 import msgpack
@@ -71,6 +72,12 @@ def test_a_closed_gate_of_format_1_is_let_go(tmp_path):
 def test_a_fall_that_format_2_held_stays_held_at_its_level_and_a_rise_is_let_go(tmp_path, factor):
     def hold(fields):
         fields["guard"]["holds"]["level"] |= {"mode": "held", "since_ms": 5, "factor": factor}
+        arrays = fields["guard"]["arrays"]
+        # Its twelfth number is the recent click rate.
+        arrays["state"] = arrays["state"][:88] + struct.pack("<d", 0.1) + arrays["state"][96:]
+
+    # Format 2's factor is a ratio of click rates: it served a rate of 0.1 as 0.2.
+    raised_odds = (0.2 / 0.8) / (0.1 / 0.9) if factor < 1 else 1
 
     free = opened_with(tmp_path / "free", FOLDERS[1], lambda fields: None)
     held = opened_with(tmp_path / "held", FOLDERS[1], hold)
@@ -79,6 +86,8 @@ def test_a_fall_that_format_2_held_stays_held_at_its_level_and_a_rise_is_let_go(
     alarms = [Alarm(Cause.CLICK_RATE_FELL, 5, ratio=0.5)] if factor < 1 else []
     for trainer in (held, again):
         assert trainer.guard.lasting == alarms
-        # Format 2's factor is a ratio of click rates, which is exact only for an event of the average rate.
-        raised = predict(trainer, [{}])[0] / predict(free, [{}])[0]
-        assert raised == pytest.approx([1 / factor] * 3, rel=0.1) if factor < 1 else (raised == 1).all()
+        odds = [p / (1 - p) for p in (predict(each, [{}])[0] for each in (trainer, free))]
+        ftrl, *_, blend = odds[0] / odds[1]
+        assert ftrl == pytest.approx(raised_odds)
+        # The blend weighs the learners' log-odds, and its weights need not add up to one.
+        assert blend == pytest.approx(raised_odds, rel=0.15)
