@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
-from typing import get_args
 
 from confluent_kafka import KafkaError
 
@@ -80,7 +79,7 @@ def _check_retention(config: Config, cluster: Cluster, topic: Topic, early_ms: i
 
 
 def check_own_topics(config: Config, cluster: Cluster) -> Iterator[Finding]:
-    found = [each for kind in get_args(OwnTopic) for each in _check_own_topic(config, cluster, kind)]
+    found = [each for kind in config.own_topics for each in _check_own_topic(config, cluster, kind)]
     yield from found
     if all(finding.level == "ok" for finding in found):
         yield ok("topics", f"{config.name}.* are fit for use, or the service may create them")
@@ -89,7 +88,9 @@ def check_own_topics(config: Config, cluster: Cluster) -> Iterator[Finding]:
 def _check_own_topic(config: Config, cluster: Cluster, kind: OwnTopic) -> Iterator[Finding]:
     name = config.topic(kind)
     plan = topics.plan_of(config, kind)
-    operations = ["Read", "Write", "DescribeConfigs"] + (["Delete"] if kind == "snapshots" else [])
+    operations = ["Read", "Write", "DescribeConfigs"] + (
+        ["Delete"] if kind in ("snapshots", "lookups") else []
+    )
     try:
         lacking = _lacking_on_topic(cluster, name, *operations)
     except MissingTopic:
@@ -127,7 +128,7 @@ def _try_to_create(config: Config, cluster: Cluster, name: str, plan: topics.Top
 
 
 def check_groups(config: Config, cluster: Cluster) -> Iterator[Finding]:
-    for name in (config.join_group, config.learn_group):
+    for name in (config.join_group, config.learn_group, *[config.lookups_group] * bool(config.lookup_paths)):
         lacking = ["Read"]
         with suppress_codes(KafkaError.GROUP_AUTHORIZATION_FAILED):
             group = cluster.describe_group(name, with_rights=True)

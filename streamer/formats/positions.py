@@ -32,6 +32,7 @@ class Wait(StrEnum):
 
     OUTAGE = "outage"
     CLICKS = "clicks"
+    LOOKUPS = "lookups"
     WINDOW = "window"
     IMPRESSIONS = "impressions"
     NOTHING = ""

@@ -80,6 +80,11 @@ class ProvisionalJoin(StreamJoin[ImpressionQueue]):
             not len(each) and each.clock.state is PartitionState.READING for each in self.waiting.values()
         )
 
+    @property
+    def oldest_ms(self) -> int:
+        """Of the impressions that wait, or NEVER."""
+        return min(queue.times().oldest_ms for queue in self.waiting.values())
+
     def watermark_ms(self) -> int | None:
         """The event time up to which clicks are known. None until they are read to the ends last noted."""
         clocks = self.clicks.clocks.values()
