@@ -32,7 +32,7 @@ class LogLookups:
     def open(
         cls, config: Config, files: Mapping[str, Path], options: TableOptions, columns: Collection[str] = ()
     ) -> Self | None:
-        """None if the configuration has neither. A table whose fields are among the `columns` needs no file."""
+        """None if the configuration has neither. A table needs no file if `columns` has its fields."""
         if unknown := sorted(files.keys() - config.tables.keys()):
             raise StreamerError(
                 f"--table names {unknown[0]!r}, but the configuration has no [tables.{unknown[0]}]."

@@ -36,6 +36,9 @@ class _Uncounted(NamedTuple):
     keys: U64
     is_click: Mask
 
+    def rows(self, selection: slice | I64) -> "_Uncounted":
+        return _Uncounted._make(column[selection] for column in self)
+
 
 class ReplayedLookups:
     """For one pass over a log. `changes` are each table's, in order of time."""
@@ -99,9 +102,8 @@ class ReplayedLookups:
         clicks = _Uncounted(
             np.maximum(click_ms, shown_ms)[clicked], shown_ms[clicked], keys[clicked], clicked[clicked]
         )
-        columns = list(map(np.concatenate, zip(self._uncounted, impressions, clicks, strict=True)))
-        order = np.argsort(columns[0], kind="stable")
-        self._uncounted = _Uncounted(*(column[order] for column in columns))
+        events = _Uncounted._make(map(np.concatenate, zip(self._uncounted, impressions, clicks, strict=True)))
+        self._uncounted = events.rows(np.argsort(events.time_ms, kind="stable"))
 
     def _replay(self, records: HistoryRecords, keys: U64, stamps_ms: I64, out: U8, ends: I64) -> None:
         for run in records.runs(len(keys)):
@@ -113,7 +115,7 @@ class ReplayedLookups:
             shown = keys[run], stamps_ms[run], counted_before, ends[run]
             arrays = table.cells, table.changed, np.empty((2, 2))
             table.used += _replay(*arrays, events, shown, self._enricher.plan.fields, out)
-            self._uncounted = _Uncounted(*(column[counted_before[-1] :] for column in events))
+            self._uncounted = events.rows(slice(counted_before[-1], None))
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The options of the commands that read recorded traffic: `init`, `replay`, `evaluate` and `train`."""
 
+import re
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamer.cli.options import option_in
+from streamer.config.lookups import TABLE_NAME
 
 if TYPE_CHECKING:
     from streamer_replay.sources import SourceOptions
@@ -22,7 +24,7 @@ LookupFiles = Annotated[
 
 def lookup_files(options: list[str] | None) -> dict[str, Path]:
     named = [option.partition("=") for option in options or ()]
-    if not all(name and file for name, _, file in named):
+    if not all(re.fullmatch(TABLE_NAME, name) and file for name, _, file in named):
         raise typer.BadParameter("it is a table's name and its file, like ad=ads.csv", param_hint="--table")
     return {name: Path(file).expanduser() for name, _, file in named}
 

@@ -13,7 +13,8 @@ _MAX_BY = 8
 #: The map in which an event gets the values of its history.
 HISTORY = "$history"
 
-TableName = Annotated[str, Meta(pattern=r"^[\w-]{1,50}$")]
+TABLE_NAME = r"^[A-Za-z0-9_-]{1,50}$"
+TableName = Annotated[str, Meta(pattern=TABLE_NAME)]
 
 
 class Table(Source, frozen=True, kw_only=True):

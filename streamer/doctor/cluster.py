@@ -7,6 +7,7 @@ from confluent_kafka import KafkaError
 
 from streamer.clock import now_ms
 from streamer.config import Config, Duration, Source
+from streamer.config.lookups import Table
 from streamer.config.schema import OwnTopic
 from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.durations import spell_duration
@@ -43,8 +44,20 @@ def check_source(config: Config, cluster: Cluster, source: Source, table: str) -
         yield warning(
             "retention", f"this user may not see how long {name!r} is kept", "Grant DescribeConfigs."
         )
+    elif isinstance(source, Table):
+        yield _check_compaction(cluster, name)
     else:
         yield _check_retention(config, cluster, topic, config.join.early if source is config.clicks else 0)
+
+
+def _check_compaction(cluster: Cluster, name: str) -> Finding:
+    settings = cluster.topic_settings(name)
+    if "delete" in settings.get("cleanup.policy", "") and settings.get("retention.ms") != "-1":
+        message = (
+            f"{name!r} deletes old records, so a table that is read afresh lacks the rows that seldom change"
+        )
+        return warning("retention", message, "Set its cleanup.policy to compact.")
+    return ok("retention", f"{name!r} keeps its rows")
 
 
 def _check_retention(config: Config, cluster: Cluster, topic: Topic, early_ms: int) -> Finding:

@@ -107,11 +107,10 @@ class ExampleMaker:
         )
         if self._lookups:
             examples = self._lookups.enrich(examples, entries.trusted_ms[rows])
-        contexts = None if examples.contexts is None else self._redactor.redact(examples.contexts)
-        examples = replace(examples, events=self._redactor.redact(examples.events), contexts=contexts)
+        examples = self._redactor.redact_examples(examples)
         sizes = [part.entries.size for part in leaving.values()]
         partitions = np.repeat(np.array(list(leaving), np.int32), sizes)[rows]
-        places = None if contexts is None else entries.places[rows]
+        places = None if examples.contexts is None else entries.places[rows]
         blocks = list(Block(examples, self._source_id, partitions, entries.offsets[rows], places).encode())
         self.blocks += blocks
         self.bytes += sum(map(len, blocks))

@@ -136,5 +136,7 @@ def _count(
                 _remember_time(cell, time_ms[i], _CLICKED)
         if is_first_click:
             cell[TIME] |= _CLICKED
-            new_records += count(cells, changed, cell[_KEYS:], np.int64(cell[TIME] >> HALF), CLICK, ids[i])
+            new_records += count(
+                cells, changed, cell[_KEYS:], np.int64(cell[TIME] >> HALF).item(), CLICK, ids[i]
+            )
     return new_ids, new_records

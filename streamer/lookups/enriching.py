@@ -230,7 +230,7 @@ def _enrich(
 
 @inline
 def _part(directory: I64, index: int) -> _Part:
-    base = np.int64(directory.ctypes.data)
+    base = np.int64(directory.ctypes.data).item()
     return _part_at(base + index * directory.strides[0], base)
 
 

@@ -159,11 +159,11 @@ def read(cells: U64, present: Present, key: np.uint64, record: int, measure: int
         return (
             _NEVER_SHOWN_S if measure == Measure.IDLE.value else 1.0 * (measure == Measure.CLICK_RATE.value)
         )
-    idle_s = max(present.now_s - np.int64(cell[TIME] >> HALF), 0)
+    idle_s = max(present.now_s - np.int64(cell[TIME] >> HALF).item(), 0)
     if measure == Measure.IDLE.value:
         return float(idle_s)
     if measure == Measure.AGE.value:
-        return float(max(present.now_s - np.int64(cell[TIME] & _LOW_HALF), 0))
+        return float(max(present.now_s - np.int64(cell[TIME] & _LOW_HALF).item(), 0))
     kept = _kept(idle_s, _pace(record), counts)
     impressions = _float(cell[_COUNTS + counts] >> HALF) * kept
     clicks = _float(cell[_COUNTS + counts]) * kept

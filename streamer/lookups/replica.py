@@ -144,7 +144,7 @@ class TimedReplica(Replica):
     @property
     def stamps_ms(self) -> I64:
         """All at which it could be changed, in order."""
-        steps = (*self._behind, *reversed(self._ahead), *self._unapplied)
+        steps: tuple[_Step | Update, ...] = (*self._behind, *reversed(self._ahead), *self._unapplied)
         return np.fromiter((each.stamp_ms for each in steps), np.int64)
 
     def at(self, time_ms: int) -> Lookups:

@@ -109,11 +109,11 @@ def find_row(index: U64, heap: U64, key: np.uint64) -> U8:
     start = size = 0
     if key and len(index):
         cell = index[probe(index, key)]
-        place = np.int64(cell[_PLACE]) if cell[KEY] == key else 0
+        place = np.int64(cell[_PLACE]).item() if cell[KEY] == key else 0
         start = (place >> _SIZE_BITS) * _CELL_BYTES
         size = place & _SIZE_MASK
     is_in_heap = 0 <= start <= heap.nbytes - size
-    return bytes_at(np.int64(heap.ctypes.data) + start, size if is_in_heap else 0)
+    return bytes_at(np.int64(heap.ctypes.data).item() + start, size if is_in_heap else 0)
 
 
 @inline
@@ -142,7 +142,7 @@ def _put(
     for i in range(len(keys)):
         size = bounds[i + 1] - bounds[i]
         at = probe(index, keys[i])
-        place = np.int64(index[at, _PLACE])
+        place = np.int64(index[at, _PLACE]).item()
         old_size = place & _SIZE_MASK
         old_start = (place >> _SIZE_BITS) * _CELL_BYTES
         if size == old_size and _is_same(heap_bytes, old_start, data, bounds[i], size):

@@ -186,7 +186,7 @@ def _read_arguments(data: U8, start: int, end: int, plan: PagePlan, arrays: Page
         elif call[_FUNCTION] == Function.COUNT.value:
             argument = np.float64(kind != NIL)
         else:
-            argument = read_number(data, kind, content, size)
+            argument = np.float64(read_number(data, kind, content, size))
         arrays.arguments[index, item] = argument
 
 

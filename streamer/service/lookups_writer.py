@@ -181,7 +181,14 @@ class LookupsWriter:
             name for name, extent in extents.items() if not _goes_on(readings.get(name), extent, config, name)
         ]:
             partitions = extents["impressions"].first_offsets
-            start = find_start(config, partitions, topics.joiners_positions(), *extents.values(), now_ms)
+            start = find_start(
+                config,
+                partitions,
+                topics.joiners_positions(),
+                extents["impressions"],
+                extents["clicks"],
+                now_ms,
+            )
             first_offsets = {"impressions": _next_offsets(start.positions), "clicks": start.click_offsets}
             for name in stale:
                 readings[name] = Reading(

@@ -170,9 +170,9 @@ class Subscription:
             cache = feed.cache and feed.cache.with_name(f"{feed.cache.name}-lookups")
             if cache and self._lookups is None:
                 self._lookups = _read_cached_lookups(cache)
-            self._lookups_follower = LookupsFollower(
-                lookups_topic(feed.topic), feed.kafka, cache, self._update
-            )
+            # A scorer's rights cover the group that is named after the snapshots.
+            kafka = {"group.id": f"{feed.topic}.scorers", **feed.kafka}
+            self._lookups_follower = LookupsFollower(lookups_topic(feed.topic), kafka, cache, self._update)
             self._lookups_follower.start()
         self._lookups = self._lookups_follower.delivered or self._lookups
 

@@ -141,7 +141,10 @@ class MappedFile:
         record_at = self._end
         self._end += HEADER_BYTES
         tables = [self._place(self._table_of(model)) for model in models]
-        parts = {name: (self._place(cells), *cells.shape) for name, cells in self._lookups.parts.items()}
+        parts = {
+            name: (self._place(cells), len(cells), cells.shape[1])
+            for name, cells in self._lookups.parts.items()
+        }
         served = _served(models, tables, Description(list(map(_describe, models)), parts))
         return record_at, self._place(table_of(served, EXAMPLE_SERVED, self._place))
 
