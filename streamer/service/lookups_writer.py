@@ -122,6 +122,9 @@ class LookupsWriter:
     def _updates_of_backlog(self, offset: int, now_ms: int) -> Iterator[Update]:
         """One for each period that has an impression, and one that counts it."""
         period_ms = self._period_ms
+        # A successor reads some rows again, and must bring them up to where they were.
+        for table in self._tables:
+            table.apply_until(self.stamp_ms - LEAD_MS - 1)
         read_past_ms = self._events.read_past_ms if all(table.is_read for table in self._tables) else -NEVER
         while not (head := self._events.head).is_empty and not self.state.is_live:
             stamp_ms = head.next_ms // period_ms * period_ms
@@ -129,7 +132,8 @@ class LookupsWriter:
                 stamp_ms = max((head.next_ms + LEAD_MS) // period_ms * period_ms + period_ms, self.stamp_ms)
             until_ms = min(stamp_ms - LEAD_MS - 1, read_past_ms)
             for table in self._tables:
-                table.apply_until(until_ms, head.next_arrival_ms)
+                table.apply_if_loaded_for(head.next_ms, head.next_arrival_ms)
+                table.apply_until(until_ms)
             self._count(until_ms)
             if stamp_ms > now_ms:
                 self.state.is_live = True

@@ -7,6 +7,9 @@ from streamer.join.feeds import TableFeed
 from streamer.lookups.changes import ChangeReader, Changes
 from streamer.lookups.rows import TableRows
 
+#: An impression that arrives this long after its time is not live.
+_REPLAY_MS = 60_000
+
 
 class TableReader:
     """If a method raises, drop the reader. It keeps `reading` at where a successor is to go on."""
@@ -34,6 +37,7 @@ class TableReader:
             number: max(reading.offsets.get(number, 0), first)
             for number, first in extent.first_offsets.items()
         }
+        reading.offsets = dict(self._offsets)
         feed.read_from(self._offsets)
         self._ends = feed.end_offsets()
 
@@ -68,16 +72,26 @@ class TableReader:
         self._unsorted = []
         self._reading.offsets = dict(self._offsets)
 
-    def apply_until(self, until_ms: int, arrival_ms: int) -> None:
-        """For impressions of this time, which arrived at that one."""
+    def apply_until(self, until_ms: int) -> None:
+        due, self._sorted = self._in_order().split(until_ms)
+        self._rows.put(due.keys, due.rows)
+        if not len(self._sorted):
+            self._reading.offsets = dict(self._offsets)
+
+    def apply_if_loaded_for(self, time_ms: int, arrival_ms: int) -> None:
+        """A table that was filled just before an old impression arrived is meant for a replay of old ones."""
+        waiting = self._in_order()
+        is_replay = time_ms < arrival_ms - _REPLAY_MS
+        if (
+            is_replay
+            and len(waiting)
+            and not len(self._rows)
+            and waiting.time_ms[0] > (time_ms + arrival_ms) // 2
+        ):
+            self.apply_until(arrival_ms)
+
+    def _in_order(self) -> Changes:
         if self._unsorted:
             self._sorted = Changes.in_order_of_time([self._sorted, *self._unsorted])
             self._unsorted = []
-        if not len(self._sorted):
-            self._reading.offsets = dict(self._offsets)
-            return
-        # A table that was loaded just before an old log is replayed is meant for that log.
-        if not len(self._rows) and (until_ms + arrival_ms) // 2 < self._sorted.time_ms[0]:
-            until_ms = max(until_ms, arrival_ms)
-        due, self._sorted = self._sorted.split(until_ms)
-        self._rows.put(due.keys, due.rows)
+        return self._sorted

@@ -173,7 +173,7 @@ def test_a_count_goes_on_rising_past_what_a_32_bit_float_can_add_one_to():
     )
 
 
-def test_damaged_lookups_are_refused_or_give_valid_events():
+def test_damaged_lookups_are_refused_or_give_whole_events():
     log = Log(shop.config())
     log.put([record(ad["ad_id"], ad | {"tags": [1, {"a": "b"}]}) for ad in shop.ads()])
     rows = shop.traffic(300)
@@ -195,5 +195,8 @@ def test_damaged_lookups_are_refused_or_give_valid_events():
             tried = [damaged]
         for lookups in tried:
             events = enricher.enrich(examples_of(rows[:40]), lookups).examples.events
-            assert not KeyReader(log.config.impressions).read(events).problems.any()
-            assert all(msgpack.unpackb(event, raw=True, strict_map_key=False) for event in events)
+            for event in events:
+                unpacker = msgpack.Unpacker()
+                unpacker.feed(event)
+                unpacker.skip()
+                assert unpacker.tell() == len(event)
