@@ -4,7 +4,8 @@ An event is copied with more entries at its end. A row's field `category` become
 is found like any nested field, and does not clash with a field `ad` of the event's own. The history is one
 map, whose bytes are the same for every event but for its numbers.
 
-Invariant: whatever the cells hold, every length in an event stays right. One that is not valid is copied as it is.
+Invariant: whatever the cells hold, every length in an event stays right.
+One that is not valid is copied as it is.
 """
 
 import functools

@@ -121,15 +121,12 @@ class LookupsWriter:
 
     def _updates_of_backlog(self, offset: int, now_ms: int) -> Iterator[Update]:
         """One for each period that has an impression, and one that counts it."""
-        period_ms = self._period_ms
         # A successor reads some rows again, and must bring them up to where they were.
         for table in self._tables:
             table.apply_until(self.stamp_ms - LEAD_MS - 1)
         read_past_ms = self._events.read_past_ms if all(table.is_read for table in self._tables) else -NEVER
         while not (head := self._events.head).is_empty and not self.state.is_live:
-            stamp_ms = head.next_ms // period_ms * period_ms
-            if stamp_ms <= self.stamp_ms:
-                stamp_ms = max((head.next_ms + LEAD_MS) // period_ms * period_ms + period_ms, self.stamp_ms)
+            stamp_ms = self._next_stamp_ms(head.next_ms)
             until_ms = min(stamp_ms - LEAD_MS - 1, read_past_ms)
             for table in self._tables:
                 table.apply_if_loaded_for(head.next_ms, head.next_arrival_ms)
@@ -144,6 +141,13 @@ class LookupsWriter:
                 yield self._update(stamp_ms, offset, now_ms)
         if now_ms - self.stamp_ms < self._config.join.grace and read_past_ms == NEVER:
             self.state.is_live = True
+
+    def _next_stamp_ms(self, time_ms: int) -> int:
+        """The next one from that of an impression's period to the first that counts it."""
+        period_ms = self._period_ms
+        counting_ms = (time_ms + LEAD_MS) // period_ms * period_ms + period_ms
+        stamps_ms = range(time_ms // period_ms * period_ms, counting_ms + 1, period_ms)
+        return next((each for each in stamps_ms if each > self.stamp_ms), self.stamp_ms)
 
     @property
     def _is_full(self) -> bool:

@@ -182,7 +182,7 @@ def test_a_backlog_gets_the_values_of_a_backtest(crashes):
     site = Site()
     rows = shop.traffic(2500, every_ms=700, start_ms=YEAR_2015, users=30)
     records = [
-        record(i % 30, {"category": i % 3, "price": i}, YEAR_2015 + 7000 * i - 50_000) for i in range(250)
+        record(i % 30, {"category": i % 3, "price": i}, YEAR_2015 + 7000 * (i - 32)) for i in range(250)
     ]
     for each in records:
         site.change(each["$key"], {"category": each["category"], "price": each["price"]}, each["$timestamp"])
