@@ -99,7 +99,9 @@ def weight_variances(by_input: F64, numbers: int, groups: int) -> F64:
 
 def unstandardised(by_input: F64, by_unit: F64, numbers: int, groups: list[int]) -> F64:
     """For each unit: its output weight, its bias, and its weights for the raw inputs, with these groups'."""
-    inputs = np.r_[: numbers + 1, *(inputs_of(numbers, group) for group in groups)]
+    first = inputs_of(numbers, 0).start
+    of_groups = first + _GROUP_INPUTS * np.array(groups, np.int64)[:, None] + np.arange(_GROUP_INPUTS)
+    inputs = np.concatenate([np.arange(first), of_groups.ravel()])
     weights = by_input[:UNITS, inputs] * by_input[_SCALE, inputs]
     biases = by_unit[BIAS] - (weights * by_input[_CENTRE, inputs]).sum(axis=1)
     return np.column_stack([by_unit[OUTPUT], biases, weights])
