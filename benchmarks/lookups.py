@@ -27,6 +27,8 @@ BACKLOG = 5_000_000
 PER_SECOND = 10_000
 #: Short enough for the backlog to be learned, and long enough for a first look.
 JOIN = {"window": "2m"}
+#: The first look starts after the backlog, and reads the lookups.
+SETTLING_S = 40
 MEASURED_S = 40
 
 
@@ -47,10 +49,12 @@ def service_checks(rig: Rig, configs: list[Config]) -> Checks:
         stack.enter_context(flowing(configs[0], traffic))
         services = [stack.enter_context(running(config, "run")) for config in configs]
         until(lambda: all(has_caught_up(config, traffic) for config in configs), 900)
-        plain, rich = caught_up_s = cpu_s(services)
+        plain, rich = cpu_s(services)
         yield f"service on a backlog: {rich:.0f} s of CPU against {plain:.0f}", rich <= 1.5 * plain
+        time.sleep(SETTLING_S)
+        settled_s = cpu_s(services)
         time.sleep(MEASURED_S)
-        plain, rich = (cpu_s(services) - caught_up_s) / MEASURED_S
+        plain, rich = (cpu_s(services) - settled_s) / MEASURED_S
         memory_mb = [service.memory_info().rss / 1e6 for service in services]
         yield (
             f"service at {PER_SECOND:,} a second: {rich:.0%} of a core against {plain:.0%}; "

@@ -122,7 +122,7 @@ class _Step(NamedTuple):
 
 
 class TimedReplica(Replica):
-    """A replica that can be put at any time that its updates cover, up to `back_ms` before the latest one.
+    """A replica that can be put at any time that its updates cover, up to `back_ms` before the latest time.
 
     Impressions come only roughly in order of time, so it keeps what undoes its latest updates.
     """
@@ -156,8 +156,12 @@ class TimedReplica(Replica):
         while self._unapplied and self._unapplied[0].stamp_ms <= time_ms:
             update = self._unapplied.popleft()
             is_whole = self.is_whole or update.full_offset >= self._start_offset
-            self._behind.append(self._cross(_Step(update.stamp_ms, *self._plan(update), is_whole)))
-            while self._behind and self._behind[0].stamp_ms < update.stamp_ms - self._back_ms:
+            step = _Step(update.stamp_ms, *self._plan(update), is_whole)
+            if step.stamp_ms >= time_ms - self._back_ms:
+                self._behind.append(self._cross(step))
+            else:
+                self._take(step)
+            while self._behind and self._behind[0].stamp_ms < time_ms - self._back_ms:
                 self._behind.popleft()
         return self.lookups if self.is_whole else NO_LOOKUPS
 
@@ -166,6 +170,9 @@ class TimedReplica(Replica):
         parts = step.lookups.parts
         undoing = [_Write(name, at, parts[name].take(at, axis=0)) for name, at, _ in step.writes]
         back = _Step(step.stamp_ms, self.lookups, undoing, self.is_whole)
+        self._take(step)
+        return back
+
+    def _take(self, step: _Step) -> None:
         self._write(step.lookups, step.writes)
         self.is_whole = step.is_whole
-        return back

@@ -76,7 +76,7 @@ _RENEWAL_PERIOD = 32
 
 def input_count(numbers: int, groups: int) -> int:
     """For so many numeric fields, and so many groups and places, with the padding."""
-    return -(-inputs_of(numbers, groups).start // _PADDING) * _PADDING
+    return -(-int(inputs_of(numbers, groups).start) // _PADDING) * _PADDING
 
 
 def inputs_of(numbers: int, group: int) -> slice:

@@ -72,7 +72,8 @@ class LookupsLoop:
 
     def turn(self) -> None:
         self.finished = self._joined is not None and self._joined.is_set()
-        lease = self._poll_lease(0 if self._leadership else _WAIT_S)
+        is_busy = self._leadership is not None and not self._leadership.writer.may_rest
+        lease = self._poll_lease(0 if is_busy else _WAIT_S)
         if self._leadership and self._leadership.lease is not lease:
             self.close()
         if lease is None or not lease.partitions:

@@ -74,6 +74,12 @@ class LookupsWriter:
     def stamp_ms(self) -> int:
         return self._cells.stamp_ms
 
+    @property
+    def may_rest(self) -> bool:
+        """It has read all there was. Fetching each record as it comes would cost far more than a batch."""
+        is_read = self._events.read_past_ms == NEVER and all(table.is_read for table in self._tables)
+        return self.state.is_live and is_read
+
     def fetch(self) -> None:
         unread = [table for table in self._tables if not table.is_read]
         for table in self._tables:
