@@ -25,17 +25,22 @@ def plain_keys(keys: RecordKeys, decode_framed: Decode | None) -> RecordKeys:
     first_bytes = data.data[data.bounds[has_bytes]]
     as_json = has_bytes[np.isin(first_bytes, _JSON_STARTS)]
     binary = has_bytes[first_bytes == 0]
-    if not len(as_json) and not len(binary):
+    sized = np.flatnonzero(np.isin(data.sizes, _NUMBER_SIZES))
+    if not len(as_json) and not len(binary) and not len(sized):
         return keys
     plain = list(data)
-    for index in binary.tolist():
-        if len(plain[index]) in _NUMBER_SIZES:
-            plain[index] = b"%d" % int.from_bytes(plain[index])
+    for index in sized.tolist():
+        if not _is_text(plain[index]):
+            plain[index] = b"%d" % int.from_bytes(plain[index], signed=True)
     for rows, decode in ((as_json, json_to_events), (binary, decode_framed)):
         if decode and len(rows):
             for index, decoded in zip(rows.tolist(), decode(data.take(rows)), strict=True):
                 plain[index] = _id_in(decoded) or plain[index]
     return RecordKeys(Batch.of(plain), keys.is_null)
+
+
+def _is_text(key: bytes) -> bool:
+    return key.decode(errors="surrogateescape").isprintable()
 
 
 def _id_in(decoded: bytes) -> bytes | None:

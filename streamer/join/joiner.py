@@ -209,7 +209,7 @@ class Joiner(StreamJoin[JoinerQueue]):
         times = Times.combined([self.waiting[number].times(count) for number, count in counts.items()])
         if times.is_empty:
             return counts
-        known = Watermark(lookups.read_for(times.oldest_ms, times.newest_ms, now_ms), NEVER)
+        known = Watermark(lookups.read_for(times.oldest_ms, times.next_ms, times.newest_ms, now_ms), NEVER)
         self.release.waiting_for = Wait.LOOKUPS if known.event_ms < times.newest_ms else Wait.WINDOW
         return {
             number: min(count, self.waiting[number].count_within(known)) for number, count in counts.items()

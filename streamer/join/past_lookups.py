@@ -52,10 +52,13 @@ class PastLookups:
     def next_offset(self) -> int:
         return self._reader.next_offset if self._reader else 0
 
-    def read_for(self, oldest_ms: int, newest_ms: int, now_ms: int) -> int:
-        """Read on for impressions between two times. Returns the time up to which they can be enriched."""
+    def read_for(self, oldest_ms: int, next_ms: int, newest_ms: int, now_ms: int) -> int:
+        """Read on for impressions between two times. Returns the time up to which they can be enriched.
+
+        They leave in the order of their records, so none can before the one of `next_ms`.
+        """
         for _ in range(_READS):
-            if self._stamp_ms > newest_ms or not self._read(oldest_ms):
+            if self._stamp_ms > newest_ms or not self._read(oldest_ms, next_ms):
                 break
         if self._stamp_ms > newest_ms:
             return self._stamp_ms - 1
@@ -80,11 +83,11 @@ class PastLookups:
         )
         return replace(examples, events=events.take(np.argsort(order)))
 
-    def _read(self, oldest_ms: int) -> bool:
+    def _read(self, oldest_ms: int, next_ms: int) -> bool:
         """Returns whether there may be more to read at once."""
         reader = self._reader_for(oldest_ms)
         self._replica.at(oldest_ms)
-        if self._replica.unapplied_bytes > _AHEAD_BYTES:
+        if self._stamp_ms > next_ms and self._replica.unapplied_bytes > _AHEAD_BYTES:
             return False
         self._has_failed = True
         fetched = self._topic.read(reader.next_offset, FETCH_CHUNKS, _WAIT_S)

@@ -59,9 +59,11 @@ class LookReader:
         if self._lookups:
             offset = self._lookups.next_offset
             due_ms = watermark_ms - self._first_look_ms
-            oldest_ms = min(self._join.oldest_ms, due_ms)
-            known_ms = self._lookups.read_for(oldest_ms, due_ms, watermark_ms)
-            if known_ms < oldest_ms:
+            times = self._join.times
+            oldest_ms = min(times.oldest_ms, due_ms)
+            next_ms = min(times.next_ms, due_ms)
+            known_ms = self._lookups.read_for(oldest_ms, next_ms, due_ms, watermark_ms)
+            if known_ms < next_ms:
                 return self._lookups.next_offset > offset
             watermark_ms = min(known_ms, due_ms) + self._first_look_ms
         self._add(self._join.take_due(watermark_ms, settled_ms))

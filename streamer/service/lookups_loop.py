@@ -6,9 +6,8 @@ there, and has the offsets that it has read up to, so no event is counted twice.
 
 import random
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from confluent_kafka import KafkaException
 
@@ -17,7 +16,7 @@ from streamer.formats.lookups import Update, WriterState
 from streamer.formats.topic_ids import same_topic
 from streamer.join.feeds import TopicReplaced
 from streamer.kafka.errors import describe
-from streamer.kafka.lookups import LogReplaced, read_replica
+from streamer.kafka.lookups import LogReplaced, read_replica, start_offset
 from streamer.kafka.ports import Commit, Lease, Log, Outgoing, Pipeline, Writer
 from streamer.kafka.transactions import in_transactions
 from streamer.logs import get_logger
@@ -40,8 +39,6 @@ class _Leadership:
     topic_id: str
     #: No later update lies before this.
     end_offset: int
-    #: The stamp and the full offset of some of the updates that it has written.
-    written: deque[tuple[int, int]] = field(default_factory=deque)
 
 
 class LookupsLoop:
@@ -135,8 +132,6 @@ class LookupsLoop:
     def _messages(self, leadership: _Leadership) -> Iterator[Outgoing]:
         for update in leadership.writer.updates(leadership.end_offset, self._clock()):
             self._updates += 1
-            if not leadership.written or update.stamp_ms - leadership.written[-1][0] >= _TRIM_MS:
-                leadership.written.append((update.stamp_ms, update.full_offset))
             for chunk in update.encode(self._updates).chunks():
                 yield Outgoing(self._config.topic("lookups"), chunk)
 
@@ -161,9 +156,8 @@ class LookupsLoop:
             position = positions.get(number)
             if position is None or position.next_offset < end_offset:
                 needed_ms = min(needed_ms, position.floor_ms if position else 0)
-        full_offset = 0
-        written = leadership.written
-        while written and written[0][0] <= needed_ms - 2 * join.grace:
-            _, full_offset = written.popleft()
-        if full_offset:
-            topic.delete_before(full_offset)
+        first_offset = topic.extent().first_offset
+        end_offset = topic.committed_end_offset()
+        offset = start_offset(topic.scan, first_offset, end_offset, needed_ms - 2 * join.grace)
+        if offset > first_offset:
+            topic.delete_before(offset)

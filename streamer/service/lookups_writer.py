@@ -27,6 +27,8 @@ _WAIT_S = 0.25
 #: Events are counted at least this often, and as soon as no more fit.
 _COUNT_MS = 1000
 _BACKLOG_COUNT_MS = 250
+#: Kafka compacts a deletion away after a day by default, so after a longer stop than this one may be missed.
+_TOMBSTONES_MS = 3_600_000
 
 
 class LookupsWriter:
@@ -42,7 +44,8 @@ class LookupsWriter:
         parts = dict(stored.parts)
         for name, feed in topics.tables.items():
             section = f"tables.{name}"
-            if not _goes_on(readings.get(section), feed.extent(), config, section) or name not in parts:
+            goes_on = _goes_on(readings.get(section), feed.extent(), config, section) and name in parts
+            if not goes_on or now_ms - last.writer.written_ms > _TOMBSTONES_MS:
                 # Its rows are read again, and replace the present ones at once.
                 readings[section] = Reading(rules=config.reading_rules(section))
                 parts.pop(name, None)

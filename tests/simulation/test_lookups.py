@@ -11,6 +11,7 @@ from streamer.features.rules import Rules
 from streamer.formats.chunks import Assembler
 from streamer.formats.lookups import Update
 from streamer.formats.positions import Position, Wait
+from streamer.join import past_lookups
 from streamer.kafka.lookups import read_replica
 from streamer.lookups.enriching import Enricher
 from streamer.lookups.replica import Replica
@@ -222,6 +223,31 @@ def test_a_table_that_was_loaded_before_a_replay_is_that_replays():
     assert len(site.examples()) == 500
 
 
+def test_updates_too_large_to_hold_ahead_stop_no_impressions_that_are_out_of_order(monkeypatch):
+    monkeypatch.setattr(past_lookups, "_AHEAD_BYTES", 0)
+    site = Site()
+    rows = shop.traffic(400, every_ms=SECOND, start_ms=YEAR_2015)
+    impressions, _ = shop.events_of(rows)
+    site.world.random.shuffle(impressions)
+    site.world.send("impressions", sorted(impressions, key=lambda event: event["time"] // (25 * SECOND)))
+    site.run(HOUR)
+    assert len(site.examples()) == 400
+
+
+def test_a_deletion_that_was_compacted_away_during_a_stop_is_not_missed():
+    site = Site()
+    site.change(1, {"price": 5})
+    site.change(2, {"price": 6})
+    site.serve(shop.traffic(30, every_ms=SECOND, start_ms=NOW + SECOND))
+    assert site.look_up({"ad_id": 1}, site.world.now)["ad.price"] == 5
+    site.crash_writers()
+    site.world.cluster.topics["ads"].logs[1].clear()
+    site.world.cluster.now_ms += 25 * HOUR
+    site.start_writer()
+    site.run(MINUTE)
+    assert [site.look_up({"ad_id": ad}, site.world.now).get("ad.price") for ad in (1, 2)] == [None, 6]
+
+
 def test_a_joiner_waits_for_a_missing_writer_and_says_so():
     site = Site(join={"window": "1m"})
     site.crash_writers()
@@ -240,7 +266,11 @@ def test_the_topic_is_trimmed_but_never_past_what_a_joiner_needs():
     world = site.world
     first_offsets = world.cluster.own.first_offsets
     rows = shop.traffic(1200, every_ms=3 * SECOND, start_ms=NOW + SECOND, users=20)
-    site.serve(rows[:500])
+    # No writer lasts as long as an update is needed.
+    for start in range(0, 500, 50):
+        site.serve(rows[start : start + 50])
+        site.crash_writers()
+        site.start_writer()
     assert first_offsets["ads.lookups"] > 0
     for member in list(world.loops):
         world.crash(member)
