@@ -64,7 +64,10 @@ class Model:
         #: bit of their own, and so find the rows that changed since they last looked.
         self.changed: U8 = np.zeros(len(self.table), np.uint8)
         self.past = new_past(len(self.table), self.learned.rows)
-        self.replay = new_replay(self.learned.network_inputs.shape[1] * self.setup.network)
+        # Replays pay for the shapes of numbers. With weights alone they teach the network to undo their
+        # noise, and so to hold back an ad that has really taken off.
+        replays = self.setup.network and len(self.learned.numbers) > 0
+        self.replay = new_replay(self.learned.network_inputs.shape[1] if replays else 0)
         # Both learners share the rows, so a found cross would take either away from its paper.
         follows_a_paper = self.setup.fixed_ftrl or self.setup.fixed_adpredictor
         self.discovery = CrossSearch(self.setup.groups, 0 if follows_a_paper else self.spec.discover)

@@ -65,7 +65,7 @@ class Proposal:
     history: dict[str, str] = field(default_factory=dict)
     tables: dict[str, TableProposal] = field(default_factory=dict)
     #: Of the fields that could name a row of a table.
-    keys: list[Profile] = field(default_factory=list)
+    keys: list[Profile] = field(default_factory=list, compare=False)
     #: If topics were sampled: the whole configuration but for the features.
     live: Config | None = None
     #: How many sampled clicks matched an impression by the ids of `live` or `click_file`.
