@@ -27,6 +27,7 @@ _COUNTS = 2
 _QUICK, _SLOW = range(2)
 #: By pace and set.
 _HALF_LIVES_S = np.array([[600.0, 7200.0], [7200.0, 172_800.0]])
+_FADING_RATES = math.log(2) / _HALF_LIVES_S
 #: By pace, the key of all traffic's record.
 _ALL_TRAFFIC = np.array([1 << 32, 1 << 63], np.uint64)
 #: The columns of a field, as `write_fields` takes it. AT is where its number is in the event, from the end.
@@ -75,7 +76,7 @@ def _bits(number: float) -> np.uint64:
 
 @inline
 def _kept(elapsed_s: int, pace: int, counts: int) -> float:
-    return math.exp2(-elapsed_s / _HALF_LIVES_S[pace, counts]) if elapsed_s > 0 else 1.0
+    return math.exp(-elapsed_s * _FADING_RATES[pace, counts]) if elapsed_s > 0 else 1.0
 
 
 @inline
