@@ -24,6 +24,8 @@ SHORTENED = {
     "examples": {"retention": "2m"},
 }
 SAMPLES = 100
+#: The history is full after half a million impressions.
+_RECORDS = 1_000_000
 
 
 class Sample(NamedTuple):
@@ -36,9 +38,9 @@ class Sample(NamedTuple):
 
 
 def samples(rig: Rig, count: int, lookups: bool) -> Iterator[Sample]:
-    config = rig.configure("soak", **SHORTENED, **with_lookups("profiles") if lookups else {})
+    config = rig.configure("soak", **SHORTENED, **with_lookups("profiles", _RECORDS) if lookups else {})
     if lookups:
-        fill_profiles(config, 1_000_000)
+        fill_profiles(config, _RECORDS // 10)
     rig.create_topics(config, retention_ms=90_000, segment_bytes=64 << 20)
     sender, step = Sender(config), count // SAMPLES
     with running(config, "run") as service:

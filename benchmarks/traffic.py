@@ -209,11 +209,11 @@ class Sender:
             produce(source.topic, value, key, -1, None, None, stamp)
 
 
-def with_lookups(topic: str) -> dict[str, Any]:
+def with_lookups(topic: str, records: int = 10_000_000) -> dict[str, Any]:
     """The settings that add history, and a table of the users' profiles from this topic."""
     return {
         "tables": {"profile": {"topic": topic, "key": "user"}},
-        "history": {"user": "user", "item": "ad"},
+        "history": {"user": "user", "item": "ad", "max_records": records},
         "features": {
             "categorical": [*FEATURES["categorical"], "profile.segment"],
             "numeric": [*FEATURES["numeric"], "profile.age"],
