@@ -31,18 +31,14 @@ PER_SECOND = 50_000
 SECONDS = 50
 
 
-def from_now(per_second: int, seconds: int) -> Traffic:
-    return Traffic(per_second * seconds, now_ms(), per_second, delay_ms=8000)
-
-
 @contextmanager
-def flowing(config: Config, traffic: Traffic) -> Iterator[Traffic]:
+def flowing(config: Config, per_second: int, seconds: int) -> Iterator[Traffic]:
     """Events go out as their time comes, until the block ends."""
-    stopping = threading.Event()
+    traffic, stopping = Traffic(per_second * seconds, now_ms(), per_second, delay_ms=8000), threading.Event()
 
     def send() -> None:
         sender = Sender(config)
-        for stretch in traffic.stretches(traffic.per_second // 20):
+        for stretch in traffic.stretches(per_second // 20):
             if stopping.wait((stretch.time_ms[-1] - now_ms()) / 1000):
                 break
             sender.send(stretch)
@@ -64,7 +60,7 @@ def freshness(rig: Rig) -> Checks:
         time.sleep(5)
         with (
             Scorer.follow(config.topic("snapshots"), config.kafka) as scorer,
-            flowing(config, from_now(PER_SECOND, SECONDS + 1)) as traffic,
+            flowing(config, PER_SECOND, SECONDS + 1) as traffic,
         ):
             reached_ms: list[int] = []
             while now_ms() < traffic.start_ms + SECONDS * 1000:
@@ -119,7 +115,7 @@ def bytes_fetched(rig: Rig) -> Checks:
     with ThreadPoolExecutor() as threads:
         threads.submit(service.run)
         try:
-            with flowing(config, from_now(PER_SECOND, 30)):
+            with flowing(config, PER_SECOND, 30):
                 time.sleep(31)
             until(lambda: read_status(config)["examples"] == PER_SECOND * 30)
         finally:
@@ -135,10 +131,7 @@ def recovery(rig: Rig) -> Checks:
     spare = replace(config, state_dir=config.state_dir.parent / "spare" / "state")
     spare.state_dir.parent.mkdir()
     (spare.state_dir.parent / "streamer.toml").symlink_to(config.state_dir.parent / "streamer.toml")
-    with (
-        Scorer.follow(config.topic("snapshots"), config.kafka) as scorer,
-        flowing(config, from_now(5000, 600)),
-    ):
+    with Scorer.follow(config.topic("snapshots"), config.kafka) as scorer, flowing(config, 5000, 600):
 
         def seconds_to_resume() -> float:
             """Until a scorer has caught up. A survivor's own partitions could pass for that at first."""

@@ -98,13 +98,10 @@ def open_rig(settings: Mapping[str, object] = {}, nodes: int = 1) -> Iterator[Ri
 
 def to_toml(settings: Mapping[str, Any]) -> str:
     lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items() if not isinstance(value, dict)]
-    sections = {
-        name: table for name, table in settings.items() if isinstance(table, dict) and name != "tables"
-    }
-    sections |= {f"tables.{name}": table for name, table in settings.get("tables", {}).items()}
-    for name, table in sections.items():
-        lines.append(f"[{name}]")
-        lines += (f"{json.dumps(k)} = {json.dumps(v, ensure_ascii=False)}" for k, v in table.items())
+    for name, table in settings.items():
+        if isinstance(table, dict):
+            lines.append(f"[{name}]")
+            lines += (f"{json.dumps(k)} = {json.dumps(v, ensure_ascii=False)}" for k, v in table.items())
     return "\n".join(lines) + "\n"
 
 

@@ -45,17 +45,6 @@ def latencies_us(call: Callable[[Any], object], requests: list[Any], seconds: fl
     return (np.quantile(spent_ns, [0.5, 0.99]) / 1000).tolist()
 
 
-def requests_of(events: list[Event]) -> list[tuple[list[Event], Event]]:
-    """Each has 100 candidates and their context."""
-    return [
-        (
-            [{name: event[name] for name in AD_FIELDS} for event in events[start : start + 100]],
-            {name: value for name, value in events[start].items() if name not in AD_FIELDS},
-        )
-        for start in range(0, len(events), 100)
-    ]
-
-
 def as_text(event: Event) -> str:
     """An event in Vowpal Wabbit's input format, with the same crosses."""
     singles = (f"{name}={value}" for name, value in event.items())
@@ -96,7 +85,13 @@ def checks(rig: Rig) -> Checks:
 
     stretch = next(Traffic(20_000, 0).stretches())
     events = stretch.fields.to_pylist()
-    requests = requests_of(events)
+    requests = [
+        (
+            [{name: event[name] for name in AD_FIELDS} for event in events[start : start + 100]],
+            {name: value for name, value in events[start].items() if name not in AD_FIELDS},
+        )
+        for start in range(0, len(events), 100)
+    ]
     peer = Workspace("--quiet --ftrl --loss_function logistic --link logistic -b 22")
     for event, label in zip(events, stretch.labels, strict=True):
         peer.learn(f"{1 if label else -1} {as_text(event)}")

@@ -1,12 +1,11 @@
 """A long run on synthetic traffic in which every user is new. Memory, disk, topics and speed must level off.
 
-    python -m benchmarks.soak [IMPRESSIONS] [--lookups]
+    python -m benchmarks.soak [IMPRESSIONS]
 
 The run takes minutes, so the settings that count in hours of the wall clock are shortened to match.
 Exits 1 if something still grows in the last third. The table takes half of the default run to fill.
 """
 
-import argparse
 import sys
 import time
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.rig import Checks, Rig, folder_mb, open_rig, report, running, until
-from benchmarks.traffic import Sender, Traffic, fill_profiles, with_lookups
+from benchmarks.traffic import Sender, Traffic
 from streamer.admin.status import read_status
 
 SHORTENED = {
@@ -24,8 +23,6 @@ SHORTENED = {
     "examples": {"retention": "2m"},
 }
 SAMPLES = 100
-#: The history is full after half a million impressions.
-_RECORDS = 1_000_000
 
 
 class Sample(NamedTuple):
@@ -34,13 +31,10 @@ class Sample(NamedTuple):
     state_folder_mb: float
     snapshots_topic_mb: float
     checkpoints_topic_mb: float
-    lookups_topic_mb: float
 
 
-def samples(rig: Rig, count: int, lookups: bool) -> Iterator[Sample]:
-    config = rig.configure("soak", **SHORTENED, **with_lookups("profiles", _RECORDS) if lookups else {})
-    if lookups:
-        fill_profiles(config, _RECORDS // 10)
+def samples(rig: Rig, count: int) -> Iterator[Sample]:
+    config = rig.configure("soak", **SHORTENED)
     rig.create_topics(config, retention_ms=90_000, segment_bytes=64 << 20)
     sender, step = Sender(config), count // SAMPLES
     with running(config, "run") as service:
@@ -56,7 +50,7 @@ def samples(rig: Rig, count: int, lookups: bool) -> Iterator[Sample]:
                     (cpu_s - last_cpu_s) / max(learned - last_learned, 1) * 1e6,
                     service.memory_info().rss / 1e6,
                     folder_mb(config.state_dir),
-                    *(rig.topic_mb(config.topic(kind)) for kind in ("snapshots", "checkpoints", "lookups")),
+                    *(rig.topic_mb(config.topic(kind)) for kind in ("snapshots", "checkpoints")),
                 )
                 last_cpu_s, last_learned = cpu_s, learned
         sender.flush()
@@ -71,9 +65,9 @@ def samples(rig: Rig, count: int, lookups: bool) -> Iterator[Sample]:
         raise RuntimeError(f"not every impression was learned: {status['ledger']}, {status['learners']}")
 
 
-def checks(rig: Rig, count: int, lookups: bool) -> Checks:
+def checks(rig: Rig, count: int) -> Checks:
     began_s, table = time.monotonic(), []
-    for sample in samples(rig, count, lookups):
+    for sample in samples(rig, count):
         table.append(sample)
         print(
             f"{len(table):3}% {time.monotonic() - began_s:5.0f} s", *(f"{v:8.1f}" for v in sample), flush=True
@@ -85,9 +79,5 @@ def checks(rig: Rig, count: int, lookups: bool) -> Checks:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("impressions", type=int, nargs="?", default=200_000_000)
-    parser.add_argument("--lookups", action="store_true", help="with history and a table")
-    arguments = parser.parse_args()
     with open_rig({"log.retention.check.interval.ms": 10_000, "log.initial.task.delay.ms": 10_000}) as opened:
-        sys.exit(not report(checks(opened, arguments.impressions, arguments.lookups)))
+        sys.exit(not report(checks(opened, int(sys.argv[1]) if sys.argv[1:] else 200_000_000)))

@@ -14,8 +14,7 @@ from streamer.compiled.kernels import I64, U8
 from streamer.config import Config, Source
 from streamer.config.sources import Impressions
 from streamer.events.batch import Batch
-from streamer.kafka import clients, topics
-from streamer.kafka.cluster import Cluster
+from streamer.kafka import clients
 from streamer_replay.encode import to_events, to_json
 
 #: How many values each field has. Low values are far more common than high ones.
@@ -91,7 +90,7 @@ class Traffic:
         return self.start_ms + numbers * 1000 // self.per_second
 
     def numbers(self, time_ms: I64) -> I64:
-        """The inverse of `time_ms`, which is exact for up to 1000 impressions a second."""
+        """The inverse of `time_ms`, for up to 1000 impressions a second."""
         return (time_ms - self.start_ms) * self.per_second // 1000
 
     def stretches(self, size: int = 50_000) -> Iterator[Stretch]:
@@ -207,29 +206,6 @@ class Sender:
             self._producer.poll(0.005)
         for value, key, stamp in zip(values, _ids(numbers).to_pylist(), stamps, strict=True):
             produce(source.topic, value, key, -1, None, None, stamp)
-
-
-def with_lookups(topic: str, records: int = 10_000_000) -> dict[str, Any]:
-    """The settings that add history, and a table of the users' profiles from this topic."""
-    return {
-        "tables": {"profile": {"topic": topic, "key": "user"}},
-        "history": {"user": "user", "item": "ad", "max_records": records},
-        "features": {
-            "categorical": [*FEATURES["categorical"], "profile.segment"],
-            "numeric": [*FEATURES["numeric"], "profile.age"],
-        },
-    }
-
-
-def fill_profiles(config: Config, rows: int) -> None:
-    topic = config.tables["profile"].topic
-    topics.create_topic(Cluster.connect(config.kafka), topic, 4, {"cleanup.policy": "compact"})
-    producer = clients.producer({**config.kafka, "queue.buffering.max.messages": rows})
-    for user in range(rows):
-        row = {"segment": f"segment-{user % 300}", "age": 18 + user % 60, "name": f"user {user}"}
-        producer.produce(topic, msgspec.msgpack.encode(row), str(user))
-    if producer.flush(300):
-        raise RuntimeError("the broker did not take the table")
 
 
 def load(config: Config, traffic: Traffic, stamped: bool = False, encode: Encode | None = None) -> U8:

@@ -4,7 +4,6 @@ pip install confluent-kafka msgpack xxhash zstandard
 echo '{"ad_id": 7}' | python examples/standalone_scorer.py 127.0.0.1:9092 ads.snapshots
 """
 
-import functools
 import hashlib
 import itertools
 import json
@@ -305,42 +304,6 @@ def value_words(value: object, kind: str, model: Map, function: str = "") -> Ite
                 yield combine(category(key), word) if isinstance(value, dict) else word, magnitude
 
 
-def items(found: list[tuple[int, object]]) -> list[object]:
-    listed = (value if isinstance(value, list) else [value] for _, value in found if value is not None)
-    return list(itertools.chain(*listed))
-
-
-def shared(found: list[tuple[int, object]], other: list[tuple[int, object]], model: Map) -> set[int]:
-    """What one field of `overlap` may have in common with the other."""
-    is_list, other_is_list = (len(each) > 1 or isinstance(each[0][1], list) for each in (found, other))
-    texts = [apply("lower", item, model) for item in items(found)]
-    whole = {category(respelled(text)) for text in texts if is_list or other_is_list}
-    return (whole | {hashed(word) for text in texts if not is_list for word in words(text)}) - {0}
-
-
-def list_words(
-    events: list[Map], function: str, paths: list[str], kind: str, model: Map
-) -> list[Word] | None:
-    """Of `sequence`, `count` or `overlap`. None if the event itself has nothing for it."""
-    own = [matches(events[0], path, model) for path in paths]
-    if not any(own):
-        return None
-    if function == "sequence":
-        return [(functools.reduce(combine, (category(respelled(item)) for item in items(own[0])), 0), None)]
-    if function == "count":
-        count = sum(
-            len(value) if isinstance(value, list | dict) else value is not None for _, value in own[0]
-        )
-    else:
-        first, second = (
-            found or matches(events[-1], path, model) for found, path in zip(own, paths, strict=True)
-        )
-        if not first or not second:
-            return []
-        count = len(shared(first, second, model) & shared(second, first, model))
-    return [number(count) if kind == "numeric" else (category(count), None)]
-
-
 def name_words(events: list[Map], name: str, kind: str, model: Map, now_ms: int | None) -> list[Word]:
     """The words of a configured name. `events` are an event and its context, or the last of them alone."""
     event, *context = events
@@ -356,12 +319,6 @@ def name_words(events: list[Map], name: str, kind: str, model: Map, now_ms: int 
             product = dot(*((last(factor, *events) or [None])[0] for factor in factors.groups()))
             has_slope = kind == "numeric" and not math.isnan(product)
             return [(number(product)[0], float32(clip(product * 1024, 1e15)) if has_slope else None)]
-        found = []
-    elif model["features_format"] > 2 and (call := re.fullmatch(r"(sequence|count|overlap)\((.+)\)", name)):
-        paths = [each.strip() for each in call[2].split(",")]
-        needs_page = call[1] != "overlap" and f"{paths[0]}.".startswith(f"{model.get('each')}.")
-        if not needs_page and (result := list_words(events, call[1], paths, kind, model)) is not None:
-            return result
         found = []
     else:
         found = matches(event, path, model)
@@ -418,8 +375,8 @@ def inner(a: Iterable[float], b: Iterable[float]) -> float:
     return sum(x * y for x, y in zip(a, b, strict=True))
 
 
-def network(units: bytes, numbers: list[float], level: float, by_group: list[list[float]]) -> float:
-    inputs = [1, *numbers, level]
+def network(units: bytes, level: float, by_group: list[list[float]]) -> float:
+    inputs = [1, level]
     for w, mu, seen in by_group:
         inputs += [w, mu, 4 - 4 / max(seen, 1) ** 0.25]
     rows = struct.iter_unpack(f"<{1 + len(inputs)}f", units)
@@ -428,10 +385,8 @@ def network(units: bytes, numbers: list[float], level: float, by_group: list[lis
 
 def score(model: Map, event: Map, context: Map | None = None) -> dict[str, float]:
     head = model["head"]
-    if head["format"] > 3:
-        raise ValueError("this reader knows only head formats 1 to 3")
-    if model.get("tables") or any(model.get("history", {}).values()):
-        raise ValueError("this reader follows no tables or history")
+    if head["format"] > 2:
+        raise ValueError("this reader knows only head formats 1 and 2")
     found = list(features(model, event, context, time.time_ns() // 10**6))
     priors = list(head["priors"])
     sums = [sum(feature for own, feature, _ in found if own == group) % 2**64 for group in range(len(priors))]
@@ -457,14 +412,11 @@ def score(model: Map, event: Map, context: Map | None = None) -> dict[str, float
         mu = c * (1 + d * d) * s2
         coordinates.append((x, w, rate, mu, s2))
         add(groups[slot], x * w, x * mu, x * max(1, 2 * d * d / precision))
-    numbers = []
     for *weights, slope_group, centre, scale in head["slopes"]:
         x = 0
-        numbers.append(0.0)
         for group, _, magnitude in found:
             if group == slope_group and magnitude is not None:
                 x = clip(x + (magnitude - centre) * scale, 3)
-                numbers[-1] = max(numbers[-1], min((magnitude + math.sqrt(magnitude**2 + 4)) / 2, 60))
         coordinates.append((x, *weights))
         add(slope_group, x * weights[0], x * weights[2], 0)
     ftrl = clip(sum(x * w for x, w, _, _, _ in coordinates), 35)
@@ -475,7 +427,7 @@ def score(model: Map, event: Map, context: Map | None = None) -> dict[str, float
     level = (ftrl + adpredictor) / 2 - base
     members = [ftrl - base, adpredictor - base]
     if head["format"] > 1:
-        members.append(network(head["network"], numbers[: head.get("numbers", 0)], level, by_group))
+        members.append(network(head["network"], level, by_group))
     blend = base + inner(head["blend"], [1, *members, min(level, 0), min(level + 1.5, 0)])
     log_odds = {"ftrl": ftrl, "adpredictor": adpredictor, "blend": clip(blend, 35)}
     return {name: 1 / (1 + math.exp(-value)) for name, value in log_odds.items()}

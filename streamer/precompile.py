@@ -28,7 +28,6 @@ STEPS: tuple[Step, ...] = (
     warm_up.compile_looks,
     warm_up.compile_json,
     warm_up.compile_learner,
-    warm_up.compile_lookups,
     warm_up.compile_protobuf,
     warm_up.compile_avro,
     warm_up.compile_extractor,
@@ -75,9 +74,8 @@ def service_steps(config: Config, roles: Collection[Role]) -> list[Step]:
     steps = [warm_up.compile_learner if "learn" in roles else warm_up.compile_extractor]
     has_looks = "learn" in roles and config.join.has_first_look
     if has_looks or "join" in roles:
-        formats = [source.format for source in config.sources.values()]
+        formats = config.impressions.format, config.clicks.format
         steps.append(warm_up.compile_joiner)
-        steps += [warm_up.compile_lookups] if config.lookup_paths or config.page_functions else []
         steps += [step for name, step in _DECODERS.items() if name in formats]
     if has_looks:
         steps.append(warm_up.compile_looks)

@@ -27,10 +27,9 @@ from streamer.monitoring.reports import Heartbeat, Role
 from streamer.monitoring.server import Monitor
 from streamer.precompile import Compilation, not_yet_run, service_steps
 from streamer.service.join_loop import JoinLoop
-from streamer.service.join_topics import KafkaJoinTopics, KafkaLookupTopics, KafkaUserTopics
+from streamer.service.join_topics import KafkaJoinTopics, KafkaUserTopics
 from streamer.service.learn_loop import GROWING, LearnLoop
-from streamer.service.lookups_loop import LookupsLoop
-from streamer.service.store import Store, trained_lookups_path
+from streamer.service.store import Store
 from streamer.threads import in_thread
 from streamer.training.trainer import Trainer
 from streamer.warm_up import warm_up_join, warm_up_learn, warm_up_looks
@@ -38,8 +37,8 @@ from streamer.warm_up import warm_up_join, warm_up_learn, warm_up_looks
 ROLES: tuple[Role, ...] = ("join", "learn")
 
 _TOPICS: dict[Role, set[OwnTopic]] = {
-    "join": {"examples", "rejects", "lookups"},
-    "learn": {"examples", "rejects", "snapshots", "checkpoints", "control", "lookups"},
+    "join": {"examples", "rejects"},
+    "learn": {"examples", "rejects", "snapshots", "checkpoints", "control"},
 }
 #: Under the 40 s that the Kubernetes manifests allow before they kill the process.
 _STOP_TIMEOUT_S = 35.0
@@ -66,7 +65,7 @@ class Service:
         #: The address of the live page and the metrics, once they are served.
         self.page: str | None = None
         self._drain = drain
-        self._pulses: dict[str, Heartbeat] = {}
+        self._pulses: dict[Role, Heartbeat] = {}
         self._stopping = threading.Event()
         #: In a drain, set once no more examples will come.
         self._joined = threading.Event()
@@ -104,11 +103,9 @@ class Service:
         cluster = Cluster.connect(config.kafka, ROLE_PATIENCE_S)
         check_properties(config.kafka)
         if "join" in self.roles:
-            for source in config.sources.values():
+            for source in (config.impressions, config.clicks):
                 cluster.topic(source.topic)
-        create_own_topics(
-            cluster, config, {kind for role in self.roles for kind in _TOPICS[role]} & set(config.own_topics)
-        )
+        create_own_topics(cluster, config, {kind for role in self.roles for kind in _TOPICS[role]})
         self._name_weak_topics(cluster)
         if self._drain and "join" not in self.roles:
             examples = cluster.topic(config.topic("examples"))
@@ -137,12 +134,9 @@ class Service:
 
     def _run_roles(self, cluster: Cluster) -> None:
         work = {"join": self._run_join, "learn": self._run_learn}
-        wanted = {str(role): work[role] for role in self.roles}
-        if "join" in self.roles and self.config.lookup_paths:
-            wanted["lookups"] = self._run_lookups
         roles = [
-            in_thread(name, partial(run, Cluster(cluster.properties, ROLE_PATIENCE_S)))
-            for name, run in wanted.items()
+            in_thread(role, partial(work[role], Cluster(cluster.properties, ROLE_PATIENCE_S)))
+            for role in self.roles
         ]
         try:
             while not self._stopping.is_set():
@@ -169,24 +163,11 @@ class Service:
             if self.join.finished:
                 self._joined.set()
 
-    def _run_lookups(self, cluster: Cluster) -> None:
-        config = self.config
-        warm_up_join(config)
-        with closing(
-            Membership(cluster.properties, config.lookups_group, config.topic("lookups"))
-        ) as membership:
-            open_topics = partial(KafkaLookupTopics, config, cluster)
-            pipeline = KafkaPipeline(config, cluster)
-            loop = LookupsLoop(config, pipeline, membership.poll, open_topics, now_ms, self._joined)
-            with closing(loop):
-                self._drive("lookups", loop)
-
     def _run_learn(self, cluster: Cluster) -> None:
         config = self.config
         with Store(config) as store:
             trainer = Trainer(config)
             store.load(trainer)
-            trained_lookups_path(config).unlink(missing_ok=True)
             if not trainer.examples and (caveat := trainer.selection.caveat):
                 log.info(caveat)
             warm_up_learn(config)
@@ -204,7 +185,7 @@ class Service:
     def _open_user_topics(self, cluster: Cluster) -> KafkaUserTopics:
         return KafkaUserTopics(self.config, Cluster(cluster.properties, _LOOK_PATIENCE_S))
 
-    def _drive(self, role: str, loop: JoinLoop | LearnLoop | LookupsLoop) -> None:
+    def _drive(self, role: Role, loop: JoinLoop | LearnLoop) -> None:
         """Turn a loop until it has finished or is stopped. Kafka's passing errors only pause it."""
         pulse = self._pulses[role] = Heartbeat(now_ms())
         complain_s = 0.0

@@ -16,7 +16,6 @@ from streamer.features.extractor import Extractor
 from streamer.features.rules import Rules
 from streamer.features.shown import shown_value
 from streamer.formats.examples import Block
-from streamer.formats.lookups import Update, WriterState
 from streamer.formats.positions import Position
 from streamer.ingest.record_fields import RecordFields
 from streamer.join.feeds import EndOffsets
@@ -24,10 +23,7 @@ from streamer.join.joiner import Joiner
 from streamer.join.start import Start
 from streamer.kafka.columns import Columns
 from streamer.kafka.direct import load_kernels
-from streamer.lookups.changes import ChangeReader
-from streamer.lookups.writer import CellWriter
 from streamer.prepare.keys import Items, KeyReader
-from streamer.prepare.page_functions import with_page_fields
 from streamer.prepare.records import Records
 from streamer.training import state
 from streamer.training.blocks import learn_blocks
@@ -57,8 +53,6 @@ class _NoImpressions:
 def warm_up_join(config: Config) -> None:
     _warm_up_joiner(config)
     _warm_up_extractor(config)
-    if config.lookup_paths or config.page_functions:
-        compile_lookups()
 
 
 def _warm_up_joiner(config: Config) -> None:
@@ -127,25 +121,6 @@ def compile_joiner() -> None:
 
 def compile_looks() -> None:
     _warm_up_provisional(_ANY_CONFIG)
-
-
-def compile_lookups() -> None:
-    """For tables, history and the functions of pages."""
-    config = parse_config(
-        {
-            "features": {"categorical": ["id"]},
-            "tables": {"a": {"key": "id", "id": "id"}},
-            "history": {"user": "id"},
-        }
-    )
-    _warm_up_source(config, config.tables["a"])
-    items = KeyReader(Impressions(each="id")).items(_EVENTS)
-    with_page_fields(("index(id)",), items.examples)
-    writer = CellWriter(config, {}, Update(0, 0, [], WriterState(origin=0)))
-    changes, _ = ChangeReader(config, "a").read(_EVENTS)
-    writer.tables["a"].put(changes.keys, changes.rows)
-    writer.add_impressions(items.examples, items.keys.ids, _OFFSETS)
-    writer.update(1 << 40, 0, 0)
 
 
 def compile_json() -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from streamer.errors import StreamerError
 
 
-def check_target(path: Path, beginnings: tuple[bytes, ...], kind: str) -> None:
-    """Refuse a path that cannot be written, or holds a file that starts with none of the `beginnings`."""
+def check_target(path: Path, beginning: bytes, kind: str) -> None:
+    """Refuse a path that cannot be written, or holds a file that does not start with `beginning`."""
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise StreamerError(f"cannot write {path}: {path.parent} is not a folder that you may write to.")
-    if path.exists() and not (path.is_file() and any(_begins(path, each) for each in beginnings)):
+    if path.exists() and not (path.is_file() and _begins(path, beginning)):
         raise StreamerError(f"{path} exists and is no {kind}. Choose another name.")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from benchmarks.live import PER_SECOND, flowing, from_now
+from benchmarks.live import PER_SECOND, flowing
 from benchmarks.release.backlogs import PARTITIONS, Backlog, Code
 from benchmarks.rig import Cost, measure, require, running
 from streamer.config import Config
@@ -122,10 +122,7 @@ def live_service(code: Code, backlog: Backlog) -> Run:
     config = rig.configure(topic, join=_LIVE_JOIN)
     rig.create_topics(config)
     seconds = _LIVE_SETTLING_S + _LIVE_S
-    with (
-        running(config, "run", streamer=code.streamer) as process,
-        flowing(config, from_now(PER_SECOND, 2 * seconds)),
-    ):
+    with running(config, "run", streamer=code.streamer) as process, flowing(config, PER_SECOND, 2 * seconds):
         time.sleep(_LIVE_SETTLING_S)
         cpu_before_s = sum(process.cpu_times()[:2])
         time.sleep(_LIVE_S)

@@ -8,7 +8,6 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -83,18 +82,15 @@ def train(
 ) -> Scorer:
     """Learn a frame, a file or an Avito folder, and return a scorer with the model.
 
-    `reading` are the table's options, such as `label`, `time`, `clicks` and `tables`. With `warm_start`, the
-    model is also stored in the configuration's `state_dir`, where the service finds it.
+    `reading` are the table's options, such as `label`, `time` and `clicks`. With `warm_start`, the model is
+    also stored in the configuration's `state_dir`, where the service finds it.
     """
     loaded = _config_of(config)
     with _as_files(data, reading, loaded) as (path, options), open_source(path, loaded, options) as source:
         trainer, _ = offline.train(
             loaded, source, workers, store=warm_start, aliases=source.aliases, has_times=source.real_times
         )
-        lookups = source.final_lookups()
-    if warm_start:
-        offline.store_lookups(loaded, lookups)
-    return Scorer(ServedModel.of(offline.snapshot_of(trainer, now_ms())).with_lookups(lookups).warmed_up())
+    return Scorer(ServedModel.of(offline.snapshot_of(trainer, now_ms())).warmed_up())
 
 
 def evaluate(
@@ -132,12 +128,9 @@ def _names(names: str | Sequence[str]) -> tuple[str, ...]:
 @contextmanager
 def _as_files(data: Any, reading: dict[str, Any], config: Config) -> Iterator[tuple[Path, SourceOptions]]:
     clicks = reading.pop("clicks", None)
-    lookup_tables = reading.pop("tables", None) or {}
     known = TableOptions.__dataclass_fields__.keys()
     if unknown := sorted(reading.keys() - known):
-        raise TypeError(
-            f"there is no option {unknown[0]!r}. A table's are clicks, tables, {', '.join(known)}."
-        )
+        raise TypeError(f"there is no option {unknown[0]!r}. A table's are clicks, {', '.join(known)}.")
     reading |= {key: _names(reading[key]) for key in reading.keys() & {"id", "columns"}}
     # A frame's columns may be named by numbers.
     reading |= {
@@ -145,10 +138,7 @@ def _as_files(data: Any, reading: dict[str, Any], config: Config) -> Iterator[tu
     }
     table = TableOptions(**reading)
     named = {table.label, table.time, table.click_time, *table.id}
-    named |= {
-        path.partition(".")[0]
-        for path in (*config.impressions.paths, *config.clicks.paths, *config.lookup_paths)
-    }
+    named |= {path.partition(".")[0] for path in (*config.impressions.paths, *config.clicks.paths)}
 
     def is_needed(column: str) -> bool:
         return column in named or config.features.reads(column)
@@ -158,20 +148,10 @@ def _as_files(data: Any, reading: dict[str, Any], config: Config) -> Iterator[tu
         clicks_path = (
             None if clicks is None else _as_file(clicks, Path(folder, f"clicks {_FRAME}"), is_needed)
         )
-        table_paths = {
-            name: _as_file(
-                rows, Path(folder, f"table {number + 1}'s {_FRAME}"), partial(_is_read, config, name)
-            )
-            for number, (name, rows) in enumerate(lookup_tables.items())
-        }
         try:
-            yield path, SourceOptions(table=table, clicks=clicks_path, lookup_tables=table_paths)
+            yield path, SourceOptions(table=table, clicks=clicks_path)
         except TableError as error:
             raise TableError(str(error).replace(f"{folder}{os.sep}", "the ")) from None
-
-
-def _is_read(config: Config, table: str, column: str) -> bool:
-    return config.features.reads(f"{table}.{column}")
 
 
 def _as_file(data: Any, scratch: Path, is_needed: Callable[[str], bool]) -> Path:

@@ -38,7 +38,7 @@ def open_pair(impressions: str | Path, clicks: str | Path, options: TableOptions
     try:
         impression_sheet = load(Path(impressions), database, "impressions", options)
         click_sheet = load(Path(clicks), database, "clicks", TableOptions())
-        impression_sheet = apply_rules(impression_sheet, config.impressions, options, config.page_functions)
+        impression_sheet = apply_rules(impression_sheet, config.impressions, options)
         return Pair(impression_sheet, apply_rules(click_sheet, config.clicks, options), options, config)
     except BaseException:
         database.close()

@@ -28,7 +28,7 @@ _PARQUET_MAGIC = b"PAR1"
 
 def write_parquet(config: Config, path: Path, from_ms: int | None, to_ms: int | None) -> int:
     """Returns the number of examples. The file takes the place of `path` only once it is whole."""
-    check_target(path, (_PARQUET_MAGIC,), "Parquet file")
+    check_target(path, _PARQUET_MAGIC, "Parquet file")
     with TemporaryDatabase() as database, draft_of(path) as draft:
         lines = database.folder / "examples.jsonl"
         with lines.open("wb") as file:

@@ -19,7 +19,6 @@ from streamer.events.labels import keeps_negative
 from streamer.faults.lateness import find_late_part
 from streamer.formats.examples import Block
 from streamer.logs import get_logger
-from streamer.lookups.replica import NO_LOOKUPS, Lookups
 from streamer.monitoring.text import inert
 from streamer.prepare.keys import KeyReader
 from streamer.prepare.selection import Selection
@@ -29,7 +28,6 @@ from streamer_replay.avito import AvitoLog, AvitoRows, load_or_write_config, ope
 from streamer_replay.avito.files import is_avito_folder, source_files
 from streamer_replay.encode import to_examples
 from streamer_replay.log import LogRows
-from streamer_replay.log_lookups import LogLookups
 from streamer_replay.pairs import Pair, open_pair
 from streamer_replay.tables import Table, TableOptions, as_joined, open_table
 from streamer_replay.tables.folders import find_files
@@ -44,8 +42,6 @@ class SourceOptions:
     table: TableOptions = field(default_factory=TableOptions)
     #: A log of clicks that goes with a log of impressions.
     clicks: Path | None = None
-    #: A file for each of the configuration's tables, by its name.
-    lookup_tables: Mapping[str, Path] = field(default_factory=dict)
     #: These four are for an Avito folder: see `open_avito`.
     cache: Path | None = None
     start: str | None = None
@@ -85,12 +81,6 @@ class ExampleSource:
     late_part: str | None = None
     #: For each field that the features read and a table calls otherwise, that column.
     aliases: Mapping[str, str] = field(default_factory=dict)
-    #: For a log: what gives its impressions their rows and history.
-    lookups: LogLookups | None = None
-
-    def final_lookups(self) -> Lookups:
-        """After a pass, the tables and the history as the log has left them."""
-        return self.lookups.finish() if self.lookups else NO_LOOKUPS
 
     @property
     def synthetic(self) -> bool:
@@ -133,11 +123,9 @@ def open_source(
                 window_ms=config.join.window,
             )
             log.check(config.features)
-            lookups = LogLookups.open(config, options.lookup_tables, options.table)
             yield ExampleSource(
                 name=path.resolve().name,
-                parts=lambda: log_parts(log, config, lookups=lookups),
-                lookups=lookups,
+                parts=lambda: log_parts(log, config),
                 count=len(log) if config.examples.negatives == 1 else None,
                 avito=log,
             )
@@ -147,24 +135,17 @@ def open_source(
                 if options.clicks
                 else stack.enter_context(open_table(path, options.table, config))
             )
-            if config.history.paths and not table.real_times:
-                raise StreamerError(
-                    f"[history] needs the impressions' times, and {path} has none. See --time."
-                )
-            lookups = LogLookups.open(config, options.lookup_tables, options.table, table.columns)
-            yield _table_source(path.name, table, config, lookups)
+            yield _table_source(path.name, table, config)
 
 
-def _table_source(
-    name: str, table: Table | Pair, config: Config, lookups: LogLookups | None
-) -> ExampleSource:
+def _table_source(name: str, table: Table | Pair, config: Config) -> ExampleSource:
     table.check_label_order()
     unfinished = table.find_unfinished()
     left_out = unfinished.impressions if unfinished else 0
 
     def parts() -> Iterator[SourceBatch]:
         rows = unfinished.left_out_of(table) if unfinished else table
-        return log_parts(rows, config, real_click_times=table.real_click_times, lookups=lookups)
+        return log_parts(rows, config, real_click_times=table.real_click_times)
 
     return ExampleSource(
         name=name,
@@ -175,7 +156,6 @@ def _table_source(
         unfinished=left_out,
         late_part=_late_part(table, config.join.window),
         aliases=table.aliases,
-        lookups=lookups,
     )
 
 
@@ -190,33 +170,22 @@ def _late_part(table: Table | Pair, window: Duration) -> str | None:
 
 
 def log_parts(
-    log: Iterable[LogRows],
-    config: Config,
-    sample: bool = True,
-    real_click_times: bool = False,
-    lookups: LogLookups | None = None,
+    log: Iterable[LogRows], config: Config, sample: bool = True, real_click_times: bool = False
 ) -> Iterator[SourceBatch]:
     """Label rows by the join's window, and keep the negatives that the joiner would keep."""
     share = config.examples.negatives
     keys = KeyReader(config.impressions)
-    replayed = lookups.begin() if lookups else None
     for rows in log:
         examples = to_examples(as_joined(rows, config), config)
         if real_click_times:
             delay_ms = np.where(examples.labels, rows.click_time_ms - rows.time_ms, NO_DELAY)
             examples = replace(examples, delay_ms=delay_ms)
-        if replayed:
-            # A click whose time is not known may have come as late as the window allows.
-            click_ms = rows.click_time_ms if real_click_times else rows.time_ms + config.join.window
-            examples = replayed.enrich(examples, click_ms)
         part = SourceBatch(examples, rows.true_probability if isinstance(rows, AvitoRows) else None, rows.ids)
         if sample and share < 1:
             kept = (examples.labels != 0) | keeps_negative(keys.read(examples.events).ids, share)
             part = part._replace(examples=replace(examples, negatives=share)).take(np.flatnonzero(kept))
         if len(part.examples):
             yield part
-    if lookups:
-        lookups.warn_of_lacking_rows()
 
 
 def _topic_parts(config: Config) -> Iterator[SourceBatch]:
@@ -260,7 +229,5 @@ def _check_options(path: Path | None, options: SourceOptions) -> None:
     # --seed applies to both tables and Avito folders.
     if not is_table and (options.clicks or replace(options.table, seed=0) != TableOptions()):
         raise StreamerError(f"--label, --clicks and the other table options need a file, not {kind}.")
-    if path is None and options.lookup_tables:
-        raise StreamerError("--table needs a log. The examples topic has the tables' fields already.")
     if not is_avito and (options.cache or options.start or options.stop or options.user_share != 1):
         raise StreamerError(f"--from, --to, --user-share and --cache need an Avito folder, not {kind}.")

@@ -13,7 +13,7 @@ from typing import Literal, TypedDict
 from confluent_kafka import KafkaException
 from msgspec.structs import replace
 
-from streamer.admin.versions import find_lookups, find_model, logs_of
+from streamer.admin.versions import find_model, logs_of
 from streamer.clock import now_ms
 from streamer.config import Config
 from streamer.errors import StreamerError
@@ -309,12 +309,8 @@ class ModelAdmin:
         self, path: Path, version: int | None = None, name: str | None = None, at_ms: int | None = None
     ) -> SnapshotMetadata:
         """Write a version, by default the one that scorers hold, as a file for `Scorer.load`."""
-        model = find_model(self._pipeline, name, version, at_ms)
-        metadata, data = model.as_full_model()
-        lookups = find_lookups(self._pipeline, at_ms).encode() if model.rules.has_lookups else b""
-        write_model_file(
-            path, self._config.topic("snapshots"), [EncodedSnapshot.wrap(metadata, data)], lookups
-        )
+        metadata, data = find_model(self._pipeline, name, version, at_ms).as_full_model()
+        write_model_file(path, self._config.topic("snapshots"), [EncodedSnapshot.wrap(metadata, data)])
         return metadata
 
     def _change(

@@ -4,7 +4,6 @@ from typing import NamedTuple, TypedDict
 
 import msgspec
 
-from streamer.admin.lookups import LookupsStatus, read_lookups_status
 from streamer.clock import now_ms
 from streamer.config import Config
 from streamer.events.times import to_iso
@@ -21,7 +20,6 @@ from streamer.kafka.pipeline import KafkaPipeline
 _WAITS = {
     Wait.OUTAGE: "holding impressions until their clicks come",
     Wait.CLICKS: "reading clicks",
-    Wait.LOOKUPS: "waiting for the tables and the history",
     Wait.WINDOW: "waiting for the next impression's window to end",
     Wait.IMPRESSIONS: "waiting for impressions",
 }
@@ -89,8 +87,6 @@ class PipelineStatus(TypedDict):
     notes: list[AlarmJson]
     ledger: Ledger
     join: JoinStatus
-    #: None without tables and history, and until they have first been published.
-    lookups: LookupsStatus | None
     learners: dict[str, LearnerStatus]
 
 
@@ -154,7 +150,6 @@ def read_status(config: Config) -> PipelineStatus:
         notes=[alarm for alarm in raised if alarm["severity"] == "note"],
         ledger=ledger(total_counts(positions), sum(position.waiting_clicks for position in positions)),
         join=_join_status(config, cluster, committed.positions),
-        lookups=read_lookups_status(config, cluster),
         learners=learners,
     )
 

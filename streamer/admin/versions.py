@@ -6,10 +6,8 @@ from contextlib import suppress
 from streamer.errors import StreamerError
 from streamer.events.times import to_iso
 from streamer.formats.chunks import EncodedSnapshot
-from streamer.kafka.lookups import read_replica
 from streamer.kafka.ports import Log, Pipeline
 from streamer.kafka.snapshots import chain_of_version, newest_chain
-from streamer.lookups.replica import Lookups
 from streamer.serving.model import ServedModel
 
 
@@ -31,16 +29,6 @@ def find_model(
             "snapshots.keep says how long they stay."
         )
     return ServedModel.of_chain(max(chains, key=lambda chain: chain[-1].metadata.newest_version))
-
-
-def find_lookups(pipeline: Pipeline, at_ms: int | None = None) -> Lookups:
-    """The tables and the history as scorers had them at a time, by default now."""
-    with pipeline.open("lookups") as log:
-        replica, _ = read_replica(log, at_ms)
-    if not replica.is_whole:
-        when = f" from before {to_iso(at_ms)}" if at_ms is not None else ""
-        raise StreamerError(f"the model needs tables or a history, and {log.name!r} holds none{when}.")
-    return replica.lookups
 
 
 def logs_of(pipeline: Pipeline, challengers: list[str]) -> Iterator[Log]:

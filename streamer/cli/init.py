@@ -11,7 +11,7 @@ import typer
 
 from streamer.cli.option_groups import with_option_groups
 from streamer.cli.options import DEFAULT_CONFIG, option_in
-from streamer.cli.source_options import ColumnArguments, LookupFiles, lookup_files
+from streamer.cli.source_options import ColumnArguments
 from streamer.errors import StreamerError
 
 if TYPE_CHECKING:
@@ -34,7 +34,6 @@ def init(
         str | None,
         typer.Option(metavar="FILE|TOPIC", help="The clicks: a log that goes with FILE, or else a topic."),
     ] = None,
-    tables: LookupFiles = None,
     *,
     table: ColumnArguments,
     impressions: Annotated[str | None, _topics("--impressions", "TOPIC", "The topic of impressions.")] = None,
@@ -56,10 +55,6 @@ def init(
         proposal = propose_from_topics(broker, impressions, clicks, name or "ads", registry, descriptor)
     else:
         raise StreamerError("give either a FILE with its options, or --impressions TOPIC and --clicks TOPIC.")
-    for table_name, path in lookup_files(tables).items():
-        from streamer_replay.init.files import add_table
-
-        add_table(proposal, table_name, path, table.table_options())
     write_config(proposal, out)
 
     uses = ", ".join(f"{count} {use}" for use, count in sorted(Counter(proposal.features.values()).items()))
@@ -68,13 +63,6 @@ def init(
         print(f"Each item of {proposal.each!r} is one impression.")
     if proposal.position:
         print(f"{proposal.position!r} is taken for an ad's position on its page.")
-    for role, field in proposal.history.items():
-        print(f"{field!r} is taken for the {role}, whose history is counted.")
-    for table_name, found in proposal.tables.items():
-        print(
-            f"{found.key!r} names the row of the table {table_name!r} with that {found.id!r}. "
-            f"{found.matched_share:.0%} of its values have one."
-        )
     for flag, values in proposal.unless.items():
         print(f"Impressions whose {flag!r} is {' or '.join(values)} are not learned.")
     for column, reason in proposal.left_out.items():
@@ -97,7 +85,6 @@ def init(
             "--decimal": table.decimal,
         }
         words = [word for option, value in needed.items() if value for word in (option, value)]
-        words += [word for each in tables or () for word in ("--table", each)]
         print(f"Next: streamer evaluate {shlex.join([str(file), *words, *config_option])}")
 
 

@@ -136,17 +136,16 @@ def export(
     name: ModelName = None,
 ) -> None:
     """Write a model to a file, for `Scorer.load`."""
-    from streamer.formats.model_files import MODEL_FILE_BEGINNINGS, write_model_file
+    from streamer.formats.model_files import MODEL_FILE_BEGINNING, write_model_file
     from streamer.service import offline
 
-    check_target(file, MODEL_FILE_BEGINNINGS, "model file")
+    check_target(file, MODEL_FILE_BEGINNING, "model file")
     if at and version is not None:
         raise StreamerError("give --at or --version, and not both")
     config = load_config(config_file)
     wants_newest = at is None and version is None and name in (None, config.model)
     if wants_newest and (trained := offline.load_warm_start(config)):
-        snapshots = [offline.snapshot_of(trained, now_ms())]
-        write_model_file(file, config.topic("snapshots"), snapshots, offline.load_lookups(config))
+        write_model_file(file, config.topic("snapshots"), [offline.snapshot_of(trained, now_ms())])
         print(f"Wrote model {config.model}, as stored in {config.state_dir / config.model}, to {file}.")
         return
     with _open_models(config) as known:

@@ -1,6 +1,5 @@
 """The options of the commands that read recorded traffic: `init`, `replay`, `evaluate` and `train`."""
 
-import re
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamer.cli.options import option_in
-from streamer.config.lookups import TABLE_NAME
 
 if TYPE_CHECKING:
     from streamer_replay.sources import SourceOptions
@@ -17,16 +15,6 @@ if TYPE_CHECKING:
 
 
 _table = partial(option_in, "Table")
-LookupFiles = Annotated[
-    list[str] | None, _table("--table", "NAME=FILE", "The rows of one of the [tables]. Repeat it for each.")
-]
-
-
-def lookup_files(options: list[str] | None) -> dict[str, Path]:
-    named = [option.partition("=") for option in options or ()]
-    if not all(re.fullmatch(TABLE_NAME, name) and file for name, _, file in named):
-        raise typer.BadParameter("it is a table's name and its file, like ad=ads.csv", param_hint="--table")
-    return {name: Path(file).expanduser() for name, _, file in named}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,15 +97,8 @@ class AvitoArguments:
 class SourceArguments(AvitoArguments, TableArguments):
     """For a command that takes either a table or an Avito folder."""
 
-    tables: LookupFiles = None
-
     def source_options(self) -> "SourceOptions":
         from streamer_replay.sources import SourceOptions
 
         of_avito = {each.name: getattr(self, each.name) for each in fields(AvitoArguments)}
-        return SourceOptions(
-            table=self.table_options(),
-            clicks=self.clicks,
-            lookup_tables=lookup_files(self.tables),
-            **of_avito,
-        )
+        return SourceOptions(table=self.table_options(), clicks=self.clicks, **of_avito)

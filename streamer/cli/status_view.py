@@ -8,9 +8,7 @@ from typing import Final
 from rich.console import Console
 from rich.table import Table
 
-from streamer.admin.lookups import LookupsStatus
 from streamer.admin.status import JoinStatus, LearnerStatus, PipelineStatus
-from streamer.durations import spell_duration
 from streamer.events.times import to_iso
 from streamer.formats.alarms import AlarmJson
 from streamer.formats.arms_text import ARM_HEADER, arm_rows, arms_note
@@ -54,8 +52,6 @@ def show_status(report: PipelineStatus) -> None:
     for alarm in (*report["alarms"], *report["notes"]):
         _show_alarm(console, alarm)
     _show_join(console, report["join"], report["ledger"])
-    if report["lookups"]:
-        _show_lookups(console, report["lookups"])
     if not report["learners"]:
         console.print("No learner has reported yet.", style="bold")
         return
@@ -138,24 +134,6 @@ def _show_join(console: Console, join: JoinStatus, ledger: Ledger) -> None:
         console.print(
             f"  {ledger['expired_unread']:,} impressions expired before they were read", style="yellow"
         )
-
-
-def _show_lookups(console: Console, lookups: LookupsStatus) -> None:
-    console.print(f"Lookups: updated {spell_duration(round(lookups['age_s']) * 1000)} ago", style="bold")
-    for name, table in lookups["tables"].items():
-        line = f"  table {name}: {table['rows']:,} rows, {table['megabytes']:g} MB"
-        if table["lacking_share"] is not None:
-            line += f"; it lacks {table['lacking_share']:.1%} of the impressions' keys"
-        console.print(line)
-        if table["refused"]:
-            console.print(
-                f"  {table['refused']:,} of its records had no id, or could not be read", style="yellow"
-            )
-    if history := lookups["history"]:
-        line = f"  history: {history['records']:,} of at most {history['max_records']:,} records"
-        if history["reaches_back_to"]:
-            line += f", back to {history['reaches_back_to']}"
-        console.print(line + ("; it is full, so the oldest go" if history["is_full"] else ""))
 
 
 def _reasons(counts: dict[str, int]) -> str:

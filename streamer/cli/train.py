@@ -36,7 +36,6 @@ def train(
         _, result = offline.train(
             config, examples, workers, shards, aliases=opened.aliases, has_times=opened.real_times
         )
-        offline.store_lookups(config, opened.final_lookups())
     folder = config.state_dir / config.model
     if as_json:
         about = {"unfinished": opened.unfinished, "synthetic": opened.synthetic, "state": str(folder)}

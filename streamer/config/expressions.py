@@ -1,13 +1,12 @@
 """What a name under `[features]` stands for: a field, a wildcard such as `user.*`, or a function of them."""
 
 import re
-from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple, Self
 
 WILDCARD = "*"
 
-_CALL = re.compile(r"([a-z_]+)\((.*)\)")
+_CALL = re.compile(r"([a-z]+)\((.*)\)")
 
 
 class Function(IntEnum):
@@ -17,23 +16,14 @@ class Function(IntEnum):
     HOUR = 3
     WEEKDAY = 4
     DOT = 5
-    #: From here on they came with features format 3.
-    OVERLAP = 6
-    SEQUENCE = 7
-    COUNT = 8
-    INDEX = 9
-    RANK_IN_PAGE = 10
-    OVER_MEDIAN = 11
 
 
 FUNCTIONS = {function.name.lower(): function for function in Function if function}
-OF_TWO_FIELDS = (Function.DOT, Function.OVERLAP)
-ONLY_OF_PAGES = (Function.INDEX, Function.RANK_IN_PAGE, Function.OVER_MEDIAN)
 
 
 class Expression(NamedTuple):
     function: Function
-    #: Dotted names, each of which may end in the wildcard. Only `dot` and `overlap` have two.
+    #: Dotted names, each of which may end in the wildcard. Only `dot` has two.
     arguments: tuple[str, ...]
 
     @classmethod
@@ -42,17 +32,13 @@ class Expression(NamedTuple):
         call = _CALL.fullmatch(name)
         if call and (function := FUNCTIONS.get(call[1])):
             arguments = tuple(argument.strip() for argument in call[2].split(","))
-            if all(arguments) and len(arguments) == (2 if function in OF_TWO_FIELDS else 1):
+            if all(arguments) and len(arguments) == (2 if function == Function.DOT else 1):
                 return cls(function, arguments)
         return cls(Function.NONE, (name,))
 
     @property
     def reads_clock(self) -> bool:
         return self.function in (Function.HOUR, Function.WEEKDAY)
-
-    def needs_page(self, each: str | None) -> bool:
-        """Whether it is a function of all the items of the list `each`."""
-        return self.function >= Function.SEQUENCE and f"{self.arguments[0]}.".startswith(f"{each}.")
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -65,7 +51,3 @@ class Expression(NamedTuple):
         dotted = f"{field}."
         starts = (each[:-1] if each.endswith(WILDCARD) else f"{each}." for each in self.arguments)
         return any(dotted.startswith(start) or start.startswith(dotted) for start in starts)
-
-
-def page_functions(names: Iterable[str], each: str | None) -> tuple[str, ...]:
-    return tuple(sorted({name for name in names if Expression.parse(name).needs_page(each)}))

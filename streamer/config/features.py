@@ -61,12 +61,6 @@ class FeatureSpec(Section, frozen=True):
         for name in self.vectors:
             if Expression.parse(name).function != Function.NONE or name.endswith(WILDCARD):
                 raise ValueError(f"vectors takes plain fields, and {name!r} is a function or a wildcard")
-        for name in self.fields:
-            function, arguments = Expression.parse(name)
-            if function > Function.DOT and any(argument.endswith(WILDCARD) for argument in arguments):
-                raise ValueError(f"{name} takes no wildcard")
-            if function == Function.SEQUENCE and name in (*self.numeric, *self.text):
-                raise ValueError(f"{name} is a category, so list it under categorical")
         for cross in self.crosses:
             if not 2 <= len(set(cross)) == len(cross) <= _MAX_CROSS_FIELDS:
                 raise ValueError(

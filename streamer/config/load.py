@@ -10,8 +10,6 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from streamer.config.features import FeatureSpec
-from streamer.config.lookups import Table
 from streamer.config.schema import Config
 from streamer.config.sources import Source
 from streamer.config.values import Duration, Section, dotted_items
@@ -47,12 +45,8 @@ def load_config(path: str | Path = "streamer.toml") -> Config:
 def parse_config(settings: Mapping[str, Any], folder: Path = Path()) -> Config:
     """Build a configuration from the tables of a TOML file. Paths are relative to `folder`."""
     _check_keys(settings, Config, "")
-    _check_tables(settings.get("tables", {}))
     if "features" not in settings:
         raise ConfigError('[features] is missing. List some fields, like categorical = ["ad_id"].')
-    # Like the two other sources, a table has a topic of its own name unless it says otherwise.
-    if isinstance(tables := settings.get("tables"), Mapping):
-        settings = {**settings, "tables": {name: {"topic": name, **each} for name, each in tables.items()}}
     try:
         config = msgspec.convert(settings, Config, dec_hook=_convert)
     except msgspec.ValidationError as error:
@@ -66,7 +60,7 @@ def parse_config(settings: Mapping[str, Any], folder: Path = Path()) -> Config:
         raise ConfigError("kafka.bootstrap.servers holds a login. Put it in sasl.username and sasl.password.")
     if "@" in str(registry.get("url")):
         raise ConfigError("schema_registry.url holds a login. Put it in basic.auth.user.info.")
-    for source in config.sources.values():
+    for source in (config.impressions, config.clicks):
         if source.format in ("avro", "protobuf") and not (source.descriptor or registry.get("url")):
             either = "a descriptor, or " if source.format == "protobuf" else ""
             raise ConfigError(
@@ -76,17 +70,10 @@ def parse_config(settings: Mapping[str, Any], folder: Path = Path()) -> Config:
         config,
         impressions=_within(folder, config.impressions),
         clicks=_within(folder, config.clicks),
-        tables={name: _within(folder, table) for name, table in config.tables.items()},
-        features=_with_history(config),
         kafka=kafka,
         schema_registry=registry,
         state_dir=(folder / config.state_dir.expanduser()).absolute(),
     )
-
-
-def _with_history(config: Config) -> FeatureSpec:
-    numeric = dict.fromkeys([*config.features.numeric, *config.history.features])
-    return msgspec.structs.replace(config.features, numeric=tuple(numeric))
 
 
 def _within(folder: Path, source: _Source) -> _Source:
@@ -121,16 +108,6 @@ def _known_keys(section: type[Section], prefix: str = "") -> Iterator[str]:
         yield prefix + known.name
         if isinstance(known.type, type) and issubclass(known.type, Section):
             yield from _known_keys(known.type, f"{known.name}.")
-
-
-def _check_tables(tables: object) -> None:
-    """msgspec's errors do not say in which of them a mistake is."""
-    for name, table in tables.items() if isinstance(tables, Mapping) else ():
-        if not isinstance(table, Mapping):
-            raise ConfigError(f"tables.{name}: a table has a section of its own, such as [tables.ad].")
-        _check_keys(table, Table, f"tables.{name}.")
-        if "key" not in table:
-            raise ConfigError(f"tables.{name}.key is missing. It is the impression's field that names a row.")
 
 
 def _check_keys(table: Mapping[str, Any], section: type[Section], prefix: str) -> None:

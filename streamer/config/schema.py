@@ -1,21 +1,19 @@
 """Every configuration key, with its default and its limits."""
 
 import re
-import zlib
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, field
 
-from streamer.config.expressions import ONLY_OF_PAGES, WILDCARD, Expression, page_functions
+from streamer.config.expressions import WILDCARD, Expression
 from streamer.config.features import FeatureSpec
-from streamer.config.lookups import HISTORY, MAX_TABLES, History, Table, TableName, is_within
 from streamer.config.models import Admission, AdPredictor, Blend, Ftrl
-from streamer.config.sources import Clicks, Impressions, Source, check_record_field
+from streamer.config.sources import Clicks, Impressions, check_record_field
 from streamer.config.values import Duration, Name, Section
 
-OwnTopic = Literal["examples", "rejects", "snapshots", "checkpoints", "control", "lookups"]
+OwnTopic = Literal["examples", "rejects", "snapshots", "checkpoints", "control"]
 
 
 DEFAULT_MODEL = "default"
@@ -25,11 +23,6 @@ def challenger_topic(snapshots_topic: str, model: str) -> str:
     """Where a model's snapshots go while it is not the live one."""
     check_topic_part("model", model)
     return f"{snapshots_topic}.{model}"
-
-
-def lookups_topic(snapshots_topic: str) -> str:
-    """Where the scorers of these snapshots find the tables and the history."""
-    return f"{snapshots_topic.rpartition('.snapshots')[0]}.lookups"
 
 
 def check_topic_part(key: str, value: str) -> None:
@@ -131,9 +124,6 @@ class Config(Section, frozen=True, kw_only=True):
     schema_registry: dict[str, Any] = field(default_factory=dict)
     impressions: Impressions = Impressions()
     clicks: Clicks = Clicks()
-    #: They are looked up in this order.
-    tables: Annotated[dict[TableName, Table], Meta(max_length=MAX_TABLES)] = field(default_factory=dict)
-    history: History = History()
     join: Join = Join()
     examples: ExamplesTopic = ExamplesTopic()
     features: FeatureSpec
@@ -150,8 +140,9 @@ class Config(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         check_topic_part("name", self.name)
         check_topic_part("model", self.model)
-        if {source.topic for source in self.sources.values()} & set(map(self.topic, self.own_topics)):
-            raise ValueError("impressions, clicks and tables cannot come from Streamer's own topics")
+        own = [self.topic(kind) for kind in get_args(OwnTopic)]
+        if {self.impressions.topic, self.clicks.topic} & set(own):
+            raise ValueError("impressions and clicks cannot come from Streamer's own topics")
         if self.shares_a_topic:
             self._check_kinds_differ()
         if len(self.impressions.id_paths) != len(self.clicks.id_paths):
@@ -166,40 +157,6 @@ class Config(Section, frozen=True, kw_only=True):
                     raise ValueError(f"examples.drop removes {name!r}, which the learner needs")
         if self.examples.keep:
             self._check_keep()
-        self._check_page_functions()
-        self._check_table_order()
-
-    @property
-    def sources(self) -> dict[str, Source]:
-        """The user's topics, by the names of their sections."""
-        tables = {f"tables.{name}": table for name, table in self.tables.items()}
-        return {"impressions": self.impressions, "clicks": self.clicks, **tables}
-
-    @property
-    def lookup_paths(self) -> tuple[str, ...]:
-        """The fields by which rows and history are looked up. Empty if the pipeline has neither."""
-        return (*(table.key for table in self.tables.values()), *self.history.paths)
-
-    @property
-    def own_topics(self) -> tuple[OwnTopic, ...]:
-        return tuple(kind for kind in get_args(OwnTopic) if kind != "lookups" or self.lookup_paths)
-
-    @property
-    def page_functions(self) -> tuple[str, ...]:
-        """The features and slices that need a whole page."""
-        return page_functions(self._learned_names, self.impressions.each)
-
-    def reading_rules(self, section: str) -> int:
-        """It changes whenever a table's records would give other rows, and is 0 for the other sources."""
-        table = self.tables.get(section.removeprefix("tables.")) if section.startswith("tables.") else None
-        if table is None:
-            return 0
-        rules = table.format, table.message, table.id, table.value, table.where, table.unless
-        return zlib.crc32(repr((rules, self.examples.drop, self.examples.keep, self.lookup_paths)).encode())
-
-    def is_looked_up(self, path: str) -> bool:
-        """Whether a table or the history gives this field, or fields within it."""
-        return any(is_within(f"{path}.", name) for name in (*self.tables, HISTORY))
 
     @property
     def shares_a_topic(self) -> bool:
@@ -218,7 +175,7 @@ class Config(Section, frozen=True, kw_only=True):
             return ()
         # A field that is really called `hour(time)` counts before the function, for a scorer too.
         spelled = [name for name in self._learned_names if Expression.parse(name).paths != (name,)]
-        return (*self._always_kept, *spelled)
+        return (*self.examples.keep, *self.impressions.id_paths, self.impressions.time, *spelled)
 
     def stores(self, field: str) -> bool:
         """Whether the examples topic holds this field of an impression."""
@@ -227,18 +184,14 @@ class Config(Section, frozen=True, kw_only=True):
         return is_kept and not dotted.startswith(tuple(f"{name}." for name in self.examples.drop))
 
     @property
-    def _always_kept(self) -> tuple[str, ...]:
-        history = (HISTORY,) if self.history.paths else ()
-        return (*self.examples.keep, *self.impressions.id_paths, self.impressions.time, *history)
-
-    @property
     def _learned_names(self) -> tuple[str, ...]:
         """Features and slices as they are written."""
         return (*self.features.fields, *self.monitoring.slices)
 
     def _check_keep(self) -> None:
         """A scorer gets whole events, so all that a wildcard can match must reach the learner too."""
-        kept = tuple(f"{name}." for name in self._always_kept)
+        named = (*self.examples.keep, *self.impressions.id_paths, self.impressions.time)
+        kept = tuple(f"{name}." for name in named)
         for name in self.learned_paths:
             if not f"{name}.".startswith(kept):
                 raise ValueError(f"examples.keep leaves out {name!r}, which the learner needs")
@@ -249,22 +202,6 @@ class Config(Section, frozen=True, kw_only=True):
                         f"examples.keep leaves out fields that {name!r} may match. "
                         "Keep the map that holds them, list the fields in its place, or use examples.drop"
                     )
-
-    def _check_page_functions(self) -> None:
-        each = self.impressions.each
-        for name in self._learned_names:
-            expression = Expression.parse(name)
-            if expression.function in ONLY_OF_PAGES and not expression.needs_page(each):
-                raise ValueError(
-                    f"{name} needs a page. Set impressions.each to the list that holds the ads, "
-                    "and give the function that list, or a field of its own items"
-                )
-
-    def _check_table_order(self) -> None:
-        names = list(self.tables)
-        for index, (name, table) in enumerate(self.tables.items()):
-            if later := [other for other in names[index + 1 :] if is_within(table.key, other)]:
-                raise ValueError(f"tables.{name}.key is a field of [tables.{later[0]}], so put that first")
 
     def _check_kinds_differ(self) -> None:
         """Otherwise an impression would be its own click, or each click an impression too."""
@@ -294,10 +231,6 @@ class Config(Section, frozen=True, kw_only=True):
     @property
     def join_group(self) -> str:
         return f"{self.name}.join"
-
-    @property
-    def lookups_group(self) -> str:
-        return f"{self.name}.lookups"
 
     @property
     def learn_group(self) -> str:

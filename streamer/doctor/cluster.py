@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
+from typing import get_args
 
 from confluent_kafka import KafkaError
 
 from streamer.clock import now_ms
 from streamer.config import Config, Duration, Source
-from streamer.config.lookups import Table
 from streamer.config.schema import OwnTopic
 from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.durations import spell_duration
@@ -44,20 +44,8 @@ def check_source(config: Config, cluster: Cluster, source: Source, table: str) -
         yield warning(
             "retention", f"this user may not see how long {name!r} is kept", "Grant DescribeConfigs."
         )
-    elif isinstance(source, Table):
-        yield _check_compaction(cluster, name)
     else:
         yield _check_retention(config, cluster, topic, config.join.early if source is config.clicks else 0)
-
-
-def _check_compaction(cluster: Cluster, name: str) -> Finding:
-    settings = cluster.topic_settings(name)
-    if "delete" in settings.get("cleanup.policy", "") and settings.get("retention.ms") != "-1":
-        message = (
-            f"{name!r} deletes old records, so a table that is read afresh lacks the rows that seldom change"
-        )
-        return warning("retention", message, "Set its cleanup.policy to compact.")
-    return ok("retention", f"{name!r} keeps its rows")
 
 
 def _check_retention(config: Config, cluster: Cluster, topic: Topic, early_ms: int) -> Finding:
@@ -92,7 +80,7 @@ def _check_retention(config: Config, cluster: Cluster, topic: Topic, early_ms: i
 
 
 def check_own_topics(config: Config, cluster: Cluster) -> Iterator[Finding]:
-    found = [each for kind in config.own_topics for each in _check_own_topic(config, cluster, kind)]
+    found = [each for kind in get_args(OwnTopic) for each in _check_own_topic(config, cluster, kind)]
     yield from found
     if all(finding.level == "ok" for finding in found):
         yield ok("topics", f"{config.name}.* are fit for use, or the service may create them")
@@ -101,9 +89,7 @@ def check_own_topics(config: Config, cluster: Cluster) -> Iterator[Finding]:
 def _check_own_topic(config: Config, cluster: Cluster, kind: OwnTopic) -> Iterator[Finding]:
     name = config.topic(kind)
     plan = topics.plan_of(config, kind)
-    operations = ["Read", "Write", "DescribeConfigs"] + (
-        ["Delete"] if kind in ("snapshots", "lookups") else []
-    )
+    operations = ["Read", "Write", "DescribeConfigs"] + (["Delete"] if kind == "snapshots" else [])
     try:
         lacking = _lacking_on_topic(cluster, name, *operations)
     except MissingTopic:
@@ -141,7 +127,7 @@ def _try_to_create(config: Config, cluster: Cluster, name: str, plan: topics.Top
 
 
 def check_groups(config: Config, cluster: Cluster) -> Iterator[Finding]:
-    for name in (config.join_group, config.learn_group, *[config.lookups_group] * bool(config.lookup_paths)):
+    for name in (config.join_group, config.learn_group):
         lacking = ["Read"]
         with suppress_codes(KafkaError.GROUP_AUTHORIZATION_FAILED):
             group = cluster.describe_group(name, with_rights=True)

@@ -8,9 +8,7 @@ from confluent_kafka import Message
 
 from streamer.config import Config, Source
 from streamer.config.expressions import Expression
-from streamer.config.lookups import HISTORY
 from streamer.doctor.findings import Finding, fault, ok, warning
-from streamer.doctor.lookups import check_keys
 from streamer.events.batch import Batch
 from streamer.events.examples import Examples
 from streamer.events.limits import Problem
@@ -28,11 +26,8 @@ from streamer.ingest.shapes import (
     show_unread_time,
 )
 from streamer.kafka.reader import value_of
-from streamer.lookups.enriching import Enricher
-from streamer.lookups.writer import Tables
 from streamer.monitoring.text import as_toml
 from streamer.prepare.keys import KeyReader, is_left_out
-from streamer.prepare.page_functions import with_page_fields
 from streamer.prepare.pages import split_pages
 
 #: Rejecting more than this share of events points to the configuration, and not to a few bad events.
@@ -104,16 +99,10 @@ def _wrong_format(message: str, source: Source, table: str, refused: list[Messag
     return fault("format", f'{message} ({table}.format is "{source.format}")', fix)
 
 
-def check_fields(config: Config, messages: Batch, tables: Tables) -> Iterator[Finding]:
+def check_fields(config: Config, impressions: Batch) -> Iterator[Finding]:
     """An absent field may just be rare. It is a fault only if another is named alike, or all are absent."""
-    examples = _split(config, messages)
-    impressions = messages
-    if config.lookup_paths:
-        yield from check_keys(config, examples, tables)
-        examples = Enricher(Rules.of(config)).enrich(examples, tables.lookups).examples
-        impressions = examples.whole_events()
-    known = {name: values for name, values in fields_of(impressions).items() if not name.startswith(HISTORY)}
-    reports = _survey(config, examples)
+    known = fields_of(impressions)
+    reports = _survey(config, impressions)
     absent = [report.name for report in reports if report.is_absent]
     read = {path for report in reports for path in Expression.parse(report.name).paths}
     unused = known.keys() - read - {*config.impressions.id_paths, config.impressions.time}
@@ -149,21 +138,15 @@ def check_fields(config: Config, messages: Batch, tables: Tables) -> Iterator[Fi
         yield ok("fields", "every configured field appears")
 
 
-def _split(config: Config, messages: Batch) -> Examples:
-    events = messages
+def _survey(config: Config, impressions: Batch) -> list[FieldReport]:
+    """The features and slices, in the impressions as a learner would get them."""
+    events = Redactor(config.examples.drop).redact(impressions)
     contexts = context_of = None
     if config.impressions.each:
-        events, contexts, context_of, _, _ = split_pages(messages, config.impressions.each)
+        events, contexts, context_of, _, _ = split_pages(events, config.impressions.each)
     unlabelled = np.zeros(len(events), np.int64), np.zeros(len(events), np.uint8)
     examples = Examples(events, *unlabelled, contexts=contexts, context_of=context_of)
-    return with_page_fields(config.page_functions, examples)
-
-
-def _survey(config: Config, examples: Examples) -> list[FieldReport]:
-    """The features and slices, as a learner would get them. The history has no numbers here."""
-    redacted = Redactor(config.examples.drop).redact_examples(examples)
-    reports = Survey(config.features, Rules.of(config), config.monitoring.slices).report(redacted)
-    return [report for report in reports if report.name not in config.history.features]
+    return Survey(config.features, Rules.of(config), config.monitoring.slices).report(examples)
 
 
 def _listing(known: dict[str, list[object]]) -> str:

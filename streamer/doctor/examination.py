@@ -16,7 +16,6 @@ from streamer.doctor.cohort import draw_cohort
 from streamer.doctor.events import check_decoding, check_fields
 from streamer.doctor.findings import Finding, fault, ok, warning
 from streamer.doctor.joining import check_matches, delay_quantile_ms
-from streamer.doctor.lookups import read_tables
 from streamer.doctor.rules import check_rules
 from streamer.errors import StreamerError
 from streamer.events.batch import Batch
@@ -24,7 +23,6 @@ from streamer.ingest.sampling import Sampler
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.errors import BrokerError, describe
 from streamer.kafka.transactions import check_properties
-from streamer.lookups.writer import Tables
 from streamer.prepare.keys import is_refused
 
 #: How long after the impressions the clicks of a topic that is still growing are sampled.
@@ -38,9 +36,8 @@ def examine(config: Config) -> Iterator[Finding]:
         yield ok("connection", f"Kafka at {config.kafka['bootstrap.servers']} answers")
         check_properties(config.kafka)
         sources = [
-            finding
-            for section, source in config.sources.items()
-            for finding in checks.check_source(config, cluster, source, section)
+            *checks.check_source(config, cluster, config.impressions, "impressions"),
+            *checks.check_source(config, cluster, config.clicks, "clicks"),
         ]
         yield from sources
         yield from checks.check_own_topics(config, cluster)
@@ -71,8 +68,6 @@ def _repeat_alarms(config: Config, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _examine_events(config: Config, cluster: Cluster) -> Iterator[Finding]:
-    tables = Tables(config)
-    yield from read_tables(config, cluster, tables)
     with Sampler(config, config.impressions, cluster) as impressions:
         began_s = time.monotonic()
         yield check_decoding(impressions, "impressions")
@@ -85,7 +80,7 @@ def _examine_events(config: Config, cluster: Cluster) -> Iterator[Finding]:
                 yield check_decoding(clicks, "clicks")
                 yield from check_rules(clicks, "clicks")
             if _has_times(impressions):
-                yield from _examine_join(config, impressions, clicks, tables)
+                yield from _examine_join(config, impressions, clicks)
 
 
 def _has_times(sampler: Sampler) -> bool:
@@ -93,17 +88,17 @@ def _has_times(sampler: Sampler) -> bool:
     return bool(np.count_nonzero(problems == 0) > np.count_nonzero(is_refused(problems)))
 
 
-def _examine_join(config: Config, impressions: Sampler, clicks: Sampler, tables: Tables) -> Iterator[Finding]:
+def _examine_join(config: Config, impressions: Sampler, clicks: Sampler) -> Iterator[Finding]:
     latest = impressions.decode(impressions.tail).events
     if not _has_times(clicks):
-        yield from check_fields(config, latest, tables)
+        yield from check_fields(config, latest)
         if not clicks.tail:
             yield silence.check_no_clicks(impressions, clicks)
         return
     cohort = draw_cohort(impressions, clicks)
     is_whole = len(cohort.impressions) >= impressions.count(impressions.extent)
     sampled = [cohort.impressions.events] + [latest] * (not is_whole)
-    yield from check_fields(config, Batch.concatenate(sampled), tables)
+    yield from check_fields(config, Batch.concatenate(sampled))
     findings, matches = check_matches(cohort)
     yield from findings
     if all(finding.check != "clocks" for finding in findings):

@@ -8,7 +8,6 @@ Invariant: the result is valid msgpack, no longer than the event, and every kept
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ import numpy as np
 from streamer.compiled.intrinsics import copy_bytes
 from streamer.compiled.kernels import I64, U8, Mask, inline, kernel
 from streamer.events.batch import Batch
-from streamer.events.examples import Examples
 from streamer.events.limits import MAX_DEPTH
 from streamer.events.paths import NOWHERE, ROOT, Paths, child_of
 from streamer.events.values import SPELLING_END
@@ -67,10 +65,6 @@ class Redactor:
             )
             events = Batch(data, bounds)
         return events
-
-    def redact_examples(self, examples: Examples) -> Examples:
-        contexts = None if examples.contexts is None else self.redact(examples.contexts)
-        return replace(examples, events=self.redact(examples.events), contexts=contexts)
 
 
 @inline

@@ -131,12 +131,3 @@ def write_list_header(out: U8, to: int, items: int) -> int:
 @inline
 def write_map_header(out: U8, to: int, entries: int) -> int:
     return _write_count(out, to, entries, SHORT_MAP, MAP_16)
-
-
-@inline
-def write_wide_map_header(out: U8, to: int, entries: int) -> int:
-    """It always takes HEADER_BYTES and touches no more, so it can be written after the map's entries."""
-    out[to] = MAP_32
-    for i in range(1, HEADER_BYTES):
-        out[to + i] = entries >> 8 * (HEADER_BYTES - 1 - i) & 0xFF
-    return to + HEADER_BYTES

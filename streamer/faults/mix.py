@@ -16,7 +16,6 @@ import numpy as np
 from streamer.compiled.kernels import F64, I64, U16, Mask, inline, kernel
 from streamer.config import FeatureSpec
 from streamer.config.expressions import Expression
-from streamer.config.lookups import HISTORY, is_within
 from streamer.features.batch import Features
 from streamer.features.extractor import Extractor
 from streamer.prepare.keys import Items
@@ -81,14 +80,12 @@ def tested_groups(spec: FeatureSpec) -> I64:
     """The groups whose values divide the traffic into parts.
 
     A cross adds nothing if its fields are listed too. The hour changes by itself, and explains nothing.
-    The history follows the clicks, so it would explain any fault away.
     """
     listed = {group.fields[0] for group in spec.groups if group.kind != "cross"}
     numbers = []
     for number, group in enumerate(spec.groups):
         is_redundant = group.kind == "cross" and listed >= set(group.fields)
-        moves = any(Expression.parse(name).reads_clock or is_within(name, HISTORY) for name in group.fields)
-        if not is_redundant and not moves:
+        if not is_redundant and not any(Expression.parse(name).reads_clock for name in group.fields):
             numbers.append(number)
     return np.array(numbers, np.int64)
 

@@ -55,7 +55,7 @@ def bucket(number: float) -> tuple[np.uint64, float]:
 
 
 @helper
-def sort_words(out: Words, start: int, stop: int) -> None:
+def _sort(out: Words, start: int, stop: int) -> None:
     """Sort `start:stop` of both arrays by word, and equal words by magnitude. It is a Shell sort.
 
     Floating-point sums depend on their order. Sorted, a list scores the same in any order of its items.
@@ -182,5 +182,5 @@ def finish_words(out: Words, first: int, count: int) -> int:
         out.values[count] = MISSING
         out.magnitudes[count] = math.nan
         return count + 1
-    sort_words(out, first, count)
+    _sort(out, first, count)
     return count

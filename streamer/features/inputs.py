@@ -11,14 +11,6 @@ from streamer.events.values import MISSING
 from streamer.events.wire import LIST, header
 from streamer.features.fields import append_text, append_values, bucket, finish_words
 from streamer.features.functions import write_clock
-from streamer.features.lists import (
-    append_shared,
-    count_common,
-    count_items,
-    hash_sequence,
-    holds_a_list,
-    write_count,
-)
 from streamer.features.matching import NAME_HASH, VALUE_AT, find_matches
 from streamer.features.plan import NAME_SIZE, NUMERIC, PARENT, VECTOR, WILD, Input, Plan
 from streamer.features.vectors import append_vector, dot, dot_magnitude
@@ -69,8 +61,6 @@ def append_input(
         in_event = _add_match(matches, 0, at)
     elif function == Function.DOT.value:
         return _append_dot(event, context, input_, out, first)
-    elif function == Function.OVERLAP.value:
-        return _append_overlap(event, context, input_, plan, scratch, out, first)
     else:
         in_event = _match(event, input_, plan, scratch, 0)
     if not in_event:
@@ -81,14 +71,6 @@ def append_input(
         size = write_clock(function, now_ms, plan.utc_offsets, scratch.derived)
         count = append_text(scratch.derived, size, input_.use, plan.characters, scratch.spelling, out, first)
         return finish_words(out, first, count)
-
-    if function == Function.SEQUENCE.value:
-        out.values[first] = hash_sequence(event.data, matches[:in_event], scratch)
-        out.magnitudes[first] = math.nan
-        return first + 1
-    if function == Function.COUNT.value:
-        write_count(count_items(event.data, matches[:in_event]), input_.use, scratch.spelling, out, first)
-        return first + 1
 
     # A wildcard may match in both. Then it takes those of the context's fields that the event lacks.
     total = in_event
@@ -121,13 +103,8 @@ def _add_match(matches: I64, count: int, value_at: int) -> int:
 def _match(event: Located, input_: Input, plan: Plan, scratch: Scratch, count: int) -> int:
     """Append the values of an input's argument to the matches, and return their new count."""
     pattern = plan.patterns[input_.pattern_start : input_.pattern_stop]
-    return _match_path(event, input_.argument, pattern, input_.form == WILD, plan, scratch, count)
-
-
-@helper
-def _match_path(
-    event: Located, node: int, pattern: U8, wildcard: bool, plan: Plan, scratch: Scratch, count: int
-) -> int:
+    wildcard = input_.form == WILD
+    node = input_.argument
     if not wildcard and event.found[node] != ABSENT:
         return _add_match(scratch.matches, count, event.found[node])
     # A wildcard is sought in the whole event, and a path in each list on the way to it.
@@ -168,42 +145,3 @@ def _append_dot(event: Located, context: Located, input_: Input, out: Words, cou
     has_slope = input_.use == NUMERIC and not math.isnan(product)
     out.magnitudes[count] = dot_magnitude(product) if has_slope else math.nan
     return count + 1
-
-
-@helper
-def _append_overlap(
-    event: Located, context: Located, input_: Input, plan: Plan, scratch: Scratch, out: Words, first: int
-) -> int:
-    """Either field may be the context's. If both are, the event takes the context's count."""
-    matches = scratch.matches
-    # The second field's pattern follows the first's.
-    second_stop = input_.pattern_stop + plan.nodes[input_.second_argument, NAME_SIZE]
-    a_pattern = plan.patterns[input_.pattern_start : input_.pattern_stop]
-    b_pattern = plan.patterns[input_.pattern_stop : second_stop]
-    a_stop, has_a = _match_either(event, context, input_.argument, a_pattern, plan, scratch, 0)
-    b_stop, has_b = _match_either(event, context, input_.second_argument, b_pattern, plan, scratch, a_stop)
-    if not has_a and not has_b:
-        return NOT_FOUND
-    if not 0 < a_stop < b_stop:
-        return finish_words(out, first, first)
-    a = matches[:a_stop]
-    b = matches[a_stop:b_stop]
-    a_side = event if has_a else context
-    b_side = event if has_b else context
-    middle = append_shared(a_side.data, a, holds_a_list(b_side.data, b), plan, scratch, out, first)
-    stop = append_shared(b_side.data, b, holds_a_list(a_side.data, a), plan, scratch, out, middle)
-    if stop == len(out.values):
-        return stop
-    write_count(count_common(out, first, middle, stop), input_.use, scratch.spelling, out, first)
-    return first + 1
-
-
-@inline
-def _match_either(
-    event: Located, context: Located, node: int, pattern: U8, plan: Plan, scratch: Scratch, count: int
-) -> tuple[int, bool]:
-    """The new count of matches, and whether they are the event's and not its context's."""
-    stop = _match_path(event, node, pattern, False, plan, scratch, count)
-    if stop > count or context.start == ABSENT:
-        return stop, stop > count
-    return _match_path(context, node, pattern, False, plan, scratch, count), False

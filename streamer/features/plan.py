@@ -86,11 +86,8 @@ def group_seed(group: Group) -> int:
 
 
 def parse(name: str, rules: Rules) -> Expression:
-    """A name is a field's if the format has no such function, or if a page gives the function's result."""
-    expression = Expression.parse(name)
-    first_format = 3 if expression.function > Function.DOT else 2
-    is_field = rules.format < first_format or expression.needs_page(rules.each)
-    return Expression(Function.NONE, (name,)) if is_field else expression
+    """In format 1, every name is a field's."""
+    return Expression.parse(name) if rules.format > 1 else Expression(Function.NONE, (name,))
 
 
 def new_plan(spec: FeatureSpec, rules: Rules) -> Plan:
@@ -107,15 +104,13 @@ def new_plan(spec: FeatureSpec, rules: Rules) -> Plan:
         form = _form(expressions[name]) if rules.format > 1 else LITERAL
         start = len(patterns)
         patterns += (arguments[0][:-1] if form == WILD else f"{arguments[0]}.").encode()
-        stop = len(patterns)
-        patterns += f"{arguments[-1]}.".encode() if function == Function.OVERLAP else b""
         first, second = paths.node(arguments[0]), paths.node(arguments[-1])
         respells = rules.format > 2
-        inputs.append(Input(paths.node(name), use, form, function, first, second, start, stop, respells))
+        inputs.append(
+            Input(paths.node(name), use, form, function, first, second, start, len(patterns), respells)
+        )
 
-    folds = any(
-        each.function in (Function.LOWER, Function.HOST, Function.OVERLAP) for each in expressions.values()
-    )
+    folds = any(each.function in (Function.LOWER, Function.HOST) for each in expressions.values())
     dropped = b"".join(f"{name}.".encode() + bytes([END_OF_NAME]) for name in rules.dropped)
     aliases = [[paths.node(name) for name in pair] for pair in rules.aliases]
     return Plan(

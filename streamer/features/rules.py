@@ -11,7 +11,6 @@ from msgspec import Meta
 
 from streamer.config import Config
 from streamer.config.features import UTC
-from streamer.config.lookups import HistoryKeys
 
 #: Rises whenever some event would get other features. A model keeps the format that it began with.
 FEATURES_FORMAT = 3
@@ -34,18 +33,6 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     utc_offsets: tuple[UtcOffset, ...] = ()
     #: For a model that has only learned a table: each field that the table called otherwise, and that name.
     aliases: tuple[tuple[str, str], ...] = ()
-    #: Each table's name and `key`, in the order in which they are looked up.
-    tables: tuple[tuple[str, str], ...] = ()
-    history: HistoryKeys = HistoryKeys()
-
-    @property
-    def lookup_paths(self) -> tuple[str, ...]:
-        """The fields by which rows and history are looked up, in that order."""
-        return (*(key for _, key in self.tables), *self.history.paths)
-
-    @property
-    def has_lookups(self) -> bool:
-        return bool(self.lookup_paths)
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -53,8 +40,6 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
             each=config.impressions.each,
             dropped=config.examples.drop,
             utc_offsets=utc_offsets(config.features.timezone),
-            tables=tuple((name, table.key) for name, table in config.tables.items()),
-            history=config.history.keys,
         )
 
 

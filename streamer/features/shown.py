@@ -1,6 +1,5 @@
 """The value of a configured name in a decoded event, to show to people. No feature is made from it."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,13 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamer.compiled.kernels import I32, I64, U8, brief_kernel
-from streamer.config import FeatureSpec
 from streamer.config.expressions import WILDCARD, Function
-from streamer.events.batch import Batch
 from streamer.events.encoding import from_python, value_at
 from streamer.events.wire import header
-from streamer.features.absence import missing_hashes
-from streamer.features.extractor import Extractor
 from streamer.features.functions import DERIVED_BYTES, derive
 from streamer.features.plan import offsets_table, parse
 from streamer.features.rules import Rules
@@ -32,12 +27,6 @@ def shown_value(event: object, name: str, rules: Rules) -> Any:
         product = _dot(*(_packed(value_at(event, argument)) for argument in arguments))
         return None if math.isnan(product) else product
     value = raw_value(event, arguments[0], rules)
-    if function == Function.SEQUENCE or value is None:
-        return value
-    if function == Function.COUNT:
-        return len(value) if isinstance(value, list | dict) else 1
-    if function == Function.OVERLAP:
-        return _overlap(event, name, rules)
     return _applied(function, value, rules) if function else value
 
 
@@ -76,21 +65,6 @@ def _applied(function: Function, value: object, rules: Rules) -> Any:
     out = np.empty(DERIVED_BYTES, np.uint8)
     size = _derive(function.value, _packed(value), character_table(), offsets_table(rules), out)
     return out[:size].tobytes().decode(errors="replace") or None
-
-
-def _overlap(event: object, name: str, rules: Rules) -> int | None:
-    """The extractor counts, and a number's magnitude tells what it found."""
-    extractor, missing = _reader_of(name, rules)
-    features, _ = extractor.extract(Batch.of([from_python(event)]))
-    if not len(features.hashes) or features.hashes[0] == missing:
-        return None
-    return round(2.0 ** features.magnitudes.item()) if np.isfinite(features.magnitudes[0]) else 0
-
-
-@functools.lru_cache(maxsize=64)
-def _reader_of(name: str, rules: Rules) -> tuple[Extractor, np.uint64]:
-    spec = FeatureSpec(numeric=(name,))
-    return Extractor(spec, rules), missing_hashes(spec)[0]
 
 
 def _packed(value: object) -> U8:

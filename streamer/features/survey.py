@@ -146,7 +146,7 @@ def _hint(name: str) -> str:
     if any(WILDCARD in argument[:-1] for argument in arguments):
         return "a wildcard can stand only at the end of a name"
     if any(re.fullmatch(r"\w+\(.*\)", argument) for argument in arguments):
-        return f"the functions are {', '.join(FUNCTIONS)}; dot and overlap take two fields"
+        return f"the functions are {', '.join(FUNCTIONS)}; dot takes two fields, and the others one"
     return "the wildcard matches no field" if arguments[0].endswith(WILDCARD) else ""
 
 

@@ -18,7 +18,7 @@ from streamer.errors import FormatError
 from streamer.formats.upgrade import blend_of_format_1
 from streamer.formats.versions import decode_versioned
 
-HEAD_FORMAT = 3
+HEAD_FORMAT = 2
 #: Keeps a damaged head from making every score slow.
 _MAX_UNITS = 256
 _BLEND_COEFFICIENTS = 6
@@ -79,8 +79,6 @@ class Head(msgspec.Struct):
     found: Annotated[list[FoundCross], Meta(max_length=MAX_FOUND)] = []
     #: `units`, as little-endian 32-bit floats. Empty if there is no network.
     network: bytes = b""
-    #: How many of the slopes' numbers are inputs of the network: all of them, or before format 3 none.
-    numbers: Annotated[int, Meta(ge=0)] = 0
 
     def __post_init__(self) -> None:
         groups = [slope.group for slope in self.slopes]
@@ -90,16 +88,14 @@ class Head(msgspec.Struct):
             raise ValueError("a found cross must be of configured groups")
         if self.format == 1:
             self.blend = blend_of_format_1(self.blend)
-        self.format = HEAD_FORMAT
-        if self.numbers not in (0, len(self.slopes)):
-            raise ValueError("the network must take the numbers of all the slopes, or of none")
+            self.format = HEAD_FORMAT
         if len(self.blend) != _BLEND_COEFFICIENTS:
             raise ValueError("the blend has the wrong number of coefficients")
 
     @property
     def units(self) -> F32:
         """For each of the network's hidden units: its output weight, its bias, and its inputs' weights."""
-        inputs = self.numbers + 1 + 3 * (len(self.priors) + len(self.found))
+        inputs = 1 + 3 * (len(self.priors) + len(self.found))
         return np.frombuffer(self.network, "<f4").reshape(-1, 2 + inputs)
 
     @classmethod

@@ -1,8 +1,7 @@
-"""A model file: the chunks of a full model and its deltas, one after the other, and any lookups."""
+"""A model file: the chunks of a full model and its deltas, one after the other."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -11,33 +10,23 @@ from streamer.formats.chunks import Assembler, EncodedSnapshot
 from streamer.whole_files import draft_of
 
 
-class _File(msgspec.Struct, omit_defaults=True):
+class _File(msgspec.Struct):
     topic: str
     chunks: list[bytes]
-    lookups: bytes = b""
 
 
-class ModelFile(NamedTuple):
-    #: The one that the model came from.
-    topic: str
-    snapshots: list[EncodedSnapshot]
-    #: As `Lookups.encode` gives them.
-    lookups: bytes
+#: How each begins: as a map of two entries, with the first one's key.
+MODEL_FILE_BEGINNING = b"\x82" + msgspec.msgpack.encode("topic")
 
 
-#: How each begins: as a map of two or three entries, with the first one's key.
-MODEL_FILE_BEGINNINGS = tuple(start + msgspec.msgpack.encode("topic") for start in (b"\x82", b"\x83"))
-
-
-def write_model_file(
-    path: Path, topic: str, snapshots: Iterable[EncodedSnapshot], lookups: bytes = b""
-) -> None:
-    content = _File(topic, [chunk for encoded in snapshots for chunk in encoded.chunks()], lookups)
+def write_model_file(path: Path, topic: str, snapshots: Iterable[EncodedSnapshot]) -> None:
+    content = _File(topic, [chunk for encoded in snapshots for chunk in encoded.chunks()])
     with draft_of(path) as draft:
         draft.write_bytes(msgspec.msgpack.encode(content))
 
 
-def read_model_file(path: Path) -> ModelFile:
+def read_model_file(path: Path) -> tuple[str, list[EncodedSnapshot]]:
+    """The topic that the model came from, and its snapshots."""
     try:
         content = msgspec.msgpack.decode(path.read_bytes(), type=_File)
         added = list(map(Assembler().add, content.chunks))
@@ -45,4 +34,4 @@ def read_model_file(path: Path) -> ModelFile:
             raise ValueError("it ends within a snapshot")
     except (ValueError, RecursionError, FormatError) as error:
         raise FormatError(f"{path} is not a whole model file: {error}") from None
-    return ModelFile(content.topic, [encoded for encoded in added if encoded], content.lookups)
+    return content.topic, [encoded for encoded in added if encoded]

@@ -32,7 +32,6 @@ class Wait(StrEnum):
 
     OUTAGE = "outage"
     CLICKS = "clicks"
-    LOOKUPS = "lookups"
     WINDOW = "window"
     IMPRESSIONS = "impressions"
     NOTHING = ""

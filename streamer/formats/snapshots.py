@@ -12,7 +12,6 @@ import zstandard
 
 from streamer.compiled.kernels import F32, I64
 from streamer.config import FeatureSpec
-from streamer.config.lookups import MAX_TABLES, HistoryKeys
 from streamer.errors import FormatError, check_format
 from streamer.features.rules import FEATURES_FORMAT, Rules, UtcOffset
 from streamer.formats.head import Head
@@ -40,8 +39,6 @@ class _Content(msgspec.Struct):
     dropped: tuple[str, ...] = ()
     utc_offsets: tuple[UtcOffset, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()
-    tables: Annotated[tuple[tuple[str, str], ...], msgspec.Meta(max_length=MAX_TABLES)] = ()
-    history: HistoryKeys = HistoryKeys()
     absent: tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...] = ()
 
 
@@ -67,8 +64,6 @@ class Snapshot:
             dropped=self.rules.dropped,
             utc_offsets=self.rules.utc_offsets,
             aliases=self.rules.aliases,
-            tables=self.rules.tables,
-            history=self.rules.history,
             absent=self.absent,
             head=msgspec.Raw(msgspec.msgpack.encode(self.head)),
             width=self.rows.shape[1],
@@ -107,7 +102,5 @@ class Snapshot:
             dropped=content.dropped,
             utc_offsets=content.utc_offsets,
             aliases=content.aliases,
-            tables=content.tables,
-            history=content.history,
         )
         return cls(features, Head.decode(content.head), slots, rows, rules, content.absent)

@@ -14,11 +14,7 @@ class _Version(msgspec.Struct):
 
 
 def decode_versioned(
-    data: bytes | memoryview | msgspec.Raw,
-    kind: type[_Message],
-    what: str,
-    supported: int,
-    oldest: int | None = None,
+    data: bytes | msgspec.Raw, kind: type[_Message], what: str, supported: int, oldest: int | None = None
 ) -> _Message:
     """Check the version before the other keys, so that a newer format is not mistaken for damage.
 

@@ -21,8 +21,8 @@ _BATCH_ROWS = 16_384
 def frame_events(frame: Any, spec: FeatureSpec, rules: Rules, must_have_a_field: bool) -> Iterator[Batch]:
     """The rows of a frame, with only the columns that a model reads."""
     # A nested field lies within its column.
-    others = [f"{path}." for path in (*dict(rules.aliases).values(), *rules.lookup_paths)]
-    table = to_arrow(frame, lambda name: spec.reads(name) or any(a.startswith(f"{name}.") for a in others))
+    aliases = [f"{alias}." for _, alias in rules.aliases]
+    table = to_arrow(frame, lambda name: spec.reads(name) or any(a.startswith(f"{name}.") for a in aliases))
     if not table.num_columns and must_have_a_field:
         raise EventError(f"the frame has none of the model's fields: {', '.join(spec.fields):.200}", None)
     for start in range(0, len(frame), _BATCH_ROWS):

@@ -126,7 +126,9 @@ def _append(
         end = bounds[i + 1]
         kind, content, entries = header(data, start, end)
         if kind == MAP or (start == end and empty_is_event):
-            to = writing.write_wide_map_header(out, to, entries + 1)
+            to = writing.write_tagged(
+                out, to, writing.MAP_32, np.uint64(entries + 1), writing.HEADER_BYTES - 1
+            )
             copy_bytes(out, to, data, content, end - content)
             to += end - content
             copy_bytes(out, to, key, 0, len(key))

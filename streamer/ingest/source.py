@@ -4,19 +4,16 @@ It gives one msgpack map for each record. `KeyReader` then applies `each`, `wher
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from confluent_kafka import Message
 
 from streamer.compiled.kernels import I64
 from streamer.config import Config, Source
-from streamer.config.lookups import Table
-from streamer.config.sources import KEY, TIMESTAMP, is_record_field
+from streamer.config.sources import is_record_field
 from streamer.events.batch import Batch
 from streamer.ingest.decoders import decoder
 from streamer.ingest.record_fields import RecordFields
-from streamer.ingest.table_keys import plain_keys
 from streamer.kafka.columns import Columns, Parts
 from streamer.prepare.records import Records
 
@@ -30,11 +27,6 @@ class EventSource:
     def __init__(self, config: Config, source: Source, more_paths: Sequence[str] = ()) -> None:
         self._decode = decoder(config, source)
         learned = config.learned_paths if source == config.impressions else ()
-        self._is_table = isinstance(source, Table)
-        # A table's deletion has nothing but these.
-        more_paths = (KEY, TIMESTAMP, *more_paths) if self._is_table else more_paths
-        has_schemas = source.format in ("avro", "protobuf") and not source.descriptor
-        self._decode_key = self._decode if has_schemas else None
         self._record_fields = RecordFields([*source.paths, *learned, *more_paths])
         # A click may be no more than a key and a timestamp.
         self._needs_no_value = bool(more_paths) or all(map(is_record_field, (*source.id_paths, source.time)))
@@ -51,8 +43,6 @@ class EventSource:
         return Records(self._events(columns), columns.offsets, arrivals_ms(columns.timestamps_ms, now_ms))
 
     def _events(self, columns: Columns) -> Batch:
-        if self._is_table and columns.keys:
-            columns = replace(columns, keys=plain_keys(columns.keys, self._decode_key))
         return self._record_fields.add(self._decode(columns.values), columns, self._needs_no_value)
 
 

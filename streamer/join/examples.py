@@ -17,7 +17,6 @@ from streamer.formats.examples import Block
 from streamer.formats.positions import Position, Skip
 from streamer.formats.rejects import Reject
 from streamer.join.lateness import LateClicks
-from streamer.join.past_lookups import PastLookups
 from streamer.join.table import ClickTable
 from streamer.join.waiting import JoinerQueue, Leaving
 from streamer.prepare.entries import REPEAT, Entries, has_wrong_clock
@@ -40,14 +39,7 @@ class _Labelled(NamedTuple):
 class ExampleMaker:
     """Collects what the next transaction will write."""
 
-    def __init__(
-        self,
-        config: Config,
-        source_id: str,
-        table: ClickTable,
-        late_clicks: LateClicks,
-        lookups: PastLookups | None,
-    ) -> None:
+    def __init__(self, config: Config, source_id: str, table: ClickTable, late_clicks: LateClicks) -> None:
         self.blocks: list[bytes] = []
         self.rejects: list[Reject] = []
         self.bytes = 0
@@ -57,7 +49,6 @@ class ExampleMaker:
         self._source_id = source_id
         self._table = table
         self._late_clicks = late_clicks
-        self._lookups = lookups
         self._redactor = Redactor(config.examples.drop, config.kept_paths)
 
     def take_output(self) -> tuple[list[bytes], list[Reject]]:
@@ -105,12 +96,11 @@ class ExampleMaker:
             delay_ms=delay_ms,
             negatives=self._config.examples.negatives,
         )
-        if self._lookups:
-            examples = self._lookups.enrich(examples, entries.trusted_ms[rows])
-        examples = self._redactor.redact_examples(examples)
+        contexts = None if examples.contexts is None else self._redactor.redact(examples.contexts)
+        examples = replace(examples, events=self._redactor.redact(examples.events), contexts=contexts)
         sizes = [part.entries.size for part in leaving.values()]
         partitions = np.repeat(np.array(list(leaving), np.int32), sizes)[rows]
-        places = None if examples.contexts is None else entries.places[rows]
+        places = None if contexts is None else entries.places[rows]
         blocks = list(Block(examples, self._source_id, partitions, entries.offsets[rows], places).encode())
         self.blocks += blocks
         self.bytes += sum(map(len, blocks))

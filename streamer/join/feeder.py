@@ -50,11 +50,6 @@ class Feeder:
         return bool(self._join.wanted_click_partitions() or self._partitions_with_room())
 
     @property
-    def has_room_for_impressions(self) -> bool:
-        """In every partition."""
-        return len(self._partitions_with_room()) == len(self._join.waiting)
-
-    @property
     def has_read_enough(self) -> bool:
         """Reading on would not let more impressions leave."""
         queues = (self._join.waiting[number] for number in self._partitions_with_room())

@@ -55,10 +55,3 @@ class UserTopics(Protocol):
     def close(self) -> None: ...
     def end_offsets(self) -> EndOffsets:
         """Raises TopicReplaced if a topic is not the one whose `extent` was last taken."""
-
-
-class TableFeed(TopicFeed, Protocol):
-    """A table's topic."""
-
-    def end_offsets(self) -> dict[int, int]:
-        """Raises TopicReplaced, as `UserTopics` does."""

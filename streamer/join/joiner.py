@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from streamer.config import Config
 from streamer.formats.alarms import Alarm, merged
-from streamer.formats.positions import NEVER, Position, Wait
+from streamer.formats.positions import NEVER, Position
 from streamer.formats.rejects import Reject
 from streamer.join.clicks import ClickStore, Watermark
 from streamer.join.examples import ExampleMaker
 from streamer.join.lateness import LateClicks
 from streamer.join.missing import MissingClicks
 from streamer.join.outages import Outages
-from streamer.join.past_lookups import PastLookups
 from streamer.join.release import ReleasePolicy
 from streamer.join.shown import ImpressionTopic, WhatWasShown
 from streamer.join.start import Start
@@ -45,14 +44,7 @@ class Joiner(StreamJoin[JoinerQueue]):
     #: A step copies its events several times, and one transaction must carry it under a produce quota.
     step_bytes = 8 << 20
 
-    def __init__(
-        self,
-        config: Config,
-        start: Start,
-        topic: ImpressionTopic,
-        drain: bool = False,
-        lookups: PastLookups | None = None,
-    ) -> None:
+    def __init__(self, config: Config, start: Start, topic: ImpressionTopic, drain: bool = False) -> None:
         join = config.join
         self.positions = start.positions
         clicks = ClickStore(config, drain)
@@ -71,10 +63,7 @@ class Joiner(StreamJoin[JoinerQueue]):
         # Partitions that come from different joiners bring different measurements. The largest is kept.
         lateness = max((each.lateness for each in self.positions.values()), key=lambda each: each.clicks)
         self.late_clicks = LateClicks(join, lateness)
-        self.examples = ExampleMaker(
-            config, start.impressions_topic_id, self.clicks.table, self.late_clicks, lookups
-        )
-        self.lookups = lookups
+        self.examples = ExampleMaker(config, start.impressions_topic_id, self.clicks.table, self.late_clicks)
         self._counted_clicks = dict(enumerate(self.positions.get(0, Position()).counted_click_offsets))
         stored = (alarm for position in self.positions.values() for alarm in position.alarms)
         self._past_alarms = [alarm for alarm in stored if alarm.until_ms is not None]
@@ -94,10 +83,7 @@ class Joiner(StreamJoin[JoinerQueue]):
         """Let some of the impressions go that may leave. Returns whether any did."""
         if not any(waiting.released for waiting in self.waiting.values()):
             self.release.decide(now_ms)
-        counts = self._step_counts()
-        if self.lookups:
-            counts = self._with_known_lookups(self.lookups, counts, now_ms)
-        counts = {number: count for number, count in counts.items() if count}
+        counts = {number: count for number, count in self._step_counts().items() if count}
         if not counts:
             return False
         leaving = {number: self.waiting[number].take_released(count) for number, count in counts.items()}
@@ -200,19 +186,6 @@ class Joiner(StreamJoin[JoinerQueue]):
         return {
             number: min(count, self.waiting[number].count_within(cut), int(2 * count * share) + 1)
             for number, count in counts.items()
-        }
-
-    def _with_known_lookups(
-        self, lookups: PastLookups, counts: dict[int, int], now_ms: int
-    ) -> dict[int, int]:
-        """The counts, cut to the impressions whose rows and history have come."""
-        times = Times.combined([self.waiting[number].times(count) for number, count in counts.items()])
-        if times.is_empty:
-            return counts
-        known = Watermark(lookups.read_for(times.oldest_ms, times.next_ms, times.newest_ms, now_ms), NEVER)
-        self.release.waiting_for = Wait.LOOKUPS if known.event_ms < times.newest_ms else Wait.WINDOW
-        return {
-            number: min(count, self.waiting[number].count_within(known)) for number, count in counts.items()
         }
 
     def _tidy(self, now_ms: int) -> None:

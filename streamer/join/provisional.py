@@ -20,7 +20,7 @@ from streamer.formats.positions import NEVER, Position, Skip
 from streamer.join.clicks import ClickStore, Watermark
 from streamer.join.feeds import EndOffsets
 from streamer.join.stream_join import StreamJoin
-from streamer.join.waiting import ImpressionQueue, Times
+from streamer.join.waiting import ImpressionQueue
 from streamer.join.watermarks import PartitionState
 from streamer.prepare.entries import Entries
 from streamer.prepare.repeats import IdBudget
@@ -79,11 +79,6 @@ class ProvisionalJoin(StreamJoin[ImpressionQueue]):
         return any(
             not len(each) and each.clock.state is PartitionState.READING for each in self.waiting.values()
         )
-
-    @property
-    def times(self) -> Times:
-        """Of the impressions that wait."""
-        return Times.combined([queue.times() for queue in self.waiting.values()])
 
     def watermark_ms(self) -> int | None:
         """The event time up to which clicks are known. None until they are read to the ends last noted."""

@@ -68,13 +68,6 @@ class ImpressionQueue:
         """The events that the preparer holds back count too."""
         return self._preparer.events.bytes
 
-    @property
-    def next_to_leave(self) -> tuple[int, int]:
-        """An offset, and a place in its page. Everything before them has left."""
-        if self._parts:
-            return int(self._parts[0].offsets[0]), int(self._parts[0].places[0])
-        return max(self.clock.next_ready, self._start)
-
     def add(self, records: Records) -> U8:
         """Returns each event's `Problem`."""
         problems = self.clock.add(records)
@@ -149,6 +142,13 @@ class JoinerQueue(ImpressionQueue):
     @property
     def released(self) -> int:
         return len(self._exclusions)
+
+    @property
+    def next_to_leave(self) -> tuple[int, int]:
+        """An offset, and a place in its page. Everything before them has left."""
+        if self._parts:
+            return int(self._parts[0].offsets[0]), int(self._parts[0].places[0])
+        return max(self.clock.next_ready, self._start)
 
     @property
     def has_match(self) -> bool:

@@ -5,9 +5,10 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, get_args
 
 from streamer.config import Config
+from streamer.config.schema import OwnTopic
 from streamer.kafka.cluster import Cluster
 from streamer.kafka.errors import BrokerError
 
@@ -64,7 +65,7 @@ def for_new_topics(cluster: Cluster, config: Config) -> Replication:
 
 def of_own_topics(cluster: Cluster, config: Config) -> dict[Replication, list[str]]:
     """The names of those that exist, the challengers' too, by their replication."""
-    own = {config.topic(kind) for kind in config.own_topics}
+    own = {config.topic(kind) for kind in get_args(OwnTopic)}
     by_replication: dict[Replication, list[str]] = {}
     for name in sorted(cluster.topic_names()):
         if name in own or name.startswith(f"{config.topic('snapshots')}."):

@@ -50,8 +50,8 @@ def plan_of(config: Config, kind: OwnTopic) -> TopicPlan:
             # Every command reads this topic whole, and its newest segment is never compacted.
             optional["segment.bytes"] = [1 << 20, _MANAGED_SEGMENT_BYTES]
         return TopicPlan({"cleanup.policy": "compact"}, optional)
-    if kind in ("snapshots", "lookups"):
-        # Their writers trim them. By age, Kafka would delete all that a stopped one has left for scorers.
+    if kind == "snapshots":
+        # The learner trims behind a newer model. By age, Kafka would delete the only model of a stopped one.
         return TopicPlan({"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}, optional)
     if kind == "examples":
         optional |= {"segment.bytes": [4 * _SEGMENT_BYTES], "retention.bytes": [-1]}

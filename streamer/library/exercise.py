@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from streamer.config import FeatureSpec
-from streamer.config.lookups import HistoryKeys
 from streamer.events.batch import Batch
 from streamer.features.rules import Rules
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
@@ -21,11 +20,7 @@ from streamer.serving.lines import score_lines
 from streamer.serving.model import ServedModel
 from streamer.serving.scorer import Scorer
 
-_SPEC = FeatureSpec(
-    categorical=("ads.id", "hour(time)", "index(ads)"),
-    numeric=("dot(style, style)", "overlap(style, style)", "price"),
-    bits=8,
-)
+_SPEC = FeatureSpec(categorical=("ads.id", "hour(time)"), numeric=("dot(style, style)", "price"), bits=8)
 _EVENT = {"ads": [{"id": "a"}], "time": 1, "style": [1.0], "price": 2}
 
 
@@ -59,8 +54,6 @@ def _untrained_model() -> ServedModel:
         blend=(0.0,) * INPUTS,
     )
     rows = np.ones((1, SERVING_WIDTH), np.float32)
-    snapshot = Snapshot(
-        _SPEC, head, np.zeros(1, np.int64), rows, Rules(each="ads", history=HistoryKeys(item="ads.id"))
-    )
+    snapshot = Snapshot(_SPEC, head, np.zeros(1, np.int64), rows, Rules(each="ads"))
     metadata = SnapshotMetadata(model="", version=0, newest_version=0, created_ms=0, examples=0)
     return ServedModel.of(EncodedSnapshot.wrap(metadata, snapshot.encode(exact=False)))

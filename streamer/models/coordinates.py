@@ -19,7 +19,7 @@ from streamer.models.adpredictor import update_belief
 from streamer.models.alignment import aligned_zeros
 from streamer.models.blend import INPUTS
 from streamer.models.ftrl import update_ftrl
-from streamer.models.network import UNITS, add_magnitude, input_count
+from streamer.models.network import UNITS, input_count
 from streamer.models.slopes import CENTRE, SCALE, add_number
 from streamer.models.slots import earlier_in_slot, new_marks, slot_of
 from streamer.models.staleness import FRESH, Past, prefetch_entry, stale_evidence
@@ -65,7 +65,7 @@ def new_workspace(dense: Dense, setup: Setup, most_features: int, places: int) -
     coordinates = np.zeros(len(dense_rows) + most_features, _COORDINATE)
     coordinates["row"][dense_rows] = dense_rows
     coordinates["term"][dense_rows] = setup.groups + dense_rows
-    inputs, standardised = aligned_zeros((2, input_count(len(dense.numbers), setup.groups + places)))
+    inputs, standardised = aligned_zeros((2, input_count(setup.groups + places)))
     return Workspace(coordinates, new_marks(), inputs, standardised, np.zeros(UNITS), np.zeros(INPUTS))
 
 
@@ -84,14 +84,13 @@ class Gradients(NamedTuple):
 
 @inline
 def gather(table: F64, dense: Dense, setup: Setup, event: Features, workspace: Workspace) -> None:
-    """Set the row, the term and `x` of each of the event's coordinates, and the network's numbers."""
+    """Set the row, the term and `x` of each of the event's coordinates."""
     dense_count = len(dense.rows)
     mask = np.int64(len(table) - 1)
     coordinates = workspace.coordinates
     # The bias is always 1. A slope stays 0 unless the event has a number in its field.
     for k in range(dense_count):
         coordinates[k]["x"] = 1.0 if k == 0 else 0.0
-    workspace.inputs[: dense_count - 1] = 0.0
     for j in range(len(event.hashes)):
         coordinate = coordinates[np.uint64(dense_count + j)]
         coordinate["row"] = slot_of(event.hashes[j], mask)
@@ -106,7 +105,6 @@ def gather(table: F64, dense: Dense, setup: Setup, event: Features, workspace: W
             slope = coordinates[1 + field]
             statistics = dense.numbers[field]
             slope["x"] = add_number(slope["x"], event.magnitudes[j], statistics[CENTRE], statistics[SCALE])
-            add_magnitude(workspace.inputs, field, np.float64(event.magnitudes[j]))
 
 
 @inline

@@ -40,11 +40,9 @@ from streamer.models.network import (
     add_weights,
     correction,
     finish_inputs,
-    observe_inputs,
     standardise,
-    step,
+    update_network,
 )
-from streamer.models.replay import Replay, keep_and_replay
 from streamer.models.slopes import observe, restandardise
 from streamer.models.staleness import FRESH, Past, keep_dense_rows
 from streamer.models.state import Dense, Setup
@@ -60,7 +58,7 @@ def _network_correction(
     dense: Dense, setup: Setup, coordinates: Coordinates, level: float, workspace: Workspace
 ) -> float:
     """Run the network. Its inputs and activations stay in the workspace, for an update."""
-    inputs = workspace.inputs[len(dense.numbers) :]
+    inputs = workspace.inputs
     inputs[:] = 0.0
     for k in range(1, len(coordinates)):
         coordinate = coordinates[k]
@@ -73,22 +71,10 @@ def _network_correction(
             add_seen(inputs, group, x, coordinate["tau"], dense.priors[coordinate["term"], state.PRECISION])
         add_weights(inputs, group, x * coordinate["w"], x * coordinate["mu"])
     finish_inputs(inputs, level)
-    standardise(dense.network_inputs, workspace.inputs, workspace.standardised)
+    standardise(dense.network_inputs, inputs, workspace.standardised)
     return correction(
         dense.network_inputs, dense.network_units, workspace.standardised, workspace.activations
     )
-
-
-@inline
-def _update_network(
-    dense: Dense, replay: Replay, workspace: Workspace, example: tuple[float, float, float], time_ms: int
-) -> None:
-    """`example` has the log-odds that the network is to correct, the label and its importance."""
-    by_input, by_unit = network = dense.network_inputs, dense.network_units
-    step(by_input, by_unit, workspace.standardised, workspace.activations, *example)
-    observe_inputs(by_input, by_unit, workspace.inputs)
-    arrays = workspace.inputs, workspace.standardised, workspace.activations
-    keep_and_replay(replay, network, arrays, example, time_ms)
 
 
 class Prediction(NamedTuple):
@@ -229,13 +215,11 @@ def run(
     changed: U8,
     dense: Dense,
     past: Past,
-    replay: Replay,
     setup: Setup,
     features: Features,
     labels: U8,
     negatives: float,
     epochs: I64,
-    time_ms: I64,
     workspace: Workspace,
     out: F64,
 ) -> None:
@@ -292,8 +276,16 @@ def run(
         update_blend(dense.blend, inputs, blend_p, label, setup.network, workspace.gain)
         importance = sample_weight(dense.totals[state.EXAMPLES], blend_p, clicked) if setup.network else 0.0
         if importance:
-            example = uncorrected + sampling_shift, label, importance
-            _update_network(dense, replay, workspace, example, time_ms[i])
+            update_network(
+                dense.network_inputs,
+                dense.network_units,
+                workspace.inputs,
+                workspace.standardised,
+                workspace.activations,
+                uncorrected + sampling_shift,
+                label,
+                importance,
+            )
 
         prefetch_marks(changed, past.cache, upcoming[3 * part :])
         if epoch != FRESH:

@@ -19,12 +19,11 @@ from streamer.models.crosses import FIRST, OWN, SECOND, found_group, with_crosse
 from streamer.models.discovery import CrossSearch, clear_terms
 from streamer.models.forgetting import FadingClock, fade, half_lives
 from streamer.models.learning import run
-from streamer.models.network import inputs_of, unstandardised, weight_variances
+from streamer.models.network import forget_group, unstandardised, weight_variances
 from streamer.models.priors import new_dense, new_setup
-from streamer.models.replay import Replay, forget_inputs, new_replay
 from streamer.models.serving_rows import SERVING_WIDTH, Rounding, write_serving_rows
 from streamer.models.slopes import CENTRE, SCALE
-from streamer.models.staleness import FRESH, Past, new_past, number_epochs
+from streamer.models.staleness import FRESH, new_past, number_epochs
 from streamer.models.tuning import forget_term
 from streamer.models.weights import weights_of
 
@@ -64,10 +63,6 @@ class Model:
         #: bit of their own, and so find the rows that changed since they last looked.
         self.changed: U8 = np.zeros(len(self.table), np.uint8)
         self.past = new_past(len(self.table), self.learned.rows)
-        # Replays pay for the shapes of numbers. With weights alone they teach the network to undo their
-        # noise, and so to hold back an ad that has really taken off.
-        replays = self.setup.network and len(self.learned.numbers) > 0
-        self.replay = new_replay(self.learned.network_inputs.shape[1] if replays else 0)
         # Both learners share the rows, so a found cross would take either away from its paper.
         follows_a_paper = self.setup.fixed_ftrl or self.setup.fixed_adpredictor
         self.discovery = CrossSearch(self.setup.groups, 0 if follows_a_paper else self.spec.discover)
@@ -77,7 +72,6 @@ class Model:
             "clock_times_ms": self.clock.times_ms,
             "clock_counts": self.clock.counts,
             **{f"past_{name}": array for name, array in self.past._asdict().items()},
-            **{f"replay_{name}": array for name, array in self.replay._asdict().items()},
             **self.discovery.arrays,
         }
         self._workspace: Workspace | None = None
@@ -106,8 +100,7 @@ class Model:
                 labels = examples.labels[start:stop]
                 crossed = self.with_crosses(part)
                 workspace = self._learning_workspace(crossed.longest)
-                times = epochs[start:stop], np.array(examples.time_ms[start:stop])
-                run(*self._state, crossed, labels, negatives, *times, workspace, out[start:stop])
+                self._run(crossed, labels, negatives, epochs[start:stop], workspace, out[start:stop])
                 self.discovery.observe(part, labels, out[start:stop], negatives, epochs[start:stop])
                 start = stop
             self.forget(ftrl_kept, probit_kept)
@@ -118,13 +111,14 @@ class Model:
         out = np.empty((len(features.bounds) - 1, len(NAMES)))
         crossed = self.with_crosses(features)
         workspace = self.new_workspace(crossed.longest)
-        epochs = np.full(len(out), FRESH)
-        run(*self._state, crossed, _NO_LABELS, 1.0, epochs, epochs[:0], workspace, out)
+        self._run(crossed, _NO_LABELS, 1.0, np.full(len(out), FRESH), workspace, out)
         return out
 
-    @property
-    def _state(self) -> tuple[F64, U8, state.Dense, Past, Replay, state.Setup]:
-        return self.table, self.changed, self.learned, self.past, self.replay, self.setup
+    def _run(
+        self, features: Features, labels: U8, negatives: float, epochs: I64, workspace: Workspace, out: F64
+    ) -> None:
+        state = (self.table, self.changed, self.learned, self.past, self.setup)
+        run(*state, features, labels, negatives, epochs, workspace, out)
 
     def _learning_workspace(self, most_features: int) -> Workspace:
         """It is kept while it fits, since making one takes longer than learning a few examples."""
@@ -173,7 +167,7 @@ class Model:
         learned = self.learned
         odds = math.exp(learned.offsets[state.BASE])
         has_room = learned.totals[state.USED_ROWS] <= _FULL_SHARE * len(self.table)
-        variances = weight_variances(learned.network_inputs, len(learned.numbers), self.setup.groups)
+        variances = weight_variances(learned.network_inputs, self.setup.groups)
         is_dropped = np.zeros(len(learned.priors), np.bool_)
         for place in self.discovery.review(learned, variances, odds / (odds + negatives), has_room):
             term = self.setup.first_place + place
@@ -181,9 +175,7 @@ class Model:
             learned.savings[place] = 0.0
             learned.found_rows[place] = 0.0
             forget_term(learned.tuning, learned.priors, self.setup, term)
-            inputs = inputs_of(len(learned.numbers), self.setup.groups + place)
-            learned.network_inputs[:, inputs] = 0.0
-            forget_inputs(self.replay, inputs)
+            forget_group(learned.network_inputs, self.setup.groups + place)
         if is_dropped.any():
             learned.totals[state.USED_ROWS] -= clear_terms(self.table, self.changed, is_dropped)
         return self.review_if_due(wanted, negatives)
@@ -256,7 +248,7 @@ class Model:
             priors = Priors(*learned.priors[self.setup.first_place + place].tolist())
             found.append(FoundCross(first, second, priors))
         groups = [*range(self.setup.groups), *(self.setup.groups + places)]
-        network = unstandardised(learned.network_inputs, learned.network_units, len(slopes), groups)
+        network = unstandardised(learned.network_inputs, learned.network_units, groups)
         return Head(
             format=HEAD_FORMAT,
             bits=self.spec.bits,
@@ -268,7 +260,6 @@ class Model:
             blend=tuple(learned.blend[COEFFICIENTS].tolist()),
             found=found,
             network=network.astype("<f4").tobytes() if self.setup.network else b"",
-            numbers=len(slopes),
         )
 
     def serving_rows(self, slots: I64, exact: bool) -> F32:

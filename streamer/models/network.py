@@ -2,8 +2,7 @@
 
 The learners add weights up. The network learns what a sum cannot say, such as "an item that has been shown
 this often is past its peak", or "trust the user's weight less when the ad's is high". It needs no table of
-its own. Its inputs `x` are each numeric field's number, on a scale that is about
-logarithmic from 1 on; the blend's `level`; and three sums for each group and found cross:
+its own. Its inputs `x` are the blend's `level`, and three sums for each group and found cross:
 
     Σ x w                                  its part in FTRL's score
     Σ x mu                                 its part in adPredictor's mean
@@ -35,8 +34,7 @@ from streamer.models.alignment import aligned_zeros
 from streamer.models.links import clip, sigmoid
 
 UNITS = 16
-#: The numbers come first. Of the other inputs, the first is `level`. Each group, and then each place for a
-#: found cross, has the next three.
+#: Input 0 is `level`. Each group, and then each place for a found cross, has the next three.
 _WEIGHT, _MEAN, _SEEN = range(1, 4)
 _GROUP_INPUTS = 3
 #: Inputs are padded with zeros to a multiple of this, which the processor takes in one step.
@@ -46,7 +44,7 @@ _PADDING = 16
 #: one for each unit's trained weights. These follow: the input's running mean and variance, and the factor
 #: that standardises it.
 _TRAINED = UNITS
-_CENTRE, VARIANCE, _SCALE = range(2 * UNITS, 2 * UNITS + 3)
+_CENTRE, _VARIANCE, _SCALE = range(2 * UNITS, 2 * UNITS + 3)
 #: The rows of `Dense.network_units`, which has a column for each unit: its bias and its output weight, as
 #: averaged and as trained, and the decaying sums of squared gradients for what goes into it and for its
 #: output. The last row counts the steps, in its first column.
@@ -54,11 +52,10 @@ BIAS, OUTPUT, _TRAINED_BIAS, _TRAINED_OUTPUT, _INPUT_SQUARES, _OUTPUT_SQUARES, _
 
 #: In log-odds. An event unlike any that was learned cannot move a prediction further.
 MAX_CORRECTION = 4.0
-_LARGEST_NUMBER = 60.0
 #: AdaGrad's rates, and what it adds to the sums of squares so that the first steps are short. A unit's
 #: inputs share one sum, and their gradients are smaller than the output's by the output weight.
 _INPUT_RATE = 0.25
-_OUTPUT_RATE = 0.01
+_OUTPUT_RATE = 0.02
 _INPUT_DAMPING = 0.01
 _OUTPUT_DAMPING = 1.0
 #: The sums of squares decay over this many steps, so that the network never stops following a change.
@@ -74,55 +71,45 @@ _AVERAGED_STEPS = 8192
 _RENEWAL_PERIOD = 32
 
 
-def input_count(numbers: int, groups: int) -> int:
-    """For so many numeric fields, and so many groups and places, with the padding."""
-    return -(-int(inputs_of(numbers, groups).start) // _PADDING) * _PADDING
+def input_count(groups: int) -> int:
+    """For so many groups and places, with the padding."""
+    return -(-(1 + _GROUP_INPUTS * groups) // _PADDING) * _PADDING
 
 
-def inputs_of(numbers: int, group: int) -> slice:
-    return slice(numbers + 1 + _GROUP_INPUTS * group, numbers + 1 + _GROUP_INPUTS * (group + 1))
+def inputs_of(group: int) -> range:
+    return range(1 + _GROUP_INPUTS * group, 1 + _GROUP_INPUTS * (group + 1))
 
 
-def new_network(numbers: int, groups: int) -> tuple[F64, F64]:
+def new_network(groups: int) -> tuple[F64, F64]:
     """`Dense.network_inputs` and `network_units`. The first weights are random, but always the same."""
-    by_input = aligned_zeros((_SCALE + 1, input_count(numbers, groups + MAX_FOUND)))
-    used = inputs_of(numbers, groups).start
+    by_input = aligned_zeros((_SCALE + 1, input_count(groups + MAX_FOUND)))
+    used = inputs_of(groups).start
     by_input[:UNITS, :used] = np.random.RandomState(0).normal(0, used**-0.5, (UNITS, used))
     by_input[_TRAINED : _TRAINED + UNITS] = by_input[:UNITS]
     return by_input, np.zeros((_STEPS + 1, UNITS))
 
 
-def weight_variances(by_input: F64, numbers: int, groups: int) -> F64:
+def weight_variances(by_input: F64, groups: int) -> F64:
     """For each of the first groups, the variance of its part in FTRL's score. 0 if the network is off."""
-    return by_input[VARIANCE, numbers + _WEIGHT :: _GROUP_INPUTS][:groups]
+    return by_input[_VARIANCE, _WEIGHT::_GROUP_INPUTS][:groups]
 
 
-def unstandardised(by_input: F64, by_unit: F64, numbers: int, groups: list[int]) -> F64:
-    """For each unit: its output weight, its bias, and its weights for the raw inputs, with these groups'."""
-    first = inputs_of(numbers, 0).start
-    of_groups = first + _GROUP_INPUTS * np.array(groups, np.int64)[:, None] + np.arange(_GROUP_INPUTS)
-    inputs = np.concatenate([np.arange(first), of_groups.ravel()])
+def forget_group(by_input: F64, group: int) -> None:
+    """Clear the inputs of a place whose cross has gone."""
+    by_input[:, inputs_of(group)] = 0.0
+
+
+def unstandardised(by_input: F64, by_unit: F64, groups: list[int]) -> F64:
+    """For each unit: its output weight, its bias, and its weights for the raw inputs of these groups."""
+    inputs = [0, *(each for group in groups for each in inputs_of(group))]
     weights = by_input[:UNITS, inputs] * by_input[_SCALE, inputs]
     biases = by_unit[BIAS] - (weights * by_input[_CENTRE, inputs]).sum(axis=1)
     return np.column_stack([by_unit[OUTPUT], biases, weights])
 
 
 @inline
-def add_magnitude(numbers: F64, field: int, magnitude: float) -> None:
-    """A field's input starts from 0, which stands for no number or zero. Of a list, the largest counts.
-
-    It is close to log2(1 + |number|), but is faster, and still tells small numbers apart.
-    """
-    number = min((magnitude + math.sqrt(magnitude * magnitude + 4)) / 2, _LARGEST_NUMBER)
-    numbers[np.uint64(field)] = max(numbers[np.uint64(field)], number)
-
-
-@inline
 def add_weights(inputs: F64, group: int, w: float, mu: float) -> None:
-    """Add a coordinate's `x w` and `x mu` to its group's inputs, which start from zero.
-
-    Like the next two functions, it takes the inputs after the numbers.
-    """
+    """Add a coordinate's `x w` and `x mu` to its group's inputs, which start from zero."""
     inputs[np.uint64(_GROUP_INPUTS * group + _WEIGHT)] += w
     inputs[np.uint64(_GROUP_INPUTS * group + _MEAN)] += mu
 
@@ -185,23 +172,24 @@ def _average(by_input: F64, by_unit: F64, inputs: int, steps: float) -> None:
 
 
 @vectorised
-def step(
+def update_network(
     by_input: F64,
     by_unit: F64,
+    inputs: F64,
     standardised: F64,
     activations: F64,
     log_odds: float,
     label: float,
     importance: float,
 ) -> None:
-    """`log_odds` are those that the network is to correct, and `activations` is scratch space."""
+    """One step. `log_odds` are those that the network is to correct, and `activations` is scratch space."""
     output = correction(by_input[_TRAINED:], by_unit[_TRAINED_BIAS:], standardised, activations)
     gradient = importance * (sigmoid(log_odds + output) - label)
     squares = 0.0
-    for i in range(len(standardised)):
+    for i in range(len(inputs)):
         squares += standardised[i] * standardised[i]
     # An input far from its mean would make a long step, so it shortens the steps at once.
-    mean_square = max(squares / len(standardised), 1.0)
+    mean_square = max(squares / len(inputs), 1.0)
     kept = 1 - 1 / _MEMORY_STEPS
     for unit in range(UNITS):
         if activations[unit] == 0:
@@ -217,21 +205,17 @@ def step(
         )
         step = _INPUT_RATE * by_activation / math.sqrt(input_squares + _INPUT_DAMPING)
         by_unit[_TRAINED_BIAS, unit] -= step
-        for i in range(len(standardised)):
+        for i in range(len(inputs)):
             by_input[_TRAINED + unit, i] -= step * standardised[i]
 
-
-@vectorised
-def observe_inputs(by_input: F64, by_unit: F64, inputs: F64) -> None:
-    """After the step for a new example: follow the inputs' statistics, and now and then renew the average."""
     by_unit[_STEPS, 0] += 1
     steps = by_unit[_STEPS, 0]
     share = 1 / min(steps, _STATISTICS_STEPS)
     for i in range(len(inputs)):
         deviation = inputs[i] - by_input[_CENTRE, i]
         by_input[_CENTRE, i] += share * deviation
-        by_input[VARIANCE, i] += share * (deviation * deviation - by_input[VARIANCE, i])
+        by_input[_VARIANCE, i] += share * (deviation * deviation - by_input[_VARIANCE, i])
     if np.int64(steps) % _RENEWAL_PERIOD == 0:
         for i in range(len(inputs)):
-            by_input[_SCALE, i] = 1 / math.sqrt(by_input[VARIANCE, i] + _MIN_DEVIATION**2)
+            by_input[_SCALE, i] = 1 / math.sqrt(by_input[_VARIANCE, i] + _MIN_DEVIATION**2)
         _average(by_input, by_unit, len(inputs), steps)

@@ -25,7 +25,6 @@ from streamer.models import NAMES, state
 from streamer.models.ftrl import inverse_rate
 from streamer.models.learning import run
 from streamer.models.model import Model
-from streamer.models.replay import new_replay
 from streamer.models.slots import PREFETCH_ROWS, copy_rows, renumber
 from streamer.models.staleness import new_past
 from streamer.models.state import Dense, Setup
@@ -126,12 +125,12 @@ class ShardedUpdates:
         before = table[: len(slots)].copy()
         written = np.zeros(len(table), np.uint8)
         dense = Dense(*(array.copy() for array in model.learned))
-        # A shard's stale predictions go back no further than its own start, and it replays nothing.
-        arrays = (table, written, dense, new_past(len(table), dense.rows), new_replay(0), model.setup)
+        # A shard's stale predictions go back no further than its own start.
+        arrays = (table, written, dense, new_past(len(table), dense.rows), model.setup)
         workspace = model.new_workspace(features.longest)
         out = np.empty((len(examples), len(NAMES)))
         negatives = float(examples.negatives)
-        run(*arrays, features, examples.labels, negatives, epochs, np.array(examples.time_ms), workspace, out)
+        run(*arrays, features, examples.labels, negatives, epochs, workspace, out)
         return _Shard(slots, written, before, table, dense, out)
 
 

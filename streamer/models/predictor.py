@@ -25,7 +25,6 @@ from streamer.models.links import cdf, learners_log_odds, sigmoid
 from streamer.models.network import (
     BIAS,
     OUTPUT,
-    add_magnitude,
     add_seen,
     add_weights,
     correction,
@@ -40,11 +39,9 @@ from streamer.models.state import MU, PRECISION, RATE, S2, W
 #: `Predictor.head` has a row for each group: its three priors, and then its slope, all zeros if it has none.
 SLOPE_W, SLOPE_MU, SLOPE_S2, _CENTRE, _SCALE = range(3, 8)
 #: The last row has the blend's coefficients, then the base log-odds, the bit mask that gives a slot, the
-#: values that the three sums start from, the part of that variance which is noise, how many of the groups are
-#: found crosses, and how many numbers the network takes.
-BASE_LOG_ODDS, _MASK, START_SCORE, START_MEAN, START_VARIANCE, _NOISE, _FOUND, _NUMBERS = range(
-    INPUTS, INPUTS + 8
-)
+#: values that the three sums start from, the part of that variance which is noise, and how many of the groups
+#: are found crosses.
+BASE_LOG_ODDS, _MASK, START_SCORE, START_MEAN, START_VARIANCE, _NOISE, _FOUND = range(INPUTS, INPUTS + 7)
 #: `Predictor.network` has the rows BIAS and OUTPUT, and from `_WEIGHTS` on a row for each unit. It has no
 #: rows if there is no network.
 _WEIGHTS = 2
@@ -89,7 +86,7 @@ def new_scratch(arena: Arena | None, predictor: Predictor, marks: I32) -> Scratc
 
 def _pack(head: Head) -> F64:
     all_priors = [*head.priors, *(cross.priors for cross in head.found)]
-    packed = np.zeros((len(all_priors) + 1, _NUMBERS + 1))
+    packed = np.zeros((len(all_priors) + 1, _FOUND + 1))
     packed[:-1, :SLOPE_W] = [astuple(priors) for priors in all_priors]
     for slope in head.slopes:
         packed[slope.group, SLOPE_W : _SCALE + 1] = [slope.w, slope.mu, slope.s2, slope.centre, slope.scale]
@@ -102,7 +99,6 @@ def _pack(head: Head) -> F64:
     last[START_VARIANCE] = head.bias.s2 + head.noise
     last[_NOISE] = head.noise
     last[_FOUND] = len(head.found)
-    last[_NUMBERS] = head.numbers
     return packed
 
 
@@ -111,10 +107,7 @@ def _pack_network(head: Head) -> F64:
     if not len(units):
         return np.zeros((0, 0))
     packed = np.zeros(
-        (
-            _WEIGHTS + len(units),
-            max(input_count(head.numbers, len(head.priors) + len(head.found)), len(units)),
-        )
+        (_WEIGHTS + len(units), max(input_count(len(head.priors) + len(head.found)), len(units)))
     )
     packed[OUTPUT, : len(units)] = units[:, 0]
     packed[BIAS, : len(units)] = units[:, 1]
@@ -149,7 +142,7 @@ def predict_events(
     share. A weight is numbered by its slot; the bias is -1, and the slopes follow downwards.
     """
     packed, network, _ = predictor
-    marks, all_inputs, activations = scratch
+    marks, inputs, activations = scratch
     bounds, hashes, groups, magnitudes = features
     group_count = len(packed) - 1
     last = packed[group_count]
@@ -157,14 +150,11 @@ def predict_events(
     if rows.shape[1] != SERVING_WIDTH or len(row_of) != len(hashes):
         return False
     has_network = len(network) > 0
-    numbers = np.int64(last[_NUMBERS]) * has_network
-    inputs = all_inputs[numbers:]
     for i in range(len(out)):
         ends_with_crosses = bounds[i] < bounds[i + 1] and groups[bounds[i + 1] - 1] == group_count - 1
         if last[_FOUND] and not ends_with_crosses:
             return False
-        all_inputs[:] = 0.0
-        field = 0
+        inputs[:] = 0.0
         score = last[START_SCORE]
         mean = last[START_MEAN]
         variance = last[START_VARIANCE]
@@ -198,8 +188,6 @@ def predict_events(
                 continue
             if not math.isnan(magnitudes[j]):
                 slope_x = add_number(slope_x, magnitudes[j], slope[_CENTRE], slope[_SCALE])
-                if field < numbers:
-                    add_magnitude(all_inputs, field, np.float64(magnitudes[j]))
             last_of_group = j + 1 == bounds[i + 1] or groups[j + 1] != groups[j]
             if last_of_group:
                 score += slope_x * slope[SLOPE_W]
@@ -210,7 +198,6 @@ def predict_events(
                 if has_network:
                     add_weights(inputs, groups[j], slope_x * slope[SLOPE_W], slope_x * slope[SLOPE_MU])
                 slope_x = 0.0
-                field += 1
         if not math.isfinite(score + mean + variance):
             return False
         if seed:
@@ -223,7 +210,7 @@ def predict_events(
         corrected = 0.0
         if has_network:
             finish_inputs(inputs, level)
-            corrected = correction(network[_WEIGHTS:], network, all_inputs, activations)
+            corrected = correction(network[_WEIGHTS:], network, inputs, activations)
             if math.isnan(corrected):
                 return False
         if len(details):

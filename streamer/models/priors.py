@@ -103,7 +103,7 @@ def _fix_adpredictor(priors: F64, groups: int, adpredictor: AdPredictor, noise: 
 
 def new_dense(setup: Setup) -> Dense:
     slopes = setup.first_place - setup.groups - 1
-    network_inputs, network_units = new_network(slopes, setup.groups)
+    network_inputs, network_units = new_network(setup.groups)
     base = math.log(state.PRIOR_CLICKS / state.PRIOR_NON_CLICKS)
     ftrl_offset = 0.0 if setup.fixed_ftrl else base
     probit_offset = 0.0 if setup.fixed_adpredictor else _START_PROBIT_OFFSET

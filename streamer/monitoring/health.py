@@ -17,11 +17,7 @@ STALL_MS = 30_000
 #: Every call to Kafka times out long before this. It leaves room for storing or restoring a large table.
 HUNG_MS = 600_000
 
-_WAITS = {
-    Wait.OUTAGE: "holding, because clicks are missing",
-    Wait.CLICKS: "reading clicks",
-    Wait.LOOKUPS: "waiting for the tables and the history",
-}
+_WAITS = {Wait.OUTAGE: "holding, because clicks are missing", Wait.CLICKS: "reading clicks"}
 
 
 class Health(NamedTuple):

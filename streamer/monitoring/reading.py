@@ -17,7 +17,7 @@ class Reading(NamedTuple):
     join: JoinReport | None
     learn: LearnReport | None
     #: Of the roles whose loops have begun.
-    heartbeats: Mapping[str, Heartbeat]
+    heartbeats: Mapping[Role, Heartbeat]
 
     @property
     def status(self) -> Status | None:

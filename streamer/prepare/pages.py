@@ -58,15 +58,6 @@ def split_pages(messages: Batch, each: str) -> Pages:
     return Pages(Batch(*items), Batch(*contexts), *origins, problems)
 
 
-def values_at(messages: Batch, path: str) -> Batch:
-    """Each message's value at a dotted name. A missing one has no bytes, and a list gives its last item."""
-    pages = split_pages(messages, path)
-    bounds = np.zeros((len(messages), 2), np.int64)
-    bounds[pages.message_of, 0] = pages.items.bounds[:-1] + len(_plan(path)[1])
-    bounds[pages.message_of, 1] = pages.items.bounds[1:]
-    return Batch(pages.items.data, bounds.ravel()).take(np.arange(0, bounds.size, 2))
-
-
 @functools.lru_cache(maxsize=16)
 def _plan(each: str) -> tuple[Paths, U8]:
     """The tree that finds the list, and the bytes that put an item at its path when written before it."""

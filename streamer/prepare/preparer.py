@@ -19,7 +19,6 @@ from streamer.prepare.entries import Entries
 from streamer.prepare.event_queue import EventQueue
 from streamer.prepare.jumps import TIME_ZONES_MS, VOTERS, Vote, reject_jumps
 from streamer.prepare.keys import OTHER_KIND, Items, KeyReader
-from streamer.prepare.page_functions import with_page_fields
 from streamer.prepare.records import Records
 from streamer.prepare.repeats import IdBudget, RecentIds
 from streamer.prepare.wrong_clocks import StoppedClocks, WrongClockAlarm
@@ -102,7 +101,6 @@ class ImpressionPreparer(Preparer):
         super().__init__(config.impressions, join, jump_ms, int(join.window), causes)
         #: One for each entry, in the same order. The caller takes them out when it has done with the entries.
         self.events = EventQueue()
-        self._page_functions = config.page_functions
         self.recent_ids = RecentIds(int(join.grace), budget, first_offset)
 
     def take_ready(self, progress: Progress) -> Entries:
@@ -114,7 +112,7 @@ class ImpressionPreparer(Preparer):
     def _split(self, records: Records) -> Items:
         items = super()._split(records)
         if len(items.examples):
-            self.events.append(with_page_fields(self._page_functions, items.examples))
+            self.events.append(items.examples)
         return items
 
 

@@ -12,7 +12,6 @@ from streamer.formats.control import LOOKS_RUNNING
 from streamer.join.feeds import TopicReplaced, UserTopics
 from streamer.join.provisional import FellBehind
 from streamer.kafka.errors import describe
-from streamer.kafka.ports import Log
 from streamer.logs import get_logger
 from streamer.service.look_reader import LookReader
 from streamer.training.trainer import Trainer
@@ -32,7 +31,7 @@ class FirstLook:
     """Lives as long as its learner leads."""
 
     def __init__(
-        self, trainer: Trainer, open_topics: Callable[[], UserTopics], lookups: Log, clock: Callable[[], int]
+        self, trainer: Trainer, open_topics: Callable[[], UserTopics], clock: Callable[[], int]
     ) -> None:
         self.provisional = trainer.start_looks()
         #: It has more to read at once.
@@ -40,7 +39,6 @@ class FirstLook:
         self._trainer = trainer
         self._join = trainer.config.join
         self._open_topics = open_topics
-        self._lookups = lookups
         self._clock = clock
         self._topics: UserTopics | None = None
         self._reader: LookReader | None = None
@@ -94,7 +92,7 @@ class FirstLook:
             pending.clear()
             from_ms = max(now_ms - self._join.window, pending.newest_ms, self._given_up_ms)
             self._topics = self._open_topics()
-            self._reader = LookReader(self._trainer, self.provisional, self._topics, self._lookups, from_ms)
+            self._reader = LookReader(self._trainer, self.provisional, self._topics, from_ms)
             self._caught_up_ms = now_ms
         self.is_reading = self._reader.advance(settled_ms)
         self._due_ms = self._clock() + _READ_MS

@@ -17,7 +17,6 @@ from streamer.formats.positions import NEVER, Position, Wait
 from streamer.join.feeder import Feeder
 from streamer.join.feeds import EndOffsets, TopicReplaced
 from streamer.join.joiner import Joiner
-from streamer.join.past_lookups import PastLookups
 from streamer.join.start import find_start
 from streamer.kafka.ports import Commit, Lease
 from streamer.logs import get_logger
@@ -164,8 +163,7 @@ class JoinLoop:
         topics.impressions.read_from({number: each.reread_offset for number, each in start.positions.items()})
         topics.clicks.read_from(start.click_offsets)
         log.info("joining", partitions=sorted(lease.partitions), window=str(self._config.join.window))
-        lookups = PastLookups(self._config, topics.lookups()) if self._config.lookup_paths else None
-        joiner = Joiner(self._config, start, topics, self._drain is not None, lookups)
+        joiner = Joiner(self._config, start, topics, drain=self._drain is not None)
         self._reported = Totals(counts, joiner.examples.delays.copy())
         self._ends_ms = -NEVER
         self._committed_ms = -NEVER

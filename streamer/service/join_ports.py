@@ -1,16 +1,15 @@
-"""What the joining role needs from Kafka. The simulation in the tests is a second implementation.
+"""What the join loop needs from Kafka. The simulation in the tests is a second implementation.
 
 Any call may raise KafkaException, which means "try again".
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Protocol
 
-from streamer.formats.positions import Position
-from streamer.join.feeds import TableFeed, UserTopics
+from streamer.join.feeds import UserTopics
 from streamer.join.shown import ImpressionTopic
-from streamer.kafka.ports import Commit, Lease, Log, Outgoing
+from streamer.kafka.ports import Commit, Lease, Outgoing
 
 
 class JoinTopics(UserTopics, ImpressionTopic, Protocol):
@@ -27,15 +26,3 @@ class JoinTopics(UserTopics, ImpressionTopic, Protocol):
 
     def resumes(self) -> int:
         """How often `streamer models resume` has run."""
-
-    def lookups(self) -> Log:
-        """Always the same object."""
-
-
-class LookupTopics(UserTopics, Protocol):
-    """What the writer of the tables and the history reads."""
-
-    @property
-    def tables(self) -> Mapping[str, TableFeed]: ...
-
-    def joiners_positions(self) -> dict[int, Position]: ...

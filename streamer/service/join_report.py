@@ -11,13 +11,10 @@ def report_on(joiner: Joiner, join: Join, last: JoinReport, now_ms: int) -> Join
     queues = joiner.waiting.values()
     odometer = sum(waiting.clock.next_offset + waiting.next_to_leave[0] for waiting in queues)
     odometer += sum(clock.next_offset for clock in joiner.clicks.clocks.values())
-    odometer += joiner.lookups.next_offset if joiner.lookups else 0
     waiting_for = joiner.release.waiting_for
     # Waiting for a window or for missing clicks is the joiner's job. Waiting for unread records is not.
     is_reading = any(waiting.clock.state is PartitionState.READING for waiting in queues)
-    is_starved = waiting_for in (Wait.CLICKS, Wait.LOOKUPS) or (
-        waiting_for is Wait.IMPRESSIONS and is_reading
-    )
+    is_starved = waiting_for is Wait.CLICKS or (waiting_for is Wait.IMPRESSIONS and is_reading)
     arrival_ms = min(waiting.times().next_arrival_ms for waiting in queues)
     return JoinReport(
         moved_ms=last.moved_ms if is_starved and odometer == last.odometer else now_ms,

@@ -1,4 +1,4 @@
-"""The ports of the join loop, the lookups' writer and the first look, on a real cluster."""
+"""The ports of the join loop and of the first look, on a real cluster."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,6 @@ from confluent_kafka import KafkaException
 from streamer.clock import now_ms
 from streamer.config import Config, Source
 from streamer.formats.control import Live
-from streamer.formats.positions import Position
 from streamer.formats.topic_ids import same_topic
 from streamer.ingest.sampling import Sampler
 from streamer.ingest.source import EventSource
@@ -22,7 +21,7 @@ from streamer.kafka.column_reader import ColumnReader
 from streamer.kafka.control import Control
 from streamer.kafka.membership import Membership
 from streamer.kafka.pipeline import KafkaPipeline
-from streamer.kafka.ports import Commit, Lease, Log, Outgoing
+from streamer.kafka.ports import Commit, Lease, Outgoing
 from streamer.kafka.transactions import KafkaWriter
 from streamer.prepare.keys import Items
 from streamer.service.read_ahead import ReadAhead
@@ -108,24 +107,6 @@ class KafkaUserTopics:
         return EndOffsets(now_ms(), self._impressions.end_offsets(), self.clicks.end_offsets())
 
 
-class KafkaLookupTopics(KafkaUserTopics):
-    def __init__(self, config: Config, cluster: Cluster) -> None:
-        super().__init__(config, cluster)
-        self._config = config
-        self._cluster = cluster
-        with self._clients as clients:
-            self.tables = {
-                name: clients.enter_context(closing(KafkaFeed(config, table, cluster)))
-                for name, table in config.tables.items()
-            }
-            self._clients = clients.pop_all()
-
-    def joiners_positions(self) -> dict[int, Position]:
-        topic = self._cluster.topic(self._config.impressions.topic)
-        commits = self._cluster.group_offsets(self._config.join_group, topic)
-        return {number: Position.decode(each.offset, each.metadata) for number, each in commits.items()}
-
-
 class _ImpressionSampler:
     """One step may ask for dozens of counts. They share a client, and what it has read."""
 
@@ -177,7 +158,6 @@ class KafkaJoinTopics(KafkaUserTopics):
             )
             membership = Membership(cluster.properties, config.join_group, config.impressions.topic)
             self._membership = clients.enter_context(closing(membership))
-            self._lookups = clients.enter_context(KafkaPipeline(config, cluster).open("lookups"))
             self._sampler = clients.enter_context(closing(_ImpressionSampler(config, cluster)))
             self._clients = clients.pop_all()
 
@@ -211,9 +191,6 @@ class KafkaJoinTopics(KafkaUserTopics):
 
     def sample_impressions(self, start_ms: int, end_ms: int, count: int, partition: int | None) -> Items:
         return self._sampler.ask(lambda sampler: sampler.sample_between(start_ms, end_ms, count, partition))
-
-    def lookups(self) -> Log:
-        return self._lookups
 
     def resumes(self) -> int:
         if self._control is None:

@@ -91,7 +91,6 @@ class LearnLoop:
         self._logs = ExitStack()
         self._examples = self._logs.enter_context(pipeline.open("examples"))
         self._control = Control(self._logs.enter_context(pipeline.open("control")))
-        self._lookups = self._logs.enter_context(pipeline.open("lookups"))
         self._publisher = Publisher(trainer, pipeline, self._control)
         self._leader: Leader | None = None
         self._open_topics = open_topics if trainer.config.join.has_first_look else None
@@ -259,7 +258,7 @@ class LearnLoop:
         if self._open_topics is None:
             return
         if self._first_look is None:
-            self._first_look = FirstLook(self.trainer, self._open_topics, self._lookups, self._clock)
+            self._first_look = FirstLook(self.trainer, self._open_topics, self._clock)
         self._first_look.turn(is_publishing, self.report.lag_offsets)
 
     def _stop_looking(self) -> None:

@@ -4,9 +4,7 @@ import numpy as np
 
 from streamer.join.feeder import Feeder
 from streamer.join.feeds import UserTopics
-from streamer.join.past_lookups import PastLookups
 from streamer.join.provisional import READ_BACK_RECORDS, DueImpressions, ProvisionalJoin
-from streamer.kafka.ports import Log
 from streamer.training.looks.provisional import ProvisionalLabels
 from streamer.training.trainer import Trainer
 
@@ -17,9 +15,7 @@ _FETCHES = 5
 class LookReader:
     """If a method raises, drop the reader. `from_ms` is the arrival time from which it reads."""
 
-    def __init__(
-        self, trainer: Trainer, looks: ProvisionalLabels, topics: UserTopics, lookups: Log, from_ms: int
-    ) -> None:
+    def __init__(self, trainer: Trainer, looks: ProvisionalLabels, topics: UserTopics, from_ms: int) -> None:
         config = trainer.config
         self._extractor = trainer.extractor
         self._looks = looks
@@ -27,8 +23,6 @@ class LookReader:
         self._join = ProvisionalJoin(config, from_ms)
         self._feeder = Feeder(config, topics, self._join)
         self._needs_ends = True
-        self._first_look_ms = int(config.join.first_look)
-        self._lookups = PastLookups(config, lookups) if config.lookup_paths else None
 
         impressions = topics.impressions.extent()
         clicks = topics.clicks.extent()
@@ -56,16 +50,6 @@ class LookReader:
         self._needs_ends = watermark_ms is not None
         if watermark_ms is None:
             return True
-        if self._lookups:
-            offset = self._lookups.next_offset
-            due_ms = watermark_ms - self._first_look_ms
-            times = self._join.times
-            oldest_ms = min(times.oldest_ms, due_ms)
-            next_ms = min(times.next_ms, due_ms)
-            known_ms = self._lookups.read_for(oldest_ms, next_ms, due_ms, watermark_ms)
-            if known_ms < next_ms:
-                return self._lookups.next_offset > offset
-            watermark_ms = min(known_ms, due_ms) + self._first_look_ms
         self._add(self._join.take_due(watermark_ms, settled_ms))
         self._looks.pending.renew_delays(watermark_ms, self._join.delays_ms)
         self._looks.look(watermark_ms)
@@ -88,8 +72,6 @@ class LookReader:
         records["id"] = entries.ids[chosen]
         records["stated_ms"] = entries.time_ms[chosen]
         examples = due.examples(chosen)
-        if self._lookups and len(chosen):
-            examples = self._lookups.enrich(examples, entries.trusted_ms[chosen])
         features, problems = self._extractor.extract_examples(examples)
         if problems.any():
             good = np.flatnonzero(problems == 0)

@@ -15,15 +15,13 @@ from streamer.faults.guard import Guard
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.quality import Quality
 from streamer.logs import get_logger
-from streamer.lookups.replica import Lookups
 from streamer.models.inspect import Inspection, summarise
 from streamer.models.parallel import ShardedUpdates
-from streamer.service.store import Store, trained_lookups_path
+from streamer.service.store import Store
 from streamer.threads import one_ahead
 from streamer.training.journal import Journal
 from streamer.training.state import fingerprint
 from streamer.training.trainer import Trainer
-from streamer.whole_files import draft_of
 
 #: Rounds of parallel training cannot be longer than a batch.
 _BATCH_EXAMPLES = 131_072
@@ -69,18 +67,6 @@ def train(
         if folder:
             _save_unattached(folder, trainer)
     return trainer, Training(**trainer.metrics.summary(), refused=refused)
-
-
-def store_lookups(config: Config, lookups: Lookups) -> None:
-    """Keep those of a warm start for `models export`, until the service runs on it."""
-    if lookups.parts:
-        with draft_of(trained_lookups_path(config)) as draft:
-            draft.write_bytes(lookups.encode())
-
-
-def load_lookups(config: Config) -> bytes:
-    path = trained_lookups_path(config)
-    return path.read_bytes() if path.exists() else b""
 
 
 def snapshot_of(trainer: Trainer, now_ms: int) -> EncodedSnapshot:

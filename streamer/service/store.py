@@ -49,10 +49,6 @@ def _options() -> rocksdict.Options:
     return options
 
 
-def trained_lookups_path(config: Config) -> Path:
-    return config.state_dir / config.model / "lookups"
-
-
 class Store(AbstractContextManager["Store"]):
     """One process at a time opens a model's folder, except to read."""
 

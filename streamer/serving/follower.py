@@ -1,7 +1,6 @@
 """Follows the snapshots topic in a thread, and hands over each whole model."""
 
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -28,13 +27,16 @@ _CACHE_S = 10.0
 _COMPLAIN_S = 30.0
 _TUNING = {"fetch.wait.max.ms": 500}
 _FETCH_CHUNKS = 16
-_READING = "it is still being read"
+_READING = "its snapshots are still being read"
 
 log = get_logger(__name__)
 
 
-class TopicFollower(ABC):
-    """A thread that reads one topic whatever happens. It calls `notify` when it first `has_answered`."""
+class Follower:
+    """It calls `notify` when it has a new model, and when it first `has_answered`.
+
+    With a `name`, it passes over the snapshots of all other models.
+    """
 
     def __init__(
         self,
@@ -42,21 +44,29 @@ class TopicFollower(ABC):
         properties: Properties,
         cache: Path | None,
         notify: Callable[[], None],
+        name: str | None = None,
         may_be_missing: bool = False,
     ) -> None:
         self._topic = topic
         self._properties = properties
         self._cache = cache
         self._notify = notify
+        self._name_wanted = name
         self._may_be_missing = may_be_missing
         self._stopping = Latch()
         self._thread: SystemThread | None = None
-        #: It has read the topic to its end, or has failed to.
+        self._model: ServedModel | None = None
+        self.delivered: ServedModel | None = None
+        #: It has read the topic to its end; or that, or it has failed to.
+        self.has_caught_up = False
         self.has_answered = False
+        #: The current model as the cache stores it: a full model and its deltas.
+        self._chain: list[EncodedSnapshot] = []
+        self._cached: ServedModel | None = None
         self._cache_due_s = self._complain_s = 0.0
         #: What went wrong last, for the message of a subscriber that times out.
         self.trouble = "Kafka has not answered"
-        #: Something is on its way, and the processor is what it waits for: kernels may have to compile.
+        #: A model is on its way, and the processor is what it waits for: kernels may have to compile.
         self.loading = False
         self._reader: LogReader | None = None
 
@@ -98,63 +108,9 @@ class TopicFollower(ABC):
             self._reader = LogReader(self._properties, self._topic, group, _TUNING)
         return self._reader
 
-    @abstractmethod
     def _follow(self) -> None:
-        """Until it is stopped, or must begin again."""
-
-    @abstractmethod
-    def _write_cache(self) -> None: ...
-
-    def _extent(self) -> tuple[int, int]:
-        extent = self._connected().reader.extent(_EXTENT_TIMEOUT_S)
+        first_offset, end_offset = self._connected().reader.extent(_EXTENT_TIMEOUT_S)
         self.trouble = _READING
-        return extent
-
-    def _answer(self) -> None:
-        if not self.has_answered:
-            self.has_answered = True
-            self._notify()
-
-    def _explain(self, error: Exception) -> str:
-        if not isinstance(error, KafkaException):
-            return repr(error)
-        with suppress(KafkaException):
-            if self._reader and (cause := self._reader.diagnose()):
-                return cause
-        return describe(error)
-
-    def _complain(self, trouble: str) -> None:
-        self.loading = False
-        if time.monotonic() >= self._complain_s:
-            self._complain_s = time.monotonic() + _COMPLAIN_S
-            log.warning("cannot follow the topic for now", topic=self._topic, cause=trouble)
-        self.trouble = trouble
-
-
-class Follower(TopicFollower):
-    """It also calls `notify` when it has a new model. With a `name`, it passes over all other models."""
-
-    def __init__(
-        self,
-        topic: str,
-        properties: Properties,
-        cache: Path | None,
-        notify: Callable[[], None],
-        name: str | None = None,
-        may_be_missing: bool = False,
-    ) -> None:
-        super().__init__(topic, properties, cache, notify, may_be_missing)
-        self._name_wanted = name
-        self._model: ServedModel | None = None
-        self.delivered: ServedModel | None = None
-        #: It has read the topic to its end.
-        self.has_caught_up = False
-        #: The current model as the cache stores it: a full model and its deltas.
-        self._chain: list[EncodedSnapshot] = []
-        self._cached: ServedModel | None = None
-
-    def _follow(self) -> None:
-        first_offset, end_offset = self._extent()
         try:
             last = last_published(self._connected().scan, first_offset, end_offset)
         except NewerFormatError:
@@ -194,6 +150,11 @@ class Follower(TopicFollower):
                 self._write_cache()
         return True
 
+    def _answer(self) -> None:
+        if not self.has_answered:
+            self.has_answered = True
+            self._notify()
+
     def _take(self, assembler: Assembler, message: bytes) -> None:
         encoded = None
         try:
@@ -217,3 +178,18 @@ class Follower(TopicFollower):
             self._cached = self.delivered
         except OSError as error:
             self._complain(f"cannot write {self._cache}: {error.strerror}")
+
+    def _explain(self, error: Exception) -> str:
+        if not isinstance(error, KafkaException):
+            return repr(error)
+        with suppress(KafkaException):
+            if self._reader and (cause := self._reader.diagnose()):
+                return cause
+        return describe(error)
+
+    def _complain(self, trouble: str) -> None:
+        self.loading = False
+        if time.monotonic() >= self._complain_s:
+            self._complain_s = time.monotonic() + _COMPLAIN_S
+            log.warning("cannot follow the snapshots for now", topic=self._topic, cause=trouble)
+        self.trouble = trouble

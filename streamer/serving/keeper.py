@@ -28,7 +28,7 @@ def keep_file(path: Path, scorer: Scorer, stopping: Event) -> None:
             if not scorer.ready:
                 continue
             models = scorer.models
-            if file and not (file.is_in_place and file.copy_updates()):
+            if file and not file.is_in_place:
                 file = None
             if file and list(map(id, models)) == list(map(id, written)):
                 continue

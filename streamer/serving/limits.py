@@ -9,8 +9,7 @@ from streamer.compiled.kernels import inline
 #: A request may give this many features, which take some 50 ms to score, or else so many for each event.
 _FEATURES = 500_000
 _FEATURES_PER_EVENT = 100
-#: A wildcard, a table, an `overlap` or a `dot` reads the context again for each event. This bounds the bytes
-#: that are read so.
+#: A wildcard or a `dot` reads the context again for each event. This bounds the bytes that are read so.
 MAX_REREAD_BYTES = 32 << 20
 #: A `dot` reads only its two fields, so its bytes count this much.
 DOT_SHARE = 0.25

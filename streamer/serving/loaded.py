@@ -6,7 +6,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -16,12 +16,11 @@ from streamer.compiled.kernels import F32, F64, I64, records
 from streamer.compiled.layout import table_of
 from streamer.compiled.prebuilt import pointer_to
 from streamer.config import FeatureSpec
-from streamer.config.expressions import WILDCARD, Expression, Function, page_functions
+from streamer.config.expressions import WILDCARD, Expression, Function
 from streamer.config.features import Group
 from streamer.errors import EventError, FormatError
 from streamer.events.batch import Batch
 from streamer.events.encoding import from_python
-from streamer.events.examples import Examples
 from streamer.events.limits import Problem
 from streamer.features.absence import AbsenceCounter
 from streamer.features.batch import Features
@@ -30,14 +29,11 @@ from streamer.features.rules import Rules
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.head import Head
 from streamer.formats.snapshots import Snapshot
-from streamer.lookups.enriching import Enricher, new_directory, new_lookup_plan, parts_of
-from streamer.lookups.replica import NO_LOOKUPS, Lookups
 from streamer.models import NAMES
 from streamer.models.crosses import found_group
 from streamer.models.posterior import Posterior
 from streamer.models.predictor import DETAILS_WIDTH, new_predictor
 from streamer.models.serving_rows import SERVING_WIDTH
-from streamer.prepare.page_functions import apply_to_pages, new_page_plan
 from streamer.prepare.pages import split_pages
 from streamer.serving.asking import Events, ask
 from streamer.serving.engine.answering import BULK, PREDICT, WEIGH
@@ -78,8 +74,6 @@ class LoadedModel:
     #: The crosses that the model has found for itself.
     found_crosses: tuple[Group, ...]
     rows: Rows
-    #: They are the one thing that does change: an update is written into their arrays.
-    lookups: Lookups
     arrays: ModelArrays
     #: A pointer to the table of those arrays.
     _table: object
@@ -115,11 +109,7 @@ class LoadedModel:
     ) -> Self:
         """The snapshot's own rows are ignored. The counts of absent fields go on from an earlier version."""
         spec = snapshot.features
-        skew = (
-            earlier._skew
-            if earlier and earlier.features == spec
-            else SkewMonitor(spec, _page_functions(spec, snapshot.rules))
-        )
+        skew = earlier._skew if earlier and earlier.features == spec else SkewMonitor(spec)
         arrays = _arrays_of(metadata, snapshot, rows, skew.counter)
         return cls(
             metadata=metadata,
@@ -128,7 +118,6 @@ class LoadedModel:
             fields=spec.fields,
             found_crosses=tuple(found_group(spec, each.first, each.second) for each in snapshot.head.found),
             rows=rows,
-            lookups=NO_LOOKUPS,
             arrays=arrays,
             _table=pointer_to(table_of(arrays, EXAMPLE_MODEL)),
             _head=snapshot.head,
@@ -143,15 +132,6 @@ class LoadedModel:
         for delta in snapshots[1:]:
             model = cls.of(delta, model)
         return model
-
-    def with_lookups(self, lookups: Lookups) -> Self:
-        """This version, reading these tables and this history."""
-        if lookups is self.lookups or not self.rules.has_lookups:
-            return self
-        arrays = self.arrays._replace(directory=new_directory(parts_of(self.rules, lookups)))
-        return replace(
-            self, lookups=lookups, arrays=arrays, _table=pointer_to(table_of(arrays, EXAMPLE_MODEL))
-        )
 
     def as_full_model(self) -> tuple[SnapshotMetadata, bytes]:
         """This version as one snapshot, which scores exactly as it does."""
@@ -221,19 +201,7 @@ class LoadedModel:
         pages = split_pages(Batch.of([from_python(message)]), self.rules.each)
         if pages.problems[0]:
             raise EventError(Problem(pages.problems[0]).detail, None)
-        items = pages.items
-        if names := _page_functions(self.features, self.rules):
-            arrays = apply_to_pages(names, items, pages.message_of, pages.contexts)
-            items = Batch(arrays.data, arrays.bounds)
-        return list(map(msgspec.Raw, items)), msgspec.Raw(pages.contexts.event(0))
-
-    def enriched(self, event: bytes, context: bytes) -> bytes:
-        """An event with the fields that it gets from the tables and the history."""
-        if not self.rules.has_lookups:
-            return event
-        one = np.zeros(1, np.int64), np.zeros(1, np.uint8)
-        examples = Examples(Batch.of([event]), *one, 1.0, Batch.of([context]), np.zeros(1, np.int32))
-        return Enricher(self.rules).enrich(examples, self.lookups).examples.events.event(0)
+        return list(map(msgspec.Raw, pages.items)), msgspec.Raw(pages.contexts.event(0))
 
     def check_explainable(self, events: list[Any], context: object = None) -> None:
         """Refuse decoded events whose values would take too long to show."""
@@ -251,16 +219,9 @@ def _arrays_of(
     metadata: SnapshotMetadata, snapshot: Snapshot, rows: Rows, counter: AbsenceCounter
 ) -> ModelArrays:
     spec = snapshot.features
-    rules = snapshot.rules
     position_field, most_slots = default_position_field(spec, spec.fields)
     wildcards = sum(WILDCARD in name for name in spec.fields)
-    functions = _functions(spec.fields)
-    rereads = (
-        wildcards
-        + len(rules.tables)
-        + functions.count(Function.OVERLAP)
-        + DOT_SHARE * functions.count(Function.DOT)
-    )
+    rereads = wildcards + DOT_SHARE * _functions(spec.fields).count(Function.DOT)
     facts = Facts(
         version=metadata.version,
         created_ms=metadata.created_ms,
@@ -273,10 +234,7 @@ def _arrays_of(
         facts=records(Facts, [facts]),
         name=text_array(metadata.model),
         position_field=text_array(position_field),
-        plan=_plan_for(spec, rules),
-        lookups=new_lookup_plan(rules),
-        directory=new_directory(parts_of(rules, NO_LOOKUPS)),
-        page=new_page_plan(_page_functions(spec, rules)),
+        plan=_plan_for(spec, snapshot.rules),
         predictor=new_predictor(snapshot.head),
         values=rows.values,
         latest=rows.latest,
@@ -289,11 +247,6 @@ def _arrays_of(
 @functools.lru_cache(maxsize=4)
 def _functions(fields: tuple[str, ...]) -> list[Function]:
     return [Expression.parse(name).function for name in fields]
-
-
-@functools.lru_cache(maxsize=4)
-def _page_functions(spec: FeatureSpec, rules: Rules) -> tuple[str, ...]:
-    return page_functions(spec.fields, rules.each) if rules.format > 2 else ()
 
 
 def _predictions(workspace: Workspace) -> F64:

@@ -25,7 +25,6 @@ from streamer.errors import FormatError, StreamerError
 from streamer.formats.model_files import read_model_file
 from streamer.kafka.clients import Properties
 from streamer.logs import get_logger
-from streamer.lookups.replica import Lookups
 from streamer.serving import uwsgi_host
 from streamer.serving.mapped.reading import Mapping, is_mapped_file, read_newest
 from streamer.serving.model import ServedModel, ServedModels
@@ -67,8 +66,8 @@ class Scorer(Scoring):
         """
         file = Path(path).absolute()
         if not is_mapped_file(file):
-            _, snapshots, lookups = read_model_file(Path(path))
-            return cls(ServedModel.of_chain(snapshots).with_lookups(Lookups.decode(lookups)).warmed_up())
+            _, snapshots = read_model_file(Path(path))
+            return cls(ServedModel.of_chain(snapshots).warmed_up())
         scorer = cls()
         scorer._mapping = read_newest(file)
         scorer._swap(scorer._mapping.models)

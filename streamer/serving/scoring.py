@@ -97,11 +97,8 @@ class Scoring(ABC):
         return max(time.time() - self.model.metadata.created_ms / 1000, 0.0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write this version to a file for `Scorer.load`, with its tables and history as they are now."""
-        served = self.model
-        write_model_file(
-            Path(path), "", [EncodedSnapshot.wrap(*served.as_full_model())], served.lookups.encode()
-        )
+        """Write this version to a file, for `Scorer.load`."""
+        write_model_file(Path(path), "", [EncodedSnapshot.wrap(*self.model.as_full_model())])
 
     def score(self, event: Event, context: Event | None = None, *, model: ModelName = "blend") -> float:
         """The probability of a click. `context` supplies the fields that the event does not have itself."""
@@ -143,8 +140,7 @@ class Scoring(ABC):
         predictions, posterior = served.weigh([event], context)
         probability = predictions.item(_column(model))
         parts = posterior.contributions()[:, _column(model)].tolist()
-        around = from_python(context or {})
-        whole = merged(to_python(served.enriched(from_python(event), around)), to_python(around))
+        whole = merged(to_python(from_python(event)), to_python(from_python(context or {})))
         served.check_explainable([whole])
         whole = {name: value_at(whole, alias) for name, alias in served.rules.aliases} | whole
         shown = {name: shown_value(whole, name, served.rules) for name in served.fields}
@@ -184,8 +180,7 @@ class Scoring(ABC):
         number for all. `slots` is a number, for positions 1, 2 and so on, or the positions themselves.
         All candidates are compared at the reference position,
         by default the first. `explore` ranks by Thompson sampling. With `cap`, a candidate that the user has
-        `seen` that often stays out. If the model has a history, that stands in for a candidate's missing
-        `seen`.
+        `seen` that often stays out.
         """
         served = self.model
         if isinstance(slots, int) and slots < 0:
@@ -194,10 +189,10 @@ class Scoring(ABC):
         options: dict[str, object] = {"model": model, "bids": amounts(candidates, bids, "bids")}
         options["reserve"] = _reserves(candidates, reserve)
         if cap is not None:
-            options["cap"] = float(max(min(cap, sys.maxsize), 0))
-            history = served.rules.history
-            if not (history.user and history.item and isinstance(seen, str) and seen == "seen"):
-                options["seen"] = amounts(candidates, seen, "seen")
+            options |= {
+                "cap": float(max(min(cap, sys.maxsize), 0)),
+                "seen": amounts(candidates, seen, "seen"),
+            }
         if explore:
             options |= {"explore": True, "seed": _seed(seed)}
         wanted = range(1, slots + 1) if isinstance(slots, int) else slots

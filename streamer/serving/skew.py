@@ -35,14 +35,10 @@ class Absence(NamedTuple):
 
 
 class SkewMonitor:
-    """The versions of one model share it. `training` is the share of the examples that lacked each group.
+    """The versions of one model share it. `training` is the share of the examples that lacked each group."""
 
-    Candidates are no page, and so rightly lack the `page_functions`.
-    """
-
-    def __init__(self, spec: FeatureSpec, page_functions: Sequence[str] = ()) -> None:
+    def __init__(self, spec: FeatureSpec) -> None:
         self.counter = AbsenceCounter(spec)
-        self._page_functions = page_functions
         self._said_s: dict[str, float] = {}
 
     def by_field(self, training: Sequence[float]) -> dict[str, Absence]:
@@ -50,7 +46,6 @@ class SkewMonitor:
         return {
             name: Absence(shares[group], training[group] if training else None)
             for group, name in enumerate(self.counter.names)
-            if name not in self._page_functions
         }
 
     def check(self, training: Sequence[float], had_empty_event: bool) -> None:

@@ -2,7 +2,7 @@
 
 A scorer of the live model follows the snapshots topic. If the newest snapshot there names a split, it also
 follows each challenger's topic. A scorer of a named model follows both topics that the model may publish to,
-and takes the later version. A model that needs tables or history is served only once those have come too.
+and takes the later version.
 """
 
 import os
@@ -11,14 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from streamer.config.schema import challenger_topic, lookups_topic
+from streamer.config.schema import challenger_topic
 from streamer.errors import FormatError
 from streamer.formats.model_files import read_model_file
 from streamer.kafka.clients import Properties
 from streamer.logs import get_logger
-from streamer.lookups.replica import NO_LOOKUPS, Lookups
-from streamer.serving.follower import Follower, TopicFollower
-from streamer.serving.lookups_follower import LookupsFollower
+from streamer.serving.follower import Follower
 from streamer.serving.model import ServedModel, ServedModels
 from streamer.system_threads import reentrant_lock
 
@@ -26,7 +24,7 @@ from streamer.system_threads import reentrant_lock
 STOP_PATIENCE_S = 5.0
 #: In a child, the parent's followers. They are kept so that the garbage collector never closes their Kafka
 #: clients, which would wait for threads that the child lacks, and use sockets that the parent still needs.
-_inherited: list[TopicFollower] = []
+_inherited: list[Follower] = []
 
 log = get_logger(__name__)
 
@@ -52,15 +50,7 @@ class Subscription:
         self._pid: int | None = None
         #: The last model of each topic.
         self._models: dict[str, ServedModel] = {}
-        self._lookups_follower: LookupsFollower | None = None
-        self._lookups: Lookups | None = None
-        #: By name, the last models that were delivered: as they came, and with their lookups.
-        self._served: dict[str, tuple[ServedModel, ServedModel]] = {}
         self._is_closed = False
-
-    @property
-    def _all_followers(self) -> list[TopicFollower]:
-        return [*self._followers.values(), *filter(None, [self._lookups_follower])]
 
     @property
     def _lock(self) -> RLock:
@@ -74,9 +64,8 @@ class Subscription:
         with self._lock:
             if self._pid == os.getpid() or self._is_closed:
                 return
-            _inherited.extend(self._all_followers)
+            _inherited.extend(self._followers.values())
             self._followers = {}
-            self._lookups_follower = None
             self.is_settled = False
             self._follow(self.feed.topic, connect)
             if self.feed.name:
@@ -89,7 +78,7 @@ class Subscription:
             if self._pid != os.getpid():
                 return
             self._pid = None
-            followers = self._all_followers
+            followers = list(self._followers.values())
         for follower in followers:
             follower.stop()
         for follower in followers:
@@ -102,15 +91,13 @@ class Subscription:
 
     @property
     def trouble(self) -> str:
-        if self._lookups_follower and self._lookups is None:
-            return f"its model needs {lookups_topic(self.feed.topic)!r}: {self._lookups_follower.trouble}"
         if self.feed.name and self._followers[self.feed.topic].has_caught_up:
             return f"no model named {self.feed.name!r} has been published yet"
         return self._followers[self.feed.topic].trouble
 
     @property
     def is_loading(self) -> bool:
-        return any(follower.loading for follower in self._all_followers)
+        return any(follower.loading for follower in list(self._followers.values()))
 
     def _follow(self, topic: str, connect: bool = False) -> None:
         feed = self.feed
@@ -139,42 +126,12 @@ class Subscription:
                 # The topic that answers first may hold a version from before a promotion.
                 if self._models and (from_cache or self._have_all_answered()):
                     newest = max(self._models.values(), key=lambda model: model.metadata.newest_version)
-                    self._serve(newest, {})
+                    self._deliver(ServedModels(newest, {}))
             elif live := self._models.get(self.feed.topic):
-                self._serve(live, self._follow_split(live))
+                self._deliver(ServedModels(live, self._follow_split(live)))
             has_main = bool(arrived) if self.feed.name else self.feed.topic in arrived
-            lookups = self._lookups_follower
-            if has_main and self._have_all_answered() and (lookups is None or lookups.delivered):
+            if has_main and self._have_all_answered():
                 self.is_settled = True
-
-    def _serve(self, main: ServedModel, challengers: dict[str, ServedModel]) -> None:
-        if any(model.rules.has_lookups for model in (main, *challengers.values())):
-            self._follow_lookups()
-        ready = {name: model for name, model in {"": main, **challengers}.items() if self._is_ready(model)}
-        if "" in ready:
-            self._served = {name: (model, self._with_lookups(name, model)) for name, model in ready.items()}
-            served = {name: model for name, (_, model) in self._served.items()}
-            self._deliver(ServedModels(served.pop(""), served))
-
-    def _is_ready(self, model: ServedModel) -> bool:
-        return self._lookups is not None or not model.rules.has_lookups
-
-    def _with_lookups(self, name: str, model: ServedModel) -> ServedModel:
-        """The same object as last time, if nothing has changed."""
-        came, served = self._served.get(name, (None, model))
-        return (served if came is model else model).with_lookups(self._lookups or NO_LOOKUPS)
-
-    def _follow_lookups(self) -> None:
-        feed = self.feed
-        if self._lookups_follower is None:
-            cache = feed.cache and feed.cache.with_name(f"{feed.cache.name}-lookups")
-            if cache and self._lookups is None:
-                self._lookups = _read_cached_lookups(cache)
-            # A scorer's rights cover the group that is named after the snapshots.
-            kafka = {"group.id": f"{feed.topic}.scorers", **feed.kafka}
-            self._lookups_follower = LookupsFollower(lookups_topic(feed.topic), kafka, cache, self._update)
-            self._lookups_follower.start()
-        self._lookups = self._lookups_follower.delivered or self._lookups
 
     def _have_all_answered(self) -> bool:
         return all(follower.has_answered for follower in self._followers.values())
@@ -192,7 +149,7 @@ class Subscription:
 def _read_cache(path: Path, topic: str, name: str | None) -> ServedModel | None:
     """The cached model, if there is a usable one from this topic."""
     try:
-        cached_topic, snapshots, _ = read_model_file(path)
+        cached_topic, snapshots = read_model_file(path)
         if cached_topic == topic and name in (None, snapshots[-1].metadata.model):
             return ServedModel.of_chain(snapshots).warmed_up()
         log.warning(
@@ -202,14 +159,4 @@ def _read_cache(path: Path, topic: str, name: str | None) -> ServedModel | None:
         pass
     except FormatError as error:
         log.warning("the cached model is unusable", cause=str(error))
-    return None
-
-
-def _read_cached_lookups(path: Path) -> Lookups | None:
-    try:
-        return Lookups.decode(path.read_bytes())
-    except FileNotFoundError:
-        pass
-    except FormatError as error:
-        log.warning("the cached lookups are unusable", cause=str(error))
     return None

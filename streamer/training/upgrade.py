@@ -3,8 +3,7 @@
 Release 0.1.0 wrote format 1, and 0.2.0 wrote format 2.
 
 Format 1 had no found crosses, no network and no stale predictions. They start as in a new model, where they
-have no say, so the model predicts exactly as it did until it learns on. So do the network's inputs for
-numbers, which format 2 lacked.
+have no say, so the model predicts exactly as it did until it learns on.
 
 Formats 1 and 2 get a new guard. Lost clicks stay held, and vanished fields reported. Rises and floods are let
 go, since they are now followed, and so is the closed gate of format 1, which had no cause.
@@ -20,14 +19,12 @@ import numpy as np
 
 from streamer.compiled.kernels import Array
 from streamer.config import Config
-from streamer.config.features import MAX_FOUND
 from streamer.faults.falls import Fall
 from streamer.faults.guard import Holds, StoredGuard
 from streamer.faults.values import ALL_TRAFFIC
 from streamer.formats.alarms import Alarm, Cause
 from streamer.models.blend import INPUTS, NETWORK_INPUT
 from streamer.models.model import Model
-from streamer.models.network import VARIANCE, inputs_of
 from streamer.models.state import NU, RATE, S2, Z
 from streamer.training.trainer import Trainer
 
@@ -35,8 +32,6 @@ from streamer.training.trainer import Trainer
 _RECENT_RATE = 11
 _RECENT_CLICKS = 200.0
 _HIGHEST_RATE = 0.99
-#: A trained network's statistics move slowly. Starting from none, they would blow its new inputs up.
-_NUMBER_VARIANCE = 100.0
 
 
 class _Level(msgspec.Struct):
@@ -72,24 +67,13 @@ def upgraded_header(fields: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_arrays(state_format: int, stored: dict[str, bytes], config: Config) -> dict[str, bytes]:
     """`Header.dense` in today's layout."""
-    if state_format > 2:
+    if state_format > 1:
         return stored
     model = Model(config)
-    new = {f"model.{name}": array for name, array in model.dense.items()}
-    if state_format == 2:
-        by_input = model.learned.network_inputs
-        old = np.frombuffer(stored["model.network_inputs"]).reshape(len(by_input), -1)
-        numbers = len(model.learned.numbers)
-        others = inputs_of(0, model.setup.groups + MAX_FOUND).start
-        by_input[:] = 0.0
-        by_input[VARIANCE, :numbers] = _NUMBER_VARIANCE
-        by_input[:, numbers : numbers + others] = old[:, :others]
-        stored = stored | {"model.network_inputs": by_input.tobytes()}
-        return {name: array.tobytes() for name, array in new.items()} | stored
     for name, index in format_1_parts(model).items():
         array = model.dense[name]
         array[index] = np.frombuffer(stored[f"model.{name}"], array.dtype).reshape(array[index].shape)
-    return stored | {name: array.tobytes() for name, array in new.items()}
+    return stored | {f"model.{name}": array.tobytes() for name, array in model.dense.items()}
 
 
 def format_1_parts(model: Model) -> dict[str, tuple[Array | slice, ...]]:

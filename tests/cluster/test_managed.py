@@ -6,12 +6,14 @@ import time
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from benchmarks.rig import until
 from streamer import Scorer
 from streamer.clock import now_ms
+from streamer.config.schema import OwnTopic
 from streamer.doctor.brokers import check_brokers
 from streamer.doctor.examination import examine
 from streamer.errors import StreamerError
@@ -79,7 +81,7 @@ def test_topics_are_created_without_the_settings_that_a_provider_refuses(
 
     send(pipeline)
     assert pipeline.drain()["examples"] == 100
-    for kind in config.own_topics:
+    for kind in get_args(OwnTopic):
         found = pipeline.cluster.topic_settings(config.topic(kind))
         assert all(found[key] == str(value) for key, value in topics.plan_of(config, kind).required.items())
     assert pipeline.cluster.topic_settings(config.topic("control"))["segment.bytes"] == str(segment_bytes)

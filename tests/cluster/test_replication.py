@@ -3,11 +3,13 @@
 import json
 import re
 import uuid
+from typing import get_args
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from streamer.config.schema import OwnTopic
 from streamer.doctor.brokers import check_brokers
 from streamer.kafka import topics
 from streamer.kafka.pipeline import KafkaPipeline
@@ -46,7 +48,7 @@ def test_the_service_survives_the_death_of_any_one_broker(brokers, pipeline):
     config = pipeline.config
     service = pipeline.start("run")
     with flowing(pipeline) as await_flow:
-        assert {replication(pipeline, config.topic(kind)) for kind in config.own_topics} == {(3, 2)}
+        assert {replication(pipeline, config.topic(kind)) for kind in get_args(OwnTopic)} == {(3, 2)}
         for node in brokers.nodes:
             brokers.kill(node)
             await_flow()

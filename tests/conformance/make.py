@@ -13,19 +13,8 @@ from tests.learning import START_MS, Publishing, examples
 
 KIT = Path(__file__).parents[2] / "schemas/conformance"
 FEATURES = {
-    "categorical": [
-        "ad",
-        "position",
-        "tags",
-        "site",
-        "user.*",
-        "hour(time)",
-        "host(url)",
-        "lower(city)",
-        "sequence(tags)",
-        "count(tags)",
-    ],
-    "numeric": ["price", "dot(taste, style)", "overlap(query, tags)"],
+    "categorical": ["ad", "position", "tags", "site", "user.*", "hour(time)", "host(url)", "lower(city)"],
+    "numeric": ["price", "dot(taste, style)"],
     "text": ["query"],
     "vectors": ["style"],
     "crosses": [["ad", "position"], ["tags", "query"]],
@@ -40,7 +29,6 @@ ODD_EVENTS = [
     {"ad": None, "site": "", "price": 0, "tags": {"a": 1, "b": 2}, "user": {"a": {"b": [1, 2]}}},
     {"price": [1e-9, 1e9], "query": "Straße ÉTÉ 東京都 😀 a-b", "city": "İSTANBUL"},
     {"url": "HTTPS://me@Shop.Example.com.:8443/a?b", "user.age": 3, "time": "2024-03-31T01:30:00Z"},
-    {"query": "2 Red 3 red", "tags": ["RED", 2.0, "3 red", None]},
     {"style": [0.0, 0.0, 0.0], "taste": [1, 2], "price": "free"},
 ]
 SPLITS = [{"next": 0.05}, {"next": 0.5}, {"a": 0.25, "b": 0.5}]

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from streamer.config import load_config
-from streamer.config.lookups import History
 from streamer.doctor.examination import examine
 from streamer.errors import StreamerError
 from streamer.events.times import to_iso
@@ -30,10 +29,7 @@ def test_each_topic_gets_its_own_format_id_and_time(pipeline):
     pipeline.send("clicks", [{"shown_at": shown_ms[c["ref"]], **c, "at": to_iso(c["at"])} for c in clicks])
     config = proposed(pipeline)
     assert (config.impressions, config.clicks) == (pipeline.config.impressions, pipeline.config.clicks)
-    assert (config.features.categorical, config.features.numeric) == (
-        ("ad", "user.country"),
-        ("price", *History(item="ad").features),
-    )
+    assert (config.features.categorical, config.features.numeric) == (("ad", "user.country"), ("price",))
     assert 30 * MINUTE_MS <= config.join.window <= 50 * MINUTE_MS
     assert {finding.level for finding in examine(config)} == {"ok"}
 
@@ -84,7 +80,4 @@ def test_the_command_needs_neither_duckdb_nor_pyarrow(pipeline):
     options += ["--broker", given.kafka["bootstrap.servers"], "-c", pipeline.folder / "new.toml"]
     subprocess.run([sys.executable, "-c", program, "init", *options], check=True)
     config = load_config(pipeline.folder / "new.toml")
-    assert (config.impressions.id, config.features.numeric) == (
-        "view.key",
-        ("price", *History(item="ad").features),
-    )
+    assert (config.impressions.id, config.features.numeric) == ("view.key", ("price",))

@@ -6,7 +6,6 @@ from streamer.doctor.events import check_fields
 from streamer.events.examples import Examples
 from streamer.features.rules import Rules
 from streamer.features.survey import Survey
-from streamer.lookups.writer import Tables
 from streamer.service.offline import train
 from streamer.service.store import Store
 from streamer.training.trainer import Trainer
@@ -89,7 +88,7 @@ def test_doctor_looks_into_pages_and_shows_no_dropped_value():
         "user": {"a": {"email": "secret", "b": 1}},
         "page_uri": "a.b",
     }
-    findings = str(list(check_fields(config, batch([page]), Tables(config))))
+    findings = str(list(check_fields(config, batch([page]))))
     assert '"ads.price" is unusable in 2 of 2' in findings
     assert '"user" is unusable' in findings
     assert 'Did you mean "page_uri"?' in findings

@@ -162,7 +162,7 @@ def test_a_model_file_that_is_cut_short_is_refused(tmp_path):
     source = Publishing()
     path = tmp_path / "model"
     write_model_file(path, "topic", [source.learn(100).publish() for _ in range(2)])
-    assert read_model_file(path) == ("topic", source.snapshots, b"")
+    assert read_model_file(path) == ("topic", source.snapshots)
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(FormatError, match="not a whole model file"):
         read_model_file(path)

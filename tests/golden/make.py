@@ -11,13 +11,10 @@ import sys
 from pathlib import Path
 
 import msgspec
-import pandas as pd
 
-import streamer
 from streamer.config import parse_config
 from streamer.formats.chunks import EncodedSnapshot, SnapshotMetadata
 from streamer.formats.control import Live, Point, Points, Struck
-from streamer.formats.lookups import ChangedCells, Update, WriterState
 from streamer.formats.model_files import write_model_file
 from streamer.service.leader import status_of
 from streamer.service.store import Store
@@ -26,7 +23,6 @@ from streamer.training import state
 from streamer.training.blocks import learn_blocks
 from streamer.training.changes import TOUCHED
 from streamer.training.trainer import Trainer
-from tests.lookups import shop
 from tests.simulation.world import YEAR_2015, World, traffic
 
 FOLDERS = sorted(Path(__file__).parent.glob("[0-9]"))
@@ -37,7 +33,6 @@ SETTINGS = {
 }
 EVENTS = [{"ad": 1, "price": 5}, {"ad": 6, "price": 90}, {}]
 PAGE = {"id": 0, "time": YEAR_2015, "user": 7, "ads": [{"id": 1}, {"id": 2}]}
-LOOKED_UP = [{"user": "user-1", "ad_id": ad} for ad in range(4)]
 
 
 def make(folder):
@@ -112,16 +107,6 @@ def make_pages(folder):
     (folder / "page-block").write_bytes(*block.encode())
 
 
-def make_lookups(folder):
-    settings = shop.SETTINGS | {"features": shop.SETTINGS["features"] | {"bits": 8}}
-    log, ads = pd.DataFrame(shop.traffic(600, users=3)), pd.DataFrame(shop.ads())
-    scorer = streamer.train(log, settings, tables={"ad": ads}, click_time="clicked_at")
-    scorer.save(folder / "lookups-model")
-    parts = [ChangedCells.whole(name, cells) for name, cells in scorer.model.lookups.parts.items()]
-    (folder / "lookups-update").write_bytes(*Update(1, 0, parts, WriterState(origin=1)).encode(1).chunks())
-    (folder / "lookups-scores.json").write_text(json.dumps(scorer.score_many(LOOKED_UP)) + "\n")
-
-
 def copy_state(target, folder=FOLDER):
     shutil.copytree(folder / "state", target / "state")
     return parse_config(SETTINGS, target)
@@ -130,4 +115,3 @@ def copy_state(target, folder=FOLDER):
 if __name__ == "__main__":
     make(Path(sys.argv[1]))
     make_pages(Path(sys.argv[1]))
-    make_lookups(Path(sys.argv[1]))

@@ -7,28 +7,23 @@ import zlib
 
 import msgpack
 import msgspec
-import numpy as np
 import pytest
 import rocksdict
 import zstandard
 
 from streamer import Scorer
-from streamer.config.features import MAX_FOUND
 from streamer.errors import NewerFormatError
 from streamer.formats.chunks import Assembler
 from streamer.formats.control import Live, Points, Status, Struck
 from streamer.formats.examples import Block
-from streamer.formats.lookups import Update
 from streamer.formats.model_files import read_model_file
 from streamer.formats.positions import Position
-from streamer.lookups.replica import Replica
-from streamer.models.network import input_count
 from streamer.service.store import Store
 from streamer.training import state
 from streamer.training.changes import TOUCHED
 from streamer.training.trainer import Trainer
 from streamer.training.upgrade import format_1_parts
-from tests.golden.make import EVENTS, FOLDER, FOLDERS, LOOKED_UP, PAGE, copy_state
+from tests.golden.make import EVENTS, FOLDER, FOLDERS, PAGE, copy_state
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -47,17 +42,10 @@ def newer(packed):
 
 def fingerprint_in(folder, trainer):
     """`state.fingerprint` as the release of that format took it, over the numbers that it had."""
-    if folder.name == "3":
+    if folder.name != "1":
         return state.fingerprint(trainer)
     model = trainer.model
-    if folder.name == "1":
-        arrays = {name: model.dense[name][index] for name, index in format_1_parts(model).items()}
-    else:
-        arrays = {name: array for name, array in model.dense.items() if not name.startswith("replay")}
-        by_input = arrays["network_inputs"][:, len(model.learned.numbers) :]
-        padding = input_count(0, model.setup.groups + MAX_FOUND) - by_input.shape[1]
-        arrays["network_inputs"] = np.pad(by_input, ((0, 0), (0, padding)))
-    arrays = {f"model.{name}": array for name, array in arrays.items()}
+    arrays = {f"model.{name}": model.dense[name][index] for name, index in format_1_parts(model).items()}
     arrays |= {f"metrics.{name}": array for name, array in trainer.metrics.dense.items()}
     parts = [*state.encode_rows(trainer, trainer.changed_slots(TOUCHED))]
     parts += [array.tobytes() for _, array in sorted(arrays.items())]
@@ -102,16 +90,6 @@ def test_a_block_of_pages_opens(folder):
         PAGE | {"ads": ad} for ad in PAGE["ads"]
     ]
     assert (block.examples.labels.tolist(), block.places.tolist()) == ([0, 1], [0, 1])
-
-
-@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
-def test_lookups_open_from_their_topic_and_from_a_model_file(folder):
-    replica = Replica(0)
-    replica.apply(Update.decode(Assembler().add((folder / "lookups-update").read_bytes())))
-    model = Scorer.load(folder / "lookups-model").model
-    expected = json.loads((folder / "lookups-scores.json").read_text())
-    for each in (model, model.with_lookups(replica.lookups)):
-        assert each.score_many(LOOKED_UP) == pytest.approx(expected, rel=1e-9)
 
 
 def open_newer_rocksdb(folder):

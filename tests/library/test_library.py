@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -22,7 +21,6 @@ import msgpack
 import numpy as np
 import pytest
 
-import streamer
 from streamer import Scorer
 from streamer.broker.node import free_port
 from streamer.models import NAMES
@@ -32,8 +30,6 @@ from streamer.serving.split import challenger_for
 from tests.conformance.make import KIT, cases
 from tests.learning import events
 from tests.library import binding
-from tests.lookups import shop
-from tests.lookups.test_scoring import ADS, LOG, READING, REQUESTS
 from tests.pipeline import wait_until
 from tests.serving.topic import Topic
 from tests.serving.versions import split_between, versions
@@ -308,32 +304,3 @@ def test_the_header_has_the_kernels_numbers(installed):
 def test_damaged_requests_and_files_crash_nothing(installed):
     fuzz = sys.executable, "-m", "tests.library.fuzz"
     run(*fuzz, installed / "kit", 30_000, installed / "lib/libstreamer.so", cwd=ROOT)
-
-
-def test_tables_and_history_reach_c_and_need_no_numba(installed, library, tmp_path):
-    scorer = streamer.train(LOG, shop.SETTINGS, tables={"ad": ADS}, **READING)
-    scorer.save(tmp_path / "model")
-    run(installed / "env/bin/streamer", "follow", tmp_path / "file", "--model-file", tmp_path / "model")
-    for file in ("model", "file"):
-        run(installed / "env/bin/python", "-B", "-c", USE_EVERY_CALL, tmp_path / file, env={}, cwd="/")
-    auction = {
-        "candidates": [each | {"bid": 1} for each in REQUESTS],
-        "cap": 2,
-        "slots": 99,
-        "position_field": "",
-    }
-    with binding.Model(library, tmp_path / "file") as model:
-        assert model.score({"events": REQUESTS})[0] == pytest.approx(scorer.score_many(REQUESTS), rel=1e-9)
-        assert set(model.rank(auction)[0]["index"]) == {each.index for each in scorer.rank(**auction)}
-    # No checksum covers the cells, so damage there must be harmless.
-    content = np.fromfile(tmp_path / "file", np.uint8)
-    rng = np.random.default_rng(0)
-    for cells in scorer.model.lookups.parts.values():
-        start = content.tobytes().index(cells.tobytes())
-        damaged = content.copy()
-        damaged[start : start + cells.nbytes].view(np.uint64)[1::2] = rng.integers(
-            2**63, size=cells.size // 2
-        )
-        damaged.tofile(tmp_path / f"damaged{start}")
-        with binding.Model(library, tmp_path / f"damaged{start}") as model, suppress(binding.RefusedError):
-            assert np.isfinite(model.score({"events": REQUESTS})[0]).all()

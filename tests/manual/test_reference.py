@@ -70,11 +70,9 @@ def test_the_stated_defaults_are_the_defaults():
     stated = [row[:2] for row in rows(CONFIGURATION) if row[1].startswith("`") and row[0] != "`kafka`"]
     settings = tomllib.loads("\n".join(f"{key.strip('`')} = {value.strip('`')}" for key, value in stated))
     settings["features"] |= ANY_FEATURES["features"]
-    table = {"key": "ad_id"}
-    settings["tables"]["NAME"] |= table
     assert len(stated) > 25
     assert msgspec.structs.asdict(parse_config(settings)) == msgspec.structs.asdict(
-        parse_config(ANY_FEATURES | {"tables": {"NAME": table}})
+        parse_config(ANY_FEATURES)
     )
 
 

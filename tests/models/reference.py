@@ -86,14 +86,11 @@ def score(head, rows, event):
         terms.append((len(groups), a * (1 + b * b) * rate, rate, c * (1 + d * d) * s2, s2))
         x, w, _, mu, _ = terms[-1]
         by_group[min(groups)] += x * w, x * mu, x * max(1, 2 * d * d / precision)
-    numbers = []
     for *weights, own_group, centre, scale in head["slopes"]:
         x = 0
-        numbers.append(0)
         for _, group, magnitude in event:
             if group == own_group and not math.isnan(magnitude):
                 x = clip(x + (magnitude - centre) * scale, 3)
-                numbers[-1] = max(numbers[-1], min((magnitude + math.hypot(magnitude, 2)) / 2, 60))
         terms.append((x, *weights))
         by_group[own_group] += x * weights[0], x * weights[2], 0
     x, w, _, mu, s2 = np.array(terms).T
@@ -103,8 +100,8 @@ def score(head, rows, event):
     base = head["base"]
     level = (ftrl + adpredictor) / 2 - base
     by_group[:, 2] = 4 - 4 / np.maximum(by_group[:, 2], 1) ** 0.25
-    units = np.frombuffer(head["network"], "<f4").reshape(-1, 3 + len(numbers) + by_group.size).astype(float)
-    network = clip(units[:, 0] @ np.maximum(units[:, 1:] @ [1, *numbers, level, *by_group.ravel()], 0), 4)
+    units = np.frombuffer(head["network"], "<f4").reshape(-1, 3 + by_group.size).astype(float)
+    network = clip(units[:, 0] @ np.maximum(units[:, 1:] @ [1, level, *by_group.ravel()], 0), 4)
     inputs = [1, ftrl - base, adpredictor - base, network, min(level, 0), min(level + 1.5, 0)]
     blend = base + np.dot(head["blend"], inputs)
     return expit([ftrl, adpredictor, clip(blend, 35)])

@@ -90,8 +90,7 @@ def test_a_weight_that_l1_returns_to_zero_is_served_as_zero():
 @pytest.mark.parametrize(
     "damage",
     [
-        {"format": 4},
-        {"numbers": 99},
+        {"format": 3},
         {"format": 1},
         {"blend": [0.0] * 5},
         {"found": [[0, 4, [1.0] * 3]], "network": b""},

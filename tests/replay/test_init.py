@@ -8,7 +8,6 @@ from typer.testing import CliRunner
 
 from streamer.cli import app
 from streamer.config import load_config
-from streamer.config.lookups import History
 from streamer.doctor.discovery import Detection
 from streamer.errors import ConfigError
 from streamer.events.batch import Batch
@@ -80,7 +79,7 @@ def test_a_few_nested_events_are_enough(tmp_path):
     features = config.features
     assert (features.categorical, features.numeric, features.text) == (
         ("ad_id", "user.tags"),
-        ("user.age", *History(item="ad_id").features),
+        ("user.age",),
         ("query",),
     )
 
@@ -199,7 +198,7 @@ def test_two_logs_give_both_ids_both_times_and_the_window(tmp_path, is_compound)
     slot = ("slot",) if is_compound else ()
     assert (config.impressions.id_paths, config.clicks.id_paths) == (("view", *slot), (reference, *slot))
     assert (config.clicks.time, config.clicks.format, config.join.window) == ("tapped_at", "json", 1_200_000)
-    assert set(config.features.fields) == {"ad", "slot", *History(item="ad").features}
+    assert config.features.fields == ("ad", "slot")
     with open_pair(path, clicks, TableOptions(), config) as pair:
         assert sum(label for _, label in decoded(pair, config)) == 75
 
@@ -219,7 +218,7 @@ def test_init_never_overwrites(tmp_path):
         ("avazu.csv", "click", "hour", 9_999, 1_706, 21, 0),
         ("criteo.tsv", "column1", None, 10_000, 2_182, 26, 13),
         ("talkingdata.csv", "is_attributed", "click_time", 100_000, 227, 5, 0),
-        ("open-bandit.csv", "click", "timestamp", 10_000, 69, 6, 1 + len(History(item="item_id").features)),
+        ("open-bandit.csv", "click", "timestamp", 10_000, 69, 6, 1),
     ],
 )
 def test_public_tables_need_only_their_label(

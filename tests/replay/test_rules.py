@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamer.config import load_config, parse_config
-from streamer.config.lookups import History
 from streamer.events.examples import Examples
 from streamer_replay.init import propose, write_config
 from streamer_replay.sources import SourceOptions, open_source
@@ -77,7 +76,7 @@ def test_each_item_that_counts_is_an_example_and_init_finds_the_rules(save, tmp_
     write_config(propose(log, TableOptions()), tmp_path / "streamer.toml")
     proposed = load_config(tmp_path / "streamer.toml")
     assert proposed.impressions.id_paths == ("request_id", "ads.slot")
-    assert set(proposed.features.fields) == {"ads.slot", "ads.ad.id", *History(item="ads.ad.id").features}
+    assert set(proposed.features.fields) == {"ads.slot", "ads.ad.id"}
     assert read(log, proposed) == EXPECTED
 
 

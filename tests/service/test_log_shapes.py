@@ -12,7 +12,6 @@ import msgpack
 import pytest
 
 from streamer.config import load_config
-from streamer.config.lookups import History
 from streamer.kafka import clients, topics
 from tests.pipeline import Pipeline, read_examples
 from tests.protos import DESCRIPTOR_SET, BidRequest, Click
@@ -92,12 +91,7 @@ def test_json_pages_of_0_to_50_ads(pipeline):
 
     config = init(pipeline)
     assert config.impressions.each == "ads"
-    assert set(config.features.fields) == {
-        "country",
-        "ads.slot",
-        "ads.ad_id",
-        *History(item="ads.ad_id").features,
-    }
+    assert set(config.features.fields) == {"country", "ads.slot", "ads.ad_id"}
     assert pipeline.drain()["ledger"]["read"] == len(labels)
     assert labels_of(config, lambda event: (event["page_id"], event["ads"]["slot"])) == labels
     with pipeline.scorer() as scorer:
@@ -168,7 +162,7 @@ def test_one_topic_of_several_kinds_with_ids_in_keys_and_headers_and_bots(pipeli
 
     config = init(pipeline, clicks=topic)
     assert (config.impressions.id_paths, config.clicks.id_paths) == (("$key",), ("$headers.impression",))
-    assert config.features.fields == (*sorted(History(item="ad").features), "ad")
+    assert config.features.fields == ("ad",)
     status = pipeline.drain()
     assert labels_of(config, itemgetter("$key")) == labels
     ledger = status["ledger"]

@@ -234,9 +234,6 @@ class JoinerPorts(GroupMember):
         within = np.unique(items.message_of[(items.keys.time_ms >= start_ms) & (items.keys.time_ms < end_ms)])
         return reader.items(Batch.of([messages[i] for i in within[:: len(within) // count + 1]]))
 
-    def lookups(self):
-        return self.cluster.own.open("lookups")
-
     def resumes(self):
         self.control.sync()
         live = self.control.get(Live)

@@ -14,7 +14,7 @@ SUBMISSION = "ID,IsClick\n"
 
 
 def check_output(path: Path, beginning: str) -> None:
-    check_target(path, (beginning.encode(),), "earlier result of this kind")
+    check_target(path, beginning.encode(), "earlier result of this kind")
 
 
 @contextmanager

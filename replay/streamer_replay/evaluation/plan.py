@@ -105,21 +105,7 @@ def reading_config(config: Config, plan: EvaluationPlan) -> Config:
         config.join, window=max(each.window for each in joins), early=max(each.early for each in joins)
     )
     dropped = tuple(name for name in config.examples.drop if not wanted.reads(name))
-    config = replace(config, join=join, features=wanted, examples=replace(config.examples, drop=dropped))
-    for name, other in plan.compare.items():
-        config = _with_lookups_of(config, other, name)
-    return config
-
-
-def _with_lookups_of(config: Config, other: Config, name: str) -> Config:
-    """Events get their rows and history once, for all the compared configurations."""
-    histories = [each.history for each in (config, other) if each.history.paths]
-    tables = config.tables | other.tables
-    if len(set(histories)) > 1 or tables != other.tables | config.tables:
-        raise StreamerError(
-            f"{name} has another [history], or another table of the same name. Evaluate it by itself."
-        )
-    return replace(config, tables=tables, history=next(iter(histories), config.history))
+    return replace(config, join=join, features=wanted, examples=replace(config.examples, drop=dropped))
 
 
 def _choice_of_events(config: Config) -> object:

@@ -33,10 +33,6 @@ def evaluate(
     plan = plan or EvaluationPlan()
     if plan.contest and not (path and is_avito_folder(path)):
         raise StreamerError("--contest needs an Avito folder. For other data, see --warm-up.")
-    if plan.contest and config.lookup_paths:
-        raise StreamerError(
-            "--contest takes the fields that Avito's reader makes, and no [tables] or [history]."
-        )
     if plan.predictions:
         check_output(plan.predictions, PREDICTIONS)
     reading = reading_config(config, plan)
@@ -46,7 +42,7 @@ def evaluate(
             "be tried on it. Evaluate logs of impressions and clicks."
         )
     with open_source(path, reading, options) as source:
-        _check_fields(source, reading, config, plan)
+        _check_fields(source, config, plan)
         if source.avito is not None and not plan.given:
             plan = replace(plan, given="HistCTR")
         protocol = Protocol(source, config, plan)
@@ -66,13 +62,12 @@ def evaluate(
     return result
 
 
-def _check_fields(source: ExampleSource, reading: Config, config: Config, plan: EvaluationPlan) -> None:
+def _check_fields(source: ExampleSource, config: Config, plan: EvaluationPlan) -> None:
     """Before the long work, refuse a configuration or option for which a table has no column at all."""
     if source.columns is None:
         return
     # The time is written into every event, where `hour` and `weekday` may read it.
     columns = (*source.columns, config.impressions.time) if source.real_times else source.columns
-    columns += (*reading.tables, *reading.history.features)
     needs = {"the configuration": config.features.fields}
     needs |= {name: other.features.fields for name, other in plan.compare.items()}
     needs |= {f"--slice {name!r}": (name,) for name in plan.slices or ()}

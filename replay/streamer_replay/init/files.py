@@ -11,7 +11,6 @@ from streamer.ingest.detection import TimeCandidate, choose_time, looks_like_tim
 from streamer.ingest.layouts import is_named_like_ads
 from streamer_replay.database import Database, TemporaryDatabase
 from streamer_replay.init.clicks import ProfiledLog, match_logs
-from streamer_replay.init.lookups import TableProposal, match_key
 from streamer_replay.init.profile import Profile
 from streamer_replay.init.proposal import Proposal, is_named_like_label, propose_fields
 from streamer_replay.tables.delays import delays_in_sheet
@@ -25,8 +24,6 @@ from streamer_replay.tables.values import label_sql, value_sql
 
 #: At a click rate of 1 in 1,000, this many rows still have enough clicks to show a leak.
 _SAMPLE_ROWS = 200_000
-#: A table's ids are matched against the impressions' keys, for which most of them must be there.
-_SAMPLE_TABLE_ROWS = 2_000_000
 
 
 def propose_from_file(path: Path, options: TableOptions, clicks: Path | None) -> Proposal:
@@ -75,31 +72,6 @@ def propose_from_file(path: Path, options: TableOptions, clicks: Path | None) ->
     return proposal
 
 
-def add_table(proposal: Proposal, name: str, path: Path, options: TableOptions) -> None:
-    """Propose the table in a file, with its key, and its fields as features."""
-    options = TableOptions(time_format=options.time_format, decimal=options.decimal)
-    with TemporaryDatabase() as database:
-        sheet = _load_rows(path, database, "records", options)
-        profiles = _profile_sample(sheet, None, options, most_rows=_SAMPLE_TABLE_ROWS)
-        times = [profile for profile in profiles if _holds_times(sheet, profile, options)]
-        ids = [profile for profile in profiles if profile.may_be_id and profile not in times]
-        # Only a table with times may have several rows for an id.
-        unique = [profile for profile in ids if profile.counts.distinct == profile.counts.present]
-        match = match_key(name, proposal.keys, ids if times else unique)
-        if match is None:
-            raise TableError(f"no field of the impressions has the values of a column of ids in {path}.")
-        key, id_column, matched_share = match
-        has_versions = all(profile.name != id_column for profile in unique)
-        time = _choose_time(sheet, profiles, times, options) if has_versions else None
-    proposal.tables[name] = TableProposal(key, id_column, time, sheet.is_json, matched_share)
-    time_like = {profile.name for profile in times}
-    own = propose_fields(
-        profiles, label=None, id_fields=(id_column,), time=time, label_like=(), time_like=time_like
-    )
-    proposal.features |= {f"{name}.{column}": use for column, use in own.features.items()}
-    proposal.left_out |= {f"{name}.{column}": reason for column, reason in own.left_out.items()}
-
-
 def _optional_time_sql(sheet: Sheet, name: str, options: TableOptions) -> str | None:
     """For a column that may have gaps. None if it cannot be read as times."""
     with suppress(TableError):
@@ -140,15 +112,13 @@ def _label_columns(sheet: Sheet) -> list[str]:
     return found
 
 
-def _profile_sample(
-    sheet: Sheet, label: str | None, options: TableOptions, most_rows: int = _SAMPLE_ROWS
-) -> list[Profile]:
+def _profile_sample(sheet: Sheet, label: str | None, options: TableOptions) -> list[Profile]:
     database = sheet.database
     fields = Fields(sheet, options, withheld=[label] if label else [])
     selected = [f"{label_sql(sheet, label) if label else 0} AS label", *fields.selected]
     database.execute(
         f"CREATE OR REPLACE TABLE sample AS SELECT {', '.join(selected)} FROM {sheet.table} "
-        f"WHERE hash(rowid) % {max(sheet.count() // most_rows, 1)} = 0"
+        f"WHERE hash(rowid) % {max(sheet.count() // _SAMPLE_ROWS, 1)} = 0"
     )
     profiles = []
     for i, name in enumerate(fields.names):

@@ -8,7 +8,6 @@ from streamer.config import Config, Duration
 from streamer.config.features import MAX_GROUPS
 from streamer.config.sources import is_record_field
 from streamer.ingest.detection import MAX_NAME_CHARACTERS, IdFields, envelope_fields, guess_ids, name_words
-from streamer_replay.init.lookups import TableProposal, propose_history
 from streamer_replay.init.profile import Profile, Use
 
 #: Matches the words of a name, run together.
@@ -61,11 +60,6 @@ class Proposal:
     #: From the delays in a column of click times.
     window: Duration | None = None
     click_file: ClickFile | None = None
-    #: The keys of [history].
-    history: dict[str, str] = field(default_factory=dict)
-    tables: dict[str, TableProposal] = field(default_factory=dict)
-    #: Of the fields that could name a row of a table.
-    keys: list[Profile] = field(default_factory=list, compare=False)
     #: If topics were sampled: the whole configuration but for the features.
     live: Config | None = None
     #: How many sampled clicks matched an impression by the ids of `live` or `click_file`.
@@ -175,12 +169,4 @@ def propose_fields(
         if profile.is_prediction and _PROBABILITY_NAME.fullmatch(_run_together(name)):
             proposal.served_probability = name
     proposal.position = _position([profile for profile in profiles if profile.name in proposal.features])
-    proposal.keys = [
-        profile
-        for profile in profiles
-        if profile.may_be_id
-        and profile.name not in (request, *time_like, *envelope)
-        and not is_record_field(profile.name)
-    ]
-    proposal.history = propose_history(proposal.keys) if time else {}
     return proposal

@@ -70,7 +70,6 @@ def _render(proposal: Proposal, folder: Path) -> str:
         "[join]",
         f'window = "{window}"  # A click counts up to this long after its impression.',
         "",
-        *_lookups(proposal),
         "[features]",
     ]
     for use, comment in _COMMENTS_BY_USE.items():
@@ -91,22 +90,6 @@ def _render(proposal: Proposal, folder: Path) -> str:
         lines += ["", "# Left out:"]
         lines += [f"#   {as_toml(name)}: {reason}" for name, reason in proposal.left_out.items()]
     return "\n".join(lines) + "\n"
-
-
-def _lookups(proposal: Proposal) -> Iterator[str]:
-    for name, table in proposal.tables.items():
-        yield f'[tables.{name}]  # A compacted topic. Its fields are "{name}.NAME".'
-        yield f"topic = {as_toml(name)}"
-        yield f'format = "{"json" if table.is_json else "msgpack"}"'
-        yield f"key = {as_toml(table.key)}  # The impression's field that names a row."
-        yield f"id = {as_toml(table.id)}  # The row's field that names it."
-        if table.time:
-            yield f"time = {as_toml(table.time)}  # From when a row holds."
-        yield ""
-    if proposal.history:
-        yield "[history]  # Adds features of what these have lately had. Remove it to keep no such records."
-        yield from (f"{key} = {as_toml(name)}" for key, name in proposal.history.items())
-        yield ""
 
 
 def _source_for_file(topic: str, proposal: Proposal) -> Iterator[str]:

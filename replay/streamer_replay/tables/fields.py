@@ -60,16 +60,11 @@ def impression_fields(
     """
     features = config.features.fields
     # The time is written into every event, where `hour` and `weekday` may read it.
-    paths = [
-        path for path in (*config.features.paths, *config.lookup_paths) if path != config.impressions.time
-    ]
+    paths = [path for path in config.features.paths if path != config.impressions.time]
     for name in (*features, *paths):
         _check_feature(sheet, name, config.impressions, outcomes, id_columns)
-    _check_lookup_keys(sheet, config)
-    _report_missing_features(sheet, config)
-    withheld = {*outcomes, *overwritten_columns(sheet, config.impressions)} - set(
-        map(sheet.find, (*features, *config.lookup_paths))
-    )
+    _report_missing_features(sheet, features, config.impressions.time)
+    withheld = {*outcomes, *overwritten_columns(sheet, config.impressions)} - set(map(sheet.find, features))
     return Fields(sheet, options, withheld, (*features, *paths), config.features.numeric)
 
 
@@ -113,31 +108,14 @@ def _check_feature(
         )
 
 
-def _check_lookup_keys(sheet: Sheet, config: Config) -> None:
-    """Without one, a table or the history would give nothing."""
-    for path in config.lookup_paths:
-        if not (sheet.provides(path) or config.is_looked_up(path) or path in config.impressions.id_paths):
-            sheet.require(path, "a table's key or [history]")
-
-
-def _report_missing_features(sheet: Sheet, config: Config) -> None:
-    def is_there(path: str) -> bool:
-        return path == config.impressions.time or config.is_looked_up(path) or sheet.provides(path)
-
+def _report_missing_features(sheet: Sheet, features: Sequence[str], time: str) -> None:
     def is_computable(name: str) -> bool:
         expression = Expression.parse(name)
         if expression.arguments[0].endswith(WILDCARD):
-            return any(map(expression.reads, (*sheet.columns, *config.tables)))
-        return all(map(is_there, expression.arguments))
+            return any(map(expression.reads, sheet.columns))
+        return all(path == time or _provides(sheet, path) for path in expression.arguments)
 
-    for name in config.page_functions:
-        if not sheet.provides(name):
-            raise TableError(
-                f"{name} needs whole pages, and {sheet.path} has a row for each ad. "
-                f"Give a log in which {config.impressions.each!r} is a list."
-            )
-    features = config.features.fields
-    missing = [name for name in features if not sheet.provides(name) and not is_computable(name)]
+    missing = [name for name in features if not _provides(sheet, name) and not is_computable(name)]
     if len(missing) == len(features):
         raise TableError(
             f"{sheet.path} has none of the fields that [features] lists, such as {missing[0]!r}. "
@@ -147,3 +125,11 @@ def _report_missing_features(sheet: Sheet, config: Config) -> None:
         _log.warning(
             f"No column provides the feature {name!r}, so it is always missing. {sheet.suggest(name)}"
         )
+
+
+def _provides(sheet: Sheet, feature: str) -> bool:
+    """Whether a feature is a column, a map of columns, or a path that may lie inside a JSON column."""
+    return bool(sheet.find(feature)) or any(
+        name.startswith(feature + ".") or (column.content is Content.JSON and feature.startswith(name + "."))
+        for name, column in sheet.columns.items()
+    )

@@ -62,10 +62,7 @@ def find_aliases(
     sheet: Sheet, time_column: str | None, options: TableOptions, config: Config
 ) -> dict[str, str]:
     """For each field that the features read and the table calls otherwise, that column."""
-    columns = {
-        name: sheet.find(name)
-        for name in (*config.features.fields, *config.features.paths, *config.lookup_paths)
-    }
+    columns = {name: sheet.find(name) for name in (*config.features.fields, *config.features.paths)}
     time_field = config.impressions.time
     if time_field in columns:
         columns[time_field] = (

@@ -12,20 +12,14 @@ from streamer.prepare.keys import KeyReader, is_left_out
 from streamer_replay.tables.fields import Fields
 from streamer_replay.tables.json_files import item_columns
 from streamer_replay.tables.options import TableOptions
-from streamer_replay.tables.pages import with_page_columns
 from streamer_replay.tables.sheet import Column, Content, Sheet, TableError
 
 _log = get_logger(__name__)
 
 
-def apply_rules(
-    sheet: Sheet, source: Source, options: TableOptions, page_functions: tuple[str, ...] = ()
-) -> Sheet:
+def apply_rules(sheet: Sheet, source: Source, options: TableOptions) -> Sheet:
     if source.list_path:
-        items = split_pages(sheet, source.list_path)
-        if page_functions and items is not sheet:
-            items = with_page_columns(items, page_functions, source.list_path, options)
-        sheet = items
+        sheet = split_pages(sheet, source.list_path)
     if source.where or source.unless:
         sheet = _without_left_out(sheet, source, options)
     return sheet

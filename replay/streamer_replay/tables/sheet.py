@@ -138,13 +138,6 @@ class Sheet:
         alike = [known for known in self.columns if fold_name(known) == fold_name(name)]
         return alike[0] if len(alike) == 1 else None
 
-    def provides(self, field: str) -> bool:
-        """Whether a field is a column, a map of columns, or a path that may lie inside a JSON column."""
-        return bool(self.find(field)) or any(
-            name.startswith(field + ".") or (column.content is Content.JSON and field.startswith(name + "."))
-            for name, column in self.columns.items()
-        )
-
     def require(self, name: str, purpose: str) -> str:
         if found := self.find(name):
             return found

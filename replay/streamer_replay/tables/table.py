@@ -37,8 +37,7 @@ def open_table(path: str | Path, options: TableOptions, config: Config) -> "Tabl
         raise TableError("name the column that says whether an impression was clicked, with --label COL.")
     database = TemporaryDatabase()
     try:
-        sheet = load(Path(path), database, "log", options)
-        sheet = apply_rules(sheet, config.impressions, options, config.page_functions)
+        sheet = apply_rules(load(Path(path), database, "log", options), config.impressions, options)
         return Table(sheet, options, config)
     except BaseException:
         database.close()

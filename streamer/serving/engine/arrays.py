@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.compiled.kernels import F32, F64, I32, I64, U8, U64, Array, records
+from streamer.compiled.kernels import F32, F64, I32, U8, U64, Array, records
 from streamer.compiled.layout import NO_BYTES, reader
 from streamer.features.plan import EXAMPLE_PLAN, Plan
-from streamer.lookups.enriching import NO_PLAN, LookupPlan
 from streamer.models.predictor import Predictor
-from streamer.prepare.page_functions import NO_PAGE_PLAN, PagePlan
 
 
 class Facts(NamedTuple):
@@ -32,11 +30,6 @@ class ModelArrays(NamedTuple):
     name: U8
     position_field: U8
     plan: Plan
-    #: For a model without tables and history, the directory has no rows. Without page functions, nor has
-    #: `page`.
-    lookups: LookupPlan
-    directory: I64
-    page: PagePlan
     predictor: Predictor
     #: As in `Rows`.
     values: F32
@@ -52,9 +45,6 @@ EXAMPLE_MODEL = ModelArrays(
     name=NO_BYTES,
     position_field=NO_BYTES,
     plan=EXAMPLE_PLAN,
-    lookups=NO_PLAN,
-    directory=np.zeros((0, 0), np.int64),
-    page=NO_PAGE_PLAN,
     predictor=Predictor(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0), np.int64)),
     values=np.zeros((0, 0), np.float32),
     latest=np.zeros(0, np.int32),

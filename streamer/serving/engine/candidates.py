@@ -54,7 +54,7 @@ def _find_entry(data: U8, at: int, key: U8) -> tuple[int, int, int]:
 
 
 @inline
-def find_field(data: U8, at: int, name: U8) -> int:
+def _find_field(data: U8, at: int, name: U8) -> int:
     """Where a dotted name's value is, or ABSENT."""
     for _ in range(MAX_DEPTH):
         _, value_at, _ = _find_entry(data, at, name)
@@ -108,7 +108,7 @@ def read_amounts(request: Request, key: int, field: U8, work: I64, out: F64) -> 
             at = content
             content = skip(data, content, len(data))
         elif kind in (NIL, TEXT):
-            at = find_field(data, request.bounds[i], field)
+            at = _find_field(data, request.bounds[i], field)
         out[i] = amount_at(data, at)
         if out[i] < 0:
             work[EVENT_AT_FAULT] = i

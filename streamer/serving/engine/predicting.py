@@ -1,6 +1,6 @@
 """From msgpack events to features, from features to rows, and from rows to probabilities.
 
-The events first get their rows and history as the joiner gives them, and then go to the learner's extractor.
+The first step is the learner's own extractor.
 """
 
 from typing import NamedTuple
@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.compiled.kernels import F64, I32, I64, U8, helper, inline
-from streamer.compiled.layout import ALIGNMENT, END, NEXT, has_room, read_only, take
+from streamer.compiled.layout import ALIGNMENT, END, NEXT, has_room, take
 from streamer.events.wire import EMPTY_MAP
 from streamer.features.absence import count_absent
 from streamer.features.batch import Features, first_of
 from streamer.features.extractor import extract_at
 from streamer.features.workspace import new_workspace
-from streamer.lookups.enriching import NO_ROOM, enrich, new_arrays
 from streamer.models.crosses import add_crosses
 from streamer.models.predictor import DETAILS_WIDTH, new_scratch, predict_events
 from streamer.serving.engine import failures
@@ -83,11 +82,6 @@ def predict(model: ModelArrays, job: Job, work: I64, marks: I32, out: F64) -> in
     context_of = take(work, np.int32, (chunk if len(job.context) else 0,))
     empty_bounds = take(work, np.int64, (2,))
 
-    has_lookups = len(model.directory) > 0
-    # An event's size with its rows is not known ahead, so those get a share of the workspace.
-    enriched_bytes = max(work[END] - work[NEXT], 0) // 4 * has_lookups
-    enriching, enriched = new_arrays(work, model.lookups, chunk * has_lookups, enriched_bytes)
-
     # The features get all the rest. An event's bounds and details take no more than two features.
     feature_bytes = _FEATURE_BYTES + job.is_detailed * 8 * DETAILS_WIDTH
     reserved = chunk * (len(crosses) + 2)
@@ -110,14 +104,7 @@ def predict(model: ModelArrays, job: Job, work: I64, marks: I32, out: F64) -> in
     for start in range(0, max(len(out), 1), chunk):
         events = min(chunk, len(out) - start)
         bounds = job.bounds[start : start + events + 1]
-        data = job.data
-        if has_lookups:
-            if enrich(data, bounds, contexts, model.lookups, model.directory, enriching, enriched) == NO_ROOM:
-                work[NEXT] = work[END] + enriched_bytes
-                return failures.NEEDS_WORKSPACE
-            data = read_only(enriched.data)
-            bounds = enriched.bounds[: events + 1]
-        size = extract_at(work[EXTRACTOR], (data, bounds, *shared))
+        size = extract_at(work[EXTRACTOR], (job.data, bounds, *shared))
         features_left -= size
         if features_left < 0:
             return failures.TOO_MANY_FEATURES

@@ -1,28 +1,22 @@
-"""Runs an auction. All entrants are compared at one position, and each winner is scored again at its own.
-
-The entrants are no page, so they are compared without the functions that need one. The winners are.
-"""
+"""Runs an auction. All entrants are compared at one position, and each winner is scored again at its own."""
 
 import math
 
 import numpy as np
 
-from streamer.compiled.kernels import F64, I32, I64, U8, helper, inline
-from streamer.compiled.layout import END, NEXT, NO_BYTES, has_room, read_only, take
+from streamer.compiled.kernels import I32, I64, U8, helper, inline
+from streamer.compiled.layout import NO_BYTES, has_room, read_only, take
 from streamer.events import writing
 from streamer.events.hashing import combine
 from streamer.events.paths import ABSENT, NOWHERE, ROOT, follow_edge
 from streamer.events.wire import BOOL, LIST, NIL, TEXT, UNSIGNED, big_endian
-from streamer.lookups.enriching import NO_ROOM, counts_pairs, enrich, new_arrays, times_seen
 from streamer.models import NAMES
 from streamer.models.predictor import NO_SEED
-from streamer.prepare.page_functions import apply_to_page, new_page_arrays
 from streamer.serving.engine import failures, requests
 from streamer.serving.engine.arrays import ModelArrays, text_array
 from streamer.serving.engine.candidates import (
     PLACING_BYTES,
     amount_at,
-    find_field,
     read_amounts,
     write_placed,
     write_positions,
@@ -89,44 +83,6 @@ def _seed(request: Request, now_ns: int) -> tuple[int, np.uint64]:
 
 
 @helper
-def _read_seen(model: ModelArrays, request: Request, work: I64, out: F64) -> int:
-    """How often the user has seen each candidate. The history says it for those that do not themselves."""
-    if request.parts[requests.SEEN, START] != ABSENT or not counts_pairs(model.lookups):
-        return read_amounts(request, requests.SEEN, _SEEN_FIELD, work, out)
-    first_free = work[NEXT]
-    context = bytes_of(request, requests.CONTEXT)
-    context_bounds = take(work, np.int64, (2,))
-    context_of = take(work, np.int32, (len(out) if len(context) else 0,))
-    size = max(work[END] - work[NEXT], 0) // 2
-    scratch, enriched = new_arrays(work, model.lookups, len(out), size)
-    if not has_room(work):
-        return failures.NEEDS_WORKSPACE
-    if len(context) * len(out) > model.facts[0].most_context_bytes:
-        return failures.CONTEXT_TOO_LARGE
-    context_bounds[0] = 0
-    context_bounds[1] = len(context)
-    context_of[:] = 0
-    contexts = context, context_bounds, context_of
-    if (
-        enrich(request.data, request.bounds, contexts, model.lookups, model.directory, scratch, enriched)
-        == NO_ROOM
-    ):
-        work[NEXT] = work[END] + size
-        return failures.NEEDS_WORKSPACE
-    for i in range(len(out)):
-        at = find_field(request.data, request.bounds[i], _SEEN_FIELD)
-        if at == ABSENT:
-            out[i] = times_seen(model.directory, scratch, enriched.keys[i])
-        else:
-            out[i] = amount_at(request.data, at)
-        if out[i] < 0:
-            work[EVENT_AT_FAULT] = i
-            return failures.BAD_AMOUNT
-    work[NEXT] = first_free
-    return 0
-
-
-@helper
 def rank(model: ModelArrays, request: Request, now_ns: int, work: I64, marks: I32) -> int:
     """Report the winners. Returns a failure, or their number."""
     data, _, bounds = request
@@ -151,15 +107,13 @@ def rank(model: ModelArrays, request: Request, now_ns: int, work: I64, marks: I3
     placed = take(work, np.uint8, (len(data) + count * (len(field) + MAX_POSITION_BYTES + PLACING_BYTES),))
     placed_bounds = take(work, np.int64, (count + 1,))
     predictions = take(work, np.float64, (count, _WIDTH))
-    has_page = len(model.page.calls) > 0
-    page = new_page_arrays(work, model.page, len(winners) * has_page, len(placed) * has_page)
     if not has_room(work):
         return failures.NEEDS_WORKSPACE
 
     failure = read_amounts(request, requests.BIDS, _BID_FIELD, work, offers[:, BID])
     failure = failure or read_amounts(request, requests.RESERVE, NO_BYTES, work, offers[:, RESERVE])
     if not failure and cap_at != ABSENT:
-        failure = _read_seen(model, request, work, offers[:, _SEEN])
+        failure = read_amounts(request, requests.SEEN, _SEEN_FIELD, work, offers[:, _SEEN])
     if failure:
         return failure
     entered = 0
@@ -186,14 +140,9 @@ def rank(model: ModelArrays, request: Request, now_ns: int, work: I64, marks: I3
                 return failures.BAD_POSITION
             start, stop = bounds[candidate], bounds[candidate + 1]
             placed_bounds[k + 1] = write_placed(data, start, stop, field, position, placed, placed_bounds[k])
-        events, events_bounds = read_only(placed), placed_bounds
-        if has_settled and has_page:
-            page.bounds[0] = 0
-            apply_to_page(events, events_bounds, 0, len(chosen), model.page, page)
-            events, events_bounds = read_only(page.data), page.bounds
         job = Job(
-            data=events,
-            bounds=events_bounds,
+            data=read_only(placed),
+            bounds=placed_bounds,
             context=context,
             now_ms=now_ns // 1_000_000,
             most_features=most_features(entered),

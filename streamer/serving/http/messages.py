@@ -47,11 +47,7 @@ class ScoreEachRequest(Request, kw_only=True):
 
 class RankRequest(Request, kw_only=True):
     candidates: Annotated[
-        list[Event],
-        Meta(
-            max_length=MAX_EVENTS,
-            description="Each has a `bid`, and with `cap` a `seen` unless the model has a history.",
-        ),
+        list[Event], Meta(max_length=MAX_EVENTS, description="Each has a `bid`, and with `cap` a `seen`.")
     ]
     context: Context = None
     slots: Annotated[

@@ -1,10 +1,9 @@
 """The layout of a mapped file, and the kernel that checks one.
 
-    header | each model's rows | the lookups' cells | a record | a record | ... | zeros
+    header | each model's rows | a record | a record | ... | zeros
 
 A *record* is one version of all that is served. It holds tables of arrays, and the arrays that no earlier
-record has. The rows are shared by all versions, as `Rows` describes. The cells are changed in place, so no
-checksum covers them, and the kernels trust nothing in them.
+record has. The rows are shared by all versions, as `Rows` describes.
 
 Invariant: a record, and the rows that it counts, are complete before the header names it, and never change.
 """
@@ -43,8 +42,8 @@ class Served(NamedTuple):
     split: I64
     shares: F64
     names: U8
-    #: For Python, a `Description` as msgpack.
-    description: U8
+    #: For Python, a `Description` of each model, as msgpack.
+    descriptions: U8
 
 
 EXAMPLE_SERVED = Served(

@@ -13,7 +13,6 @@ from streamer.compiled.layout import address_of, views
 from streamer.errors import FormatError
 from streamer.formats.chunks import SnapshotMetadata
 from streamer.formats.snapshots import Snapshot
-from streamer.lookups.replica import Lookups
 from streamer.serving.engine import failures
 from streamer.serving.engine.arrays import EXAMPLE_MODEL
 from streamer.serving.mapped.format import EXAMPLE_SERVED, MAGIC, SERVED_AT, check_file
@@ -21,16 +20,10 @@ from streamer.serving.model import ServedModel, ServedModels
 from streamer.serving.rows import Rows
 
 
-class ModelDescription(msgspec.Struct):
+class Description(msgspec.Struct):
     metadata: SnapshotMetadata
     #: A snapshot without rows.
     snapshot: bytes
-
-
-class Description(msgspec.Struct):
-    models: list[ModelDescription]
-    #: For each part of the lookups: where its cells are, how many, and of how many words.
-    parts: dict[str, tuple[int, int, int]]
 
 
 class Mapping(NamedTuple):
@@ -75,16 +68,12 @@ def read_newest(path: Path, last: Mapping | None = None) -> Mapping:
 def _read_models(memory: U8, record_at: int, earlier: dict[str, ServedModel]) -> list[ServedModel]:
     record = np.frombuffer(memory, np.int64, SERVED_AT + 1, record_at)
     served = views(EXAMPLE_SERVED, memory, record.item(SERVED_AT))
-    whole = msgspec.msgpack.decode(served.description.data, type=Description)
-    lookups = Lookups(
-        {name: np.ndarray(shape, np.uint64, memory, at) for name, (at, *shape) in whole.parts.items()}
-    )
+    descriptions = msgspec.msgpack.decode(served.descriptions.data, type=list[Description])
     models = []
-    for table_at, description in zip(served.tables.tolist(), whole.models, strict=True):
+    for table_at, description in zip(served.tables.tolist(), descriptions, strict=True):
         arrays = views(EXAMPLE_MODEL, memory, table_at)
         rows = Rows(arrays.values, arrays.latest, arrays.earlier, arrays.facts["rows"].item())
         metadata = description.metadata
         snapshot = Snapshot.decode(description.snapshot)
-        model = ServedModel.with_rows(metadata, snapshot, rows, earlier.get(metadata.model))
-        models.append(model.with_lookups(lookups))
+        models.append(ServedModel.with_rows(metadata, snapshot, rows, earlier.get(metadata.model)))
     return models

@@ -10,11 +10,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from streamer.compiled.kernels import I64, Array
-from streamer.compiled.layout import ALIGNMENT, OFFSET, table_of
+from streamer.compiled.kernels import Array
+from streamer.compiled.layout import ALIGNMENT, table_of
 from streamer.events.hashing import hash_data
-from streamer.lookups.enriching import parts_of
-from streamer.lookups.replica import NO_LOOKUPS, Lookups, copy_cells
 from streamer.serving.engine.arrays import EXAMPLE_MODEL, text_array
 from streamer.serving.mapped.format import (
     CHECKSUM,
@@ -29,7 +27,7 @@ from streamer.serving.mapped.format import (
     Served,
     digest_rows,
 )
-from streamer.serving.mapped.reading import Description, ModelDescription
+from streamer.serving.mapped.reading import Description
 from streamer.serving.model import ServedModel
 from streamer.serving.rows import Rows
 
@@ -54,11 +52,6 @@ class MappedFile:
         for model in models:
             for array in (model.rows.values, model.rows.latest, model.rows.earlier):
                 self._reserve(array)
-        self._lookups = _lookups_of(models)
-        #: The number of the last update of those that the file has.
-        self._copied_update = self._lookups.last_update
-        for cells in self._lookups.parts.values():
-            self._reserve(cells)
         record_at, served_at = self._plan_record(models)
 
         draft = path.with_name(f".{path.name}.new")
@@ -66,8 +59,6 @@ class MappedFile:
         try:
             self._create(draft, self._end + _SPARE_BYTES)
             self._copies = [self._empty_copy(model.rows) for model in models]
-            for cells in self._lookups.parts.values():
-                self._view(cells)[...] = cells
             self._write_record(models, record_at, served_at)
             draft.replace(path)
         finally:
@@ -84,23 +75,10 @@ class MappedFile:
         """Publish later versions. False if they need a new file; this one then takes no more."""
         if [id(model.rows.values) for model in models] != list(map(id, self._sources)):
             return False
-        if _lookups_of(models) is not self._lookups:
-            return False
         record_at, served_at = self._plan_record(models)
         if self._end > len(self._memory):
             return False
         self._write_record(models, record_at, served_at)
-        return True
-
-    def copy_updates(self) -> bool:
-        """Bring the cells up to date. False if that needs a new file."""
-        for number, changed in self._lookups.updates_after(self._copied_update):
-            if number != self._copied_update + 1:
-                return False
-            for name, indexes in changed:
-                cells = self._lookups.parts[name]
-                copy_cells(cells, self._view(cells), indexes)
-            self._copied_update = number
         return True
 
     def _create(self, draft: Path, size: int) -> None:
@@ -140,21 +118,11 @@ class MappedFile:
         """Give all its arrays a place. Returns where the record starts, and where its `Served` is."""
         record_at = self._end
         self._end += HEADER_BYTES
-        tables = [self._place(self._table_of(model)) for model in models]
-        parts = {
-            name: (self._place(cells), len(cells), cells.shape[1])
-            for name, cells in self._lookups.parts.items()
-        }
-        served = _served(models, tables, Description(list(map(_describe, models)), parts))
-        return record_at, self._place(table_of(served, EXAMPLE_SERVED, self._place))
-
-    def _table_of(self, model: ServedModel) -> I64:
-        directory = model.arrays.directory.copy()
-        base = self._place(directory)
-        directory[:, OFFSET] = [self._place(cells) - base for cells in parts_of(model.rules, model.lookups)]
-        return table_of(
-            model.arrays._replace(counts=_NO_COUNTS, directory=directory), EXAMPLE_MODEL, self._place
-        )
+        tables = [
+            self._place(table_of(model.arrays._replace(counts=_NO_COUNTS), EXAMPLE_MODEL, self._place))
+            for model in models
+        ]
+        return record_at, self._place(table_of(_served(models, tables), EXAMPLE_SERVED, self._place))
 
     def _write_record(self, models: Sequence[ServedModel], at: int, served_at: int) -> None:
         self._copies = [model.rows.copied_to(copy) for model, copy in zip(models, self._copies, strict=True)]
@@ -168,12 +136,7 @@ class MappedFile:
         self._words(0)[NEWEST] = self._newest = at
 
 
-def _lookups_of(models: Sequence[ServedModel]) -> Lookups:
-    """All the models that have any share them."""
-    return next((model.lookups for model in models if model.lookups.parts), NO_LOOKUPS)
-
-
-def _served(models: Sequence[ServedModel], tables: list[int], description: Description) -> Served:
+def _served(models: Sequence[ServedModel], tables: list[int]) -> Served:
     split = sorted(models[0].metadata.split.items())
     index_of = {model.name: index for index, model in enumerate(models)}
     name_bounds = pairwise(accumulate((len(text_array(name)) for name, _ in split), initial=0))
@@ -187,10 +150,10 @@ def _served(models: Sequence[ServedModel], tables: list[int], description: Descr
         split=np.array(rows, np.int64).reshape(-1, 3),
         shares=np.array([share for _, share in split], np.float64),
         names=text_array("".join(name for name, _ in split)),
-        description=np.frombuffer(msgspec.msgpack.encode(description), np.uint8),
+        descriptions=np.frombuffer(msgspec.msgpack.encode(list(map(_describe, models))), np.uint8),
     )
 
 
-def _describe(model: ServedModel) -> ModelDescription:
+def _describe(model: ServedModel) -> Description:
     without_rows = model.snapshot(np.zeros(0, np.int64), model.rows.values[:0])
-    return ModelDescription(model.metadata, without_rows.encode(exact=True))
+    return Description(model.metadata, without_rows.encode(exact=True))
